@@ -1,0 +1,7 @@
+version: v2
+modules:
+  - path: .
+lint:
+  use: [STANDARD, COMMENTS]
+breaking:
+  use: [FILE]

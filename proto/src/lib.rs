@@ -1,0 +1,20 @@
+//! The protobuf contracts of Reins, with gRPC clients and servers for all of them.
+//!
+//! This is the one crate of the workspace whose API is stable. Messages gain fields over time,
+//! so build them with `..Default::default()`.
+
+mod caller;
+mod resource;
+mod run;
+pub mod time;
+
+pub use caller::role;
+
+/// The package `reins.v1`.
+#[allow(clippy::all, unused_qualifications, reason = "generated code")]
+pub mod v1 {
+    tonic::include_proto!("reins.v1");
+}
+
+/// The encoded `FileDescriptorSet` of the package and its imports, with comments and options.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
