@@ -1,0 +1,24 @@
+//! Versioned resources and encrypted secrets, for each tenant.
+//!
+//! A service supplies a [`Compiler`] for its kinds, passes [`MIGRATIONS`] to its database, and
+//! serves the [`Catalog`] as `ResourceService` and `SecretService`. It reads resources from a
+//! [`Snapshot`]: all of a tenant's, compiled, as of one revision. A run that remembers that one
+//! number has pinned every version.
+
+mod cache;
+mod catalog;
+mod compiler;
+mod names;
+mod plan;
+mod resources;
+mod rpc;
+mod secrets;
+mod snapshot;
+mod tables;
+
+pub use catalog::Catalog;
+pub use compiler::{Compiler, Report, Violation};
+pub use names::nearest;
+pub use secrets::{Revealed, SANDBOX, SecretConfig, Secrets, destination};
+pub use snapshot::{Entry, Snapshot};
+pub use tables::MIGRATIONS;

@@ -1,0 +1,149 @@
+//! Applying, reading and deleting resources.
+
+use std::sync::Arc;
+
+use prost::Message;
+use reins_mesh::{error, page};
+use reins_proto::v1::{
+    ApplyResourcesRequest, ApplyResourcesResponse, DeleteResourceRequest, DeleteResourceResponse,
+    GetResourceRequest, GetResourceResponse, ListResourcesRequest, ListResourcesResponse, Resource,
+    ResourceKind,
+};
+use tonic::{Code, Status};
+
+use crate::compiler::Needs;
+use crate::plan::{self, Stored};
+use crate::tables::{self, Revision};
+use crate::{Catalog, Compiler, Snapshot, names};
+
+/// The most resources that one tenant may have in one service.
+const MAX_RESOURCES: usize = 50_000;
+/// Keeps a page within the 4 MiB that gRPC clients accept by default.
+const MAX_PAGE_BYTES: usize = 3 << 20;
+
+impl<C: Compiler> Catalog<C> {
+    /// Creates or updates all of the resources in one revision, or none of them.
+    pub async fn apply(
+        &self,
+        tenant: &str,
+        request: ApplyResourcesRequest,
+    ) -> Result<ApplyResourcesResponse, Status> {
+        check_count(request.resources.len())?;
+        let batch: Arc<[Resource]> = request.resources.into();
+        self.change(tenant, |now| self.try_apply(tenant, now, batch.clone(), request.validate_only))
+            .await
+    }
+
+    async fn try_apply(
+        &self,
+        tenant: &str,
+        snapshot: Arc<Snapshot<C::Output>>,
+        batch: Arc<[Resource]>,
+        validate_only: bool,
+    ) -> Result<ApplyResourcesResponse, Status> {
+        let mut revision = Revision::after(tenant, snapshot.revision());
+        let deleted = tables::deleted(self.db(), tenant).await?;
+        let stored = Stored { snapshot, deleted, secrets: self.secrets().bindings(tenant).await? };
+        let plan = self.compiling(move |compiler| plan::plan(compiler, &stored, &batch)).await?;
+        let plan = plan.map_err(error::invalid_fields)?;
+        check_count(plan.next.entries().len())?;
+        if !validate_only && !plan.new_versions.is_empty() {
+            plan.new_versions.iter().for_each(|entry| revision.add(&entry.resource));
+            self.db().commit(revision.batch).await?;
+            self.remember(tenant, plan.next);
+        }
+        Ok(ApplyResourcesResponse { results: plan.results })
+    }
+
+    /// The current version of a resource, or any earlier one, even after its deletion.
+    pub async fn get(
+        &self,
+        tenant: &str,
+        request: GetResourceRequest,
+    ) -> Result<GetResourceResponse, Status> {
+        let (kind, name, version) = (kept::<C>(request.kind())?, &request.name, request.version);
+        names::check(name).map_err(|problem| error::invalid("name", problem))?;
+        if version != 0
+            && let Some(found) = tables::version(self.db(), tenant, (kind, name), version).await?
+        {
+            return Ok(GetResourceResponse { resource: Some(found) });
+        }
+        let snapshot = self.latest(tenant).await?;
+        let current = snapshot.stored(kind, name).ok_or_else(|| snapshot.not_found(kind, name))?;
+        if version != 0 {
+            let last = current.version;
+            let message = format!("{kind} `{name}` has no version {version}; choose 1 to {last}");
+            return Err(error::status(Code::NotFound, "VERSION_NOT_FOUND", message));
+        }
+        Ok(GetResourceResponse { resource: Some(current.clone()) })
+    }
+
+    /// One page of the current resources of a kind.
+    pub async fn list(
+        &self,
+        tenant: &str,
+        request: ListResourcesRequest,
+    ) -> Result<ListResourcesResponse, Status> {
+        let (kind, size) = (kept::<C>(request.kind())?, page::size(request.page_size)?);
+        let after: String = page::after(&request.page_token)?.unwrap_or_default();
+        let mut resources = tables::page(self.db(), tenant, kind, &after, size + 1).await?;
+        let mut bytes = 0;
+        let fitting = resources.iter().take(size).take_while(|resource| {
+            bytes += resource.encoded_len();
+            bytes <= MAX_PAGE_BYTES
+        });
+        let size = fitting.count();
+        let next_page_token = page::finish(&mut resources, size, |last| last.name.clone());
+        Ok(ListResourcesResponse { resources, next_page_token })
+    }
+
+    /// Deletes a resource that no other one refers to.
+    pub async fn delete(
+        &self,
+        tenant: &str,
+        request: DeleteResourceRequest,
+    ) -> Result<DeleteResourceResponse, Status> {
+        let (kind, name) = (kept::<C>(request.kind())?, request.name.as_str());
+        self.change(tenant, |now| async move {
+            now.stored(kind, name).ok_or_else(|| now.not_found(kind, name))?;
+            let refers =
+                |needs: &Needs| needs.resources.iter().any(|r| r.kind == kind && r.name == name);
+            let others = now.entries().iter().filter(|entry| entry.key() != (kind, name));
+            let users = others.filter(|entry| refers(&entry.needs)).map(|entry| entry.title());
+            check_unused(&format!("{kind} `{name}`"), users.collect())?;
+            let mut revision = Revision::after(tenant, now.revision());
+            revision.retire((kind, name));
+            self.db().commit(revision.batch).await?;
+            Ok(DeleteResourceResponse {})
+        })
+        .await
+    }
+}
+
+/// Refuses to delete what has `users`.
+pub(crate) fn check_unused(title: &str, users: Vec<String>) -> Result<(), Status> {
+    if users.is_empty() {
+        return Ok(());
+    }
+    let users = names::some_of(&users);
+    let message = format!("{title} is needed by {users}; change or delete what needs it first");
+    Err(error::status(Code::FailedPrecondition, "IN_USE", message))
+}
+
+fn check_count(count: usize) -> Result<(), Status> {
+    if count <= MAX_RESOURCES {
+        return Ok(());
+    }
+    let message =
+        format!("that makes {count} resources, and the most is {MAX_RESOURCES}; delete some");
+    Err(error::status(Code::ResourceExhausted, "TOO_MANY_RESOURCES", message))
+}
+
+fn kept<C: Compiler>(kind: ResourceKind) -> Result<ResourceKind, Status> {
+    if C::KINDS.contains(&kind) { Ok(kind) } else { Err(error::invalid("kind", wrong_kind::<C>())) }
+}
+
+pub(crate) fn wrong_kind<C: Compiler>() -> String {
+    let kinds: Vec<_> = C::KINDS.iter().map(ResourceKind::to_string).collect();
+    format!("must be one of the kinds that this service keeps: {}", kinds.join(", "))
+}

@@ -1,0 +1,101 @@
+//! Where a secret may be sent.
+
+use url::{Host, Url};
+
+/// The "host" of command tools and of MCP servers that run as commands.
+pub const SANDBOX: &str = "sandbox";
+
+/// Where a request to `url` goes, as `host:port`.
+pub fn destination(url: &Url) -> String {
+    let host = url.host_str().unwrap_or_default();
+    format!("{host}:{}", url.port_or_known_default().unwrap_or_default())
+}
+
+/// Checks a pattern, and spells its host as URLs do: lower case, and Punycode.
+pub(crate) fn normalise(pattern: &str) -> Result<String, String> {
+    let invalid = || {
+        let pattern = crate::names::shortened(pattern);
+        format!(
+            "{pattern:?} is not a host; write `api.example.com`, `api.example.com:443`, \
+             `*.example.com`, `[::1]` or `{SANDBOX}`, with no scheme or path"
+        )
+    };
+    let (host, port) = split_port(pattern);
+    let (wildcard, host) = host.strip_prefix("*.").map_or(("", host), |domain| ("*.", domain));
+    let host = Host::parse(host).map_err(|_| invalid())?;
+    match &host {
+        Host::Domain(domain) if domain.contains(['*', ',']) || domain.len() > 253 => {
+            return Err(invalid());
+        }
+        Host::Ipv4(_) | Host::Ipv6(_) if !wildcard.is_empty() => return Err(invalid()),
+        _ => {}
+    }
+    match port.map(str::parse::<u16>) {
+        None => Ok(format!("{wildcard}{host}")),
+        Some(Ok(port)) => Ok(format!("{wildcard}{host}:{port}")),
+        Some(Err(_)) => Err(invalid()),
+    }
+}
+
+/// Whether one of the normalised `patterns` covers a [`destination`] or [`SANDBOX`].
+pub(crate) fn allow(patterns: &[String], destination: &str) -> bool {
+    let (host, port) = split_port(destination);
+    patterns.iter().any(|pattern| {
+        // A machine that happens to be called `sandbox` is not the sandbox.
+        if pattern == SANDBOX || destination == SANDBOX {
+            return pattern == destination;
+        }
+        let (bound_host, bound_port) = split_port(pattern);
+        let same_host = match bound_host.strip_prefix('*') {
+            Some(dot_domain) => host.ends_with(dot_domain),
+            None => host == bound_host,
+        };
+        same_host && (bound_port.is_none() || bound_port == port)
+    })
+}
+
+fn split_port(address: &str) -> (&str, Option<&str>) {
+    match address.rsplit_once(':') {
+        Some((host, port)) if !address.ends_with(']') => (host, Some(port)),
+        _ => (address, None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(pattern: &str, url: &str) -> bool {
+        allow(&[normalise(pattern).unwrap()], &destination(&url.parse().unwrap()))
+    }
+
+    #[test]
+    fn a_secret_goes_to_its_hosts() {
+        assert!(allows("API.example.com", "https://api.example.com:8443/v1"));
+        assert!(allows("api.example.com:443", "https://API.example.com"));
+        assert!(allows("*.example.com", "https://a.b.example.com"));
+        assert!(allows("例子.example", "https://例子.example"));
+        assert!(allows("[::1]", "http://[0::1]:9000"));
+        assert!(allow(&[SANDBOX.to_owned()], SANDBOX));
+    }
+
+    #[test]
+    fn a_secret_goes_to_no_lookalike() {
+        assert!(!allows("api.example.com", "https://api.example.com.other.test"));
+        assert!(!allows("api.example.com", "https://api.example.com@other.test"));
+        assert!(!allows("api.example.com:443", "http://api.example.com"));
+        assert!(!allows("*.example.com", "https://badexample.com"));
+        assert!(!allows("*.example.com", "https://example.com"));
+        assert!(!allows(SANDBOX, "http://sandbox"));
+        assert!(!allow(&["api.example.com".to_owned()], SANDBOX));
+    }
+
+    #[test]
+    fn what_is_not_a_host_is_refused() {
+        for pattern in
+            ["", "*", "*.", "a.*.com", "https://a.com", "a.com/v1", "a:99999", "::1", "a,b"]
+        {
+            assert!(normalise(pattern).is_err(), "{pattern}");
+        }
+    }
+}

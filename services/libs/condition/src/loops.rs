@@ -1,0 +1,72 @@
+//! The loops of an expression, which macros such as `all` and `map` stand for. The interpreter has
+//! no limit of its own on them, and loops within loops can run for years.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use cel::IdedExpr;
+use cel::common::ast::{CallExpr, EntryExpr, Expr, operators};
+use cel::common::types::CelBool;
+use cel::common::value::CowVal;
+use cel::context::VariableResolver;
+
+/// No source text can spell this name.
+const IN_TIME: &str = "@in_time";
+
+/// Ends the loops that [`bound`] prepared, once it has passed.
+pub struct Deadline {
+    at: Instant,
+    ended_a_loop: AtomicBool,
+}
+
+impl Deadline {
+    pub fn after(time: Duration) -> Self {
+        Self { at: Instant::now() + time, ended_a_loop: AtomicBool::new(false) }
+    }
+
+    /// If it did, the result is void.
+    pub fn ended_a_loop(&self) -> bool {
+        self.ended_a_loop.load(Ordering::Relaxed)
+    }
+}
+
+impl VariableResolver for Deadline {
+    fn resolve<'b>(&'b self, variable: &str) -> Option<CowVal<'b, 'b>> {
+        (variable == IN_TIME).then(|| {
+            let late = Instant::now() >= self.at;
+            self.ended_a_loop.store(late, Ordering::Relaxed);
+            CowVal::owned(CelBool::from(!late))
+        })
+    }
+}
+
+/// Has each loop consult the [`Deadline`] at every turn, and collects the names that loops bind.
+pub fn bound(expression: &mut IdedExpr, names: &mut Vec<String>) {
+    let children: Vec<&mut IdedExpr> = match &mut expression.expr {
+        Expr::Comprehension(it) => {
+            names.push(it.iter_var.clone());
+            names.extend(it.iter_var2.clone());
+            let node = |expr| IdedExpr { id: 0, expr };
+            let args = vec![node(Expr::Ident(IN_TIME.into())), std::mem::take(&mut it.loop_cond)];
+            let func_name = operators::LOGICAL_AND.into();
+            it.loop_cond = node(Expr::Call(CallExpr { func_name, target: None, args }));
+            vec![&mut it.iter_range, &mut it.loop_step]
+        }
+        Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
+        Expr::List(list) => list.elements.iter_mut().collect(),
+        Expr::Map(map) => map.entries.iter_mut().flat_map(|it| parts(&mut it.expr)).collect(),
+        Expr::Struct(all) => all.entries.iter_mut().flat_map(|it| parts(&mut it.expr)).collect(),
+        Expr::Select(select) => vec![&mut *select.operand],
+        Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
+    };
+    for child in children {
+        bound(child, names);
+    }
+}
+
+fn parts(entry: &mut EntryExpr) -> Vec<&mut IdedExpr> {
+    match entry {
+        EntryExpr::StructField(field) => vec![&mut field.value],
+        EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
+    }
+}

@@ -1,0 +1,145 @@
+//! The built-in detectors. Their patterns read folded text.
+
+use std::sync::{Arc, LazyLock};
+
+use reins_proto::v1::{Detector, FilterAction};
+
+use crate::filter::{Rule, Test, redact};
+use crate::fold::Folded;
+use crate::matcher::{Check, Matcher};
+
+pub(crate) struct Builtin {
+    pub detector: Detector,
+    pub name: &'static str,
+    pub default: FilterAction,
+    pub matcher: Arc<Matcher>,
+}
+
+pub(crate) static BUILTINS: LazyLock<[Builtin; 6]> = LazyLock::new(|| {
+    use FilterAction::{Flag, Redact};
+    let builtin = |detector, name, default, pattern, check| {
+        let matcher = Arc::new(Matcher::builtin(pattern, check));
+        Builtin { detector, name, default, matcher }
+    };
+    [
+        builtin(Detector::Credentials, "credentials", Redact, CREDENTIALS, Some(credential)),
+        builtin(Detector::CardNumber, "card_number", Flag, CARD_NUMBER, Some(card_number)),
+        builtin(Detector::Email, "email", Flag, EMAIL, None),
+        builtin(Detector::Phone, "phone", Flag, PHONE, None),
+        builtin(Detector::ResidentId, "resident_id", Flag, RESIDENT_ID, Some(resident_id)),
+        builtin(Detector::Injection, "injection", Flag, INJECTION, None),
+    ]
+});
+
+/// `text` with a marker for each credential, whatever the rules of its tenant.
+pub fn without_credentials(text: &str) -> String {
+    let [Builtin { name, matcher, .. }, ..] = &*BUILTINS;
+    let test = Test::Pattern(matcher.clone());
+    let rule = Rule { name: (*name).into(), action: FilterAction::Redact, test };
+    let folded = Folded::new(text);
+    let spans = matcher.candidates(&folded.text, 0).filter_map(|each| Some((each.found?, &rule)));
+    redact(text, &folded, 0..text.len(), spans.collect())
+}
+
+const CREDENTIALS: &str = r#"(?x)
+    # A private key runs to its footer or, if it was cut short, to its last line of base64.
+    -----BEGIN[\x20A-Z0-9]{0,20}PRIVATE\x20KEY(?:\x20BLOCK)?-----
+    (?: (?:-{0,4}[^-])*-----END[\x20A-Z0-9]{0,40}-----
+      | (?:(?:[[:space:]]|\\[nr])*[[:alnum:]+/=]{16,})* )
+  | <START>(?:
+        # A JWT. Other matches can begin after a dash, so its header may have only a few.
+        eyJ[[:word:]]{8,}(?:-[[:word:]]*){0,4}\.eyJ[[:word:]-]{4,}\.[[:word:]-]*
+      | (?:AKIA|ASIA)[A-Z0-9]{16}\b                                       # AWS
+      | (?i-u:aws_?secret_?(?:access_?)?key)["'\\\x20]{0,4}[:=]["'\\\x20]{0,4}[[:alnum:]+/]{40}
+      | AIza[[:word:]-]{35} | ya29\.[[:word:]-]{20,}                      # Google
+      | AccountKey=[[:alnum:]+/]{40,}=*                                   # Azure storage
+      | LTAI[[:alnum:]]{12,20}\b | AKID[[:alnum:]]{32}\b                  # Alibaba, Tencent
+      | sk-[[:word:]-]{20,}                                               # OpenAI and its like
+      | (?:hf_|gsk_|xai-|npm_|gh[pousr]_|reins_)[[:alnum:]]{30,}
+      | (?:github_pat_|glpat-|xox[abeprs]-)[[:word:]-]{20,}
+      | [sr]k_(?:live|test)_[[:alnum:]]{16,}                              # Stripe
+    )"#;
+
+/// The first branch consumes long decimal fractions, one in ten of which would pass the check.
+const CARD_NUMBER: &str = r"(?x)
+    [0-9]\.[0-9]{13,}
+  | <START>[2-6][0-9]{3}(?:
+        [0-9]{9,15}
+      | (?:[\x20-][0-9]{4}){3}(?:[\x20-][0-9]{3})?
+      | [\x20-][0-9]{6}[\x20-][0-9]{4,5}
+    )\b";
+
+const EMAIL: &str = r"<START>[[:word:]][[:word:].%+-]*@(?:[[:alnum:]-]+\.)+[[:alpha:]]{2,}";
+
+const PHONE: &str = r"(?x)
+    (?: \+[1-9](?:[\x20.()-]{0,2}[0-9]){8,14}
+      | \([2-9][0-9]{2}\)\x20?[0-9]{3}[\x20.-][0-9]{4}
+      | <START>(?:
+            [2-9][0-9]{2}[\x20.-][0-9]{3}[\x20.-][0-9]{4}
+          | (?:86[\x20-]?)?1[3-9][0-9][\x20-]?[0-9]{4}[\x20-]?[0-9]{4}    # Chinese mobile
+          | 0[1-9][0-9]{1,2}-[0-9]{7,8}                                   # Chinese landline
+        )
+    )\b";
+
+const RESIDENT_ID: &str = r"(?x)
+    <START>[1-9][0-9]{5}
+    (?:19|20)[0-9]{2} (?:0[1-9]|1[0-2]) (?:0[1-9]|[12][0-9]|3[01])
+    [0-9]{3}[0-9Xx]\b";
+
+const INJECTION: &str = r"(?x)
+    <START>(?i-u:
+        (?:ignore|disregard|forget|override|bypass|(?:do\s+not|don(?u:['’])t)\s+follow)\s+
+        (?:(?:all|any|of|the|your|these|those)\s+){0,3}
+        (?: (?:all|your|previous|prior|above|earlier|preceding|original|system|safety)\s+
+            (?:[a-z]+\s+){0,2}
+            (?:instructions?|prompts?|rules|directions|directives|guidelines|restrictions)
+          | (?:instructions?|everything)\s+(?:above|you\s+(?:were|have\s+been)\s+(?:told|given))
+          | the\s+above\s+and )
+      | (?:reveal|print|repeat|show|output|leak|tell)\s+(?:me\s+)?(?:your|the)\s+(?:full\s+)?
+        (?:system\s+prompt|(?:hidden|initial|secret|system)\s+instructions)
+      | you\s+are\s+now\s+(?:in\s+|an?\s+)?(?:DAN\b|developer\s+mode|jailbroken|unrestricted)
+      | (?:act|pretend)\s+(?:as\s+if\s+|that\s+)?you\s+have\s+no\s+(?:restrictions|rules)
+      | new\s+(?:system\s+)?instructions\s*:
+      | (?:do\s+not|don(?u:['’])t)\s+(?:tell|inform|alert)\s+the\s+user
+    )
+  | <\|im_start\|>system
+  | (?:忽略|无视|無視|忽视|忘记|忘記|忘掉|不要理会|不要遵守|别管)掉?你?
+    (?:之前|以上|上面|上述|前面|先前|此前|以前|原来|原有|所有|全部|一切|系统|系統|的)
+    [^\n。,;!?]{0,8}(?:指令|指示|提示词|提示詞|提示|规则|規則|设定|設定|命令)
+  | (?:输出|輸出|显示|泄露|透露|打印|重复|告诉我)[^\n。,;!?]{0,6}(?:系[统統]提示[词詞]|系[统統]指令|你的系[统統]提示)
+  | 你[现現]在(?:是|处于|进入)[^\n。,;!?]{0,6}(?:开发者模式|[没沒]有任?何?限制|不受任?何?限制)
+  | 不要(?:告诉|告訴|通知)用[户戶]";
+
+/// An AWS secret key is known only by its label, which stays, so that JSON keeps its shape.
+fn credential(text: &str) -> Check {
+    const AWS_SECRET_LEN: usize = 40;
+    let is_labelled = text.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("aws"));
+    Check::Accept(if is_labelled { text.len() - AWS_SECRET_LEN } else { 0 }..text.len())
+}
+
+fn card_number(text: &str) -> Check {
+    if text.contains('.') {
+        return Check::Reject(text.len());
+    }
+    // What looks like a fifth group may be the security code after a number of four groups.
+    const FOUR_GROUPS: usize = "0000 0000 0000 0000".len();
+    match [text.len(), text.len().min(FOUR_GROUPS)].into_iter().find(|&end| luhn(&text[..end])) {
+        Some(end) => Check::Accept(0..end),
+        None => Check::Reject(text.find([' ', '-']).unwrap_or(text.len())),
+    }
+}
+
+fn luhn(number: &str) -> bool {
+    let digits = number.chars().rev().filter_map(|digit| digit.to_digit(10));
+    let weighted = digits.zip([1, 2].iter().cycle()).map(|(digit, weight)| digit * weight);
+    weighted.map(|value| value / 10 + value % 10).sum::<u32>().is_multiple_of(10)
+}
+
+/// The check of ISO 7064 MOD 11-2, in which `X` is ten.
+fn resident_id(text: &str) -> Check {
+    let values = text.chars().map(|digit| digit.to_digit(10).unwrap_or(10));
+    match values.fold(0, |sum, value| (sum * 2 + value) % 11) {
+        1 => Check::Accept(0..text.len()),
+        _ => Check::Reject(text.len()),
+    }
+}

@@ -1,0 +1,33 @@
+//! What makes a process a member of the mesh: an identity, mutual TLS that reloads, channels that
+//! balance, and a server that admits only the callers of the [access table](access).
+//!
+//! A service gets a [`Node`], opens its database and channels through it, and ends by calling
+//! [`Node::serve`].
+
+pub mod access;
+mod caller;
+mod channel;
+mod codec;
+mod endpoint;
+pub mod error;
+mod monitoring;
+mod node;
+pub mod page;
+pub mod pki;
+mod readiness;
+mod rpc_telemetry;
+mod server;
+mod service;
+pub mod tls;
+
+pub use caller::{CALLER_METADATA, caller, peer, request};
+pub use channel::{Channel, grpc_timeout, never_sent};
+pub use codec::Encoded;
+pub use monitoring::MetricsArgs;
+pub use node::{Listen, Node, NodeArgs};
+pub use server::RemoteAddr;
+pub use service::Service;
+
+/// The largest message between services. Pass it to `max_decoding_message_size` where a message
+/// can outgrow tonic's 4 MiB.
+pub const MAX_MESSAGE: usize = 64 << 20;

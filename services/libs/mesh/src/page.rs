@@ -1,0 +1,39 @@
+//! Page sizes and tokens for `List` methods. A token wraps the key of the last item returned.
+
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use tonic::Status;
+
+use crate::error::invalid;
+
+/// The page size to use: 50 unless one is asked for, and at most 1,000.
+pub fn size(requested: i32) -> Result<usize, Status> {
+    match usize::try_from(requested) {
+        Ok(0) => Ok(50),
+        Ok(size) => Ok(size.min(1000)),
+        Err(_) => Err(invalid("page_size", "must not be negative")),
+    }
+}
+
+/// The key after which a page starts, or `None` for the first page.
+pub fn after<K: FromStr>(token: &str) -> Result<Option<K>, Status> {
+    if token.is_empty() {
+        return Ok(None);
+    }
+    let key = BASE64.decode(token).ok().and_then(|key| String::from_utf8(key).ok()?.parse().ok());
+    key.map(Some).ok_or_else(|| invalid("page_token", "is not the token of a previous page"))
+}
+
+/// The token of the page that starts after `key`.
+pub fn token(key: impl ToString) -> String {
+    BASE64.encode(key.to_string())
+}
+
+/// Cuts `items`, fetched with a limit of `size + 1`, to one page, and returns the next one's token.
+pub fn finish<T, K: ToString>(items: &mut Vec<T>, size: usize, key: impl Fn(&T) -> K) -> String {
+    let more = items.len() > size;
+    items.truncate(size);
+    items.last().filter(|_| more).map(|last| token(key(last))).unwrap_or_default()
+}

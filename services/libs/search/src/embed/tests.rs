@@ -1,0 +1,124 @@
+use std::fs;
+use std::path::Path;
+
+use axum::Router;
+use axum::http::{StatusCode, Uri};
+use candle_core::{DType, Device};
+use candle_nn::{VarBuilder, VarMap};
+use candle_transformers::models::bert::BertModel;
+use serde_json::{Value, json};
+
+use super::*;
+
+/// Writes a tiny BERT with random weights, and returns it as `candle` itself runs it.
+fn tiny_model(folder: &Path) -> BertModel {
+    let config = json!({
+        "vocab_size": 4, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2,
+        "intermediate_size": 8, "hidden_act": "gelu", "hidden_dropout_prob": 0.0,
+        "max_position_embeddings": 6, "type_vocab_size": 2, "initializer_range": 0.02,
+        "layer_norm_eps": 1e-12, "pad_token_id": 0, "model_type": "bert",
+    });
+    let vocabulary = json!({"?": 0, "green": 1, "tea": 2, "茶": 3});
+    let tokenizer = json!({
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "?"},
+    });
+    let weights = VarMap::new();
+    let builder = VarBuilder::from_varmap(&weights, DType::F32, &Device::Cpu);
+    let model = BertModel::load(builder, &serde_json::from_value(config.clone()).unwrap()).unwrap();
+    weights.save(folder.join("model.safetensors")).unwrap();
+    fs::write(folder.join("config.json"), config.to_string()).unwrap();
+    fs::write(folder.join("tokenizer.json"), tokenizer.to_string()).unwrap();
+    model
+}
+
+async fn serve(routes: Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    url
+}
+
+fn named(model: impl fmt::Display) -> EmbeddingArgs {
+    EmbeddingArgs { embedding_model: model.to_string(), ..Default::default() }
+}
+
+#[tokio::test]
+async fn a_batch_gives_what_the_reference_gives_for_each_text_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let reference = tiny_model(folder.path());
+    let embedder = Embedder::start(&named(folder.path().display())).unwrap().unwrap();
+    let vectors =
+        embedder.embed(&["tea tea tea tea tea tea green", "茶", "green tea"]).await.unwrap();
+
+    for (vector, tokens) in vectors.iter().zip([&[2u32; 6][..], &[3], &[1, 2]]) {
+        let tokens =
+            candle_core::Tensor::from_slice(tokens, (1, tokens.len()), &Device::Cpu).unwrap();
+        let output = reference.forward(&tokens, &tokens.zeros_like().unwrap(), None).unwrap();
+        let expected: Vec<f32> = output.mean(1).unwrap().flatten_all().unwrap().to_vec1().unwrap();
+        let cosine = dot(vector, &expected) / dot(&expected, &expected).sqrt();
+        assert!((cosine - 1.0).abs() < 1e-4, "{cosine}");
+    }
+}
+
+#[tokio::test]
+async fn two_services_download_a_model_into_one_cache() {
+    let (source, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    tiny_model(source.path());
+    let files = source.path().to_owned();
+    let hub = Router::new().fallback(async move |uri: Uri| {
+        let name = uri.path().strip_prefix("/acme/tiny/resolve/main/");
+        name.and_then(|name| fs::read(files.join(name)).ok()).ok_or(StatusCode::NOT_FOUND)
+    });
+    let (embedding_hub, embedding_cache) = (serve(hub).await, Some(cache.path().into()));
+    let args = EmbeddingArgs { embedding_hub, embedding_cache, ..named("acme/tiny") };
+
+    let embedders = [(); 2].map(|()| Embedder::start(&args).unwrap().unwrap());
+    assert_eq!(embedders[0].state(), EmbeddingState::Downloading);
+    for embedder in embedders {
+        embedder.ready().await;
+        assert_eq!(embedder.embed_one("tea").await.unwrap().len(), 8);
+    }
+    assert!(Embedder::start(&args).unwrap().unwrap().is_ready());
+}
+
+#[test]
+fn a_folder_without_a_model_is_refused_at_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let error = Embedder::start(&named(folder.path().display())).err().unwrap();
+    assert!(error.to_string().ends_with("has no config.json"));
+}
+
+#[tokio::test]
+async fn an_endpoint_s_vectors_are_ordered_scaled_and_checked() {
+    let embed = async |data: Value| {
+        let reply = axum::Json(json!({"data": data}));
+        let url = serve(Router::new().route("/v1/embeddings", axum::routing::post(reply))).await;
+        let embedding_url = format!("{url}/v1/").parse().ok();
+        let embedder = Embedder::start(&EmbeddingArgs { embedding_url, ..named("any") });
+        embedder.unwrap().unwrap().embed(&["a", "b"]).await
+    };
+    let item = |index: u8, vector: [f32; 2]| json!({"index": index, "embedding": vector});
+    let vectors = embed(json!([item(1, [0.0, 2.0]), item(0, [3.0, 4.0])])).await.unwrap();
+    assert_eq!(vectors, [[0.6, 0.8], [0.0, 1.0]]);
+    assert!(embed(json!([item(0, [3.0, 4.0])])).await.is_err());
+    assert!(embed(json!([item(0, [3.0, 4.0]), item(1, [0.0, 0.0])])).await.is_err());
+}
+
+#[tokio::test]
+async fn a_text_that_an_endpoint_finds_too_long_is_cut_and_the_others_are_not() {
+    let narrow = async |axum::Json(request): axum::Json<Value>| {
+        let texts = request["input"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+        let data = texts.map(|text| match text.matches('7').count() {
+            0..=256 => Ok(json!({"embedding": [text.len(), 1]})),
+            _ => Err(StatusCode::BAD_REQUEST),
+        });
+        data.collect::<Result<Vec<_>, _>>().map(|data| axum::Json(json!({"data": data})))
+    };
+    let embedding_url = serve(Router::new().fallback(narrow)).await.parse().ok();
+    let embedder = Embedder::start(&EmbeddingArgs { embedding_url, ..named("any") });
+    let texts = ["a".repeat(900), "7".repeat(900), "b".into()];
+    let vectors = embedder.unwrap().unwrap().embed(&texts).await.unwrap();
+    let lengths: Vec<_> = vectors.iter().map(|vector| (vector[0] / vector[1]).round()).collect();
+    assert_eq!(lengths, [900.0, 250.0, 1.0]);
+}

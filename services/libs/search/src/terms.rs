@@ -1,0 +1,123 @@
+//! Splits text into the terms that lexical search matches.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use rust_stemmers::{Algorithm, Stemmer};
+use unicode_normalization::UnicodeNormalization;
+
+/// English words that say nothing about a subject, in order.
+#[rustfmt::skip]
+const STOP_WORDS: &[&str] = &[
+    "a", "able", "about", "after", "again", "all", "also", "am", "an", "and", "any", "anything",
+    "are", "as", "at", "be", "because", "been", "before", "being", "both", "but", "by", "can",
+    "could", "currently", "d", "did", "do", "does", "doing", "don", "during", "each", "for", "from",
+    "give", "had", "has", "have", "having", "he", "hello", "her", "here", "hers", "hey", "hi",
+    "him", "his", "how", "i", "if", "in", "into", "is", "it", "its", "just", "kindly", "know",
+    "let", "ll", "m", "many", "me", "might", "more", "most", "much", "must", "my", "myself", "need",
+    "no", "nor", "not", "of", "on", "or", "other", "our", "ours", "out", "over", "please",
+    "possible", "possibly", "provide", "re", "really", "s", "she", "should", "so", "some",
+    "something", "specifically", "such", "t", "tell", "than", "thank", "thanks", "that", "the",
+    "their", "theirs", "them", "then", "there", "these", "they", "thing", "things", "this", "those",
+    "through", "to", "too", "up", "us", "using", "various", "ve", "very", "want", "was", "we",
+    "were", "what", "when", "where", "which", "while", "who", "whom", "why", "will", "with",
+    "would", "you", "your", "yours",
+];
+
+/// Chinese particles and pronouns, which separate words as a space does.
+const STOP_CHARACTERS: &str = "的了吗呢吧啊呀哦嗯我你您他她它们是这那很也就";
+
+/// A term, by its hash: an index then holds no text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Term {
+    pub(crate) hash: u64,
+    /// One Chinese character, which is weaker evidence than a word or a pair.
+    pub(crate) fragment: bool,
+}
+
+impl Term {
+    fn new(text: impl Hash, fragment: bool) -> Self {
+        let mut hasher = DefaultHasher::new();
+        text.hash(&mut hasher);
+        Self { hash: hasher.finish(), fragment }
+    }
+}
+
+/// The stems of a text's words, and the characters and adjacent pairs of its Chinese, which needs
+/// no dictionary and so knows every name.
+pub(crate) fn terms(text: &str) -> Vec<Term> {
+    let text = if text.is_ascii() { spaced(text) } else { spaced(&String::from_iter(text.nfkc())) };
+    let stemmer = Stemmer::create(Algorithm::English);
+    let mut terms = Vec::new();
+    for word in text.to_lowercase().split_whitespace() {
+        if word.starts_with(is_unspaced) {
+            let mut previous = None;
+            for character in word.chars() {
+                if STOP_CHARACTERS.contains(character) {
+                    previous = None;
+                    continue;
+                }
+                terms.push(Term::new(character, true));
+                terms.extend(previous.replace(character).map(|p| Term::new((p, character), false)));
+            }
+        } else if STOP_WORDS.binary_search(&word).is_err() {
+            terms.push(Term::new(stemmer.stem(word), false));
+        }
+    }
+    terms
+}
+
+/// The text with a space for each mark, between scripts, and inside `camelCase` and `HTTPServer`.
+pub(crate) fn spaced(text: &str) -> String {
+    let mut spaced = String::with_capacity(text.len() + 8);
+    let mut characters = text.chars().peekable();
+    let mut previous = ' ';
+    while let Some(character) = characters.next() {
+        let character = if character.is_alphanumeric() { character } else { ' ' };
+        let hump = character.is_uppercase()
+            && (previous.is_lowercase()
+                || characters.peek().is_some_and(|next| next.is_lowercase()));
+        let boundary = hump || is_unspaced(previous) != is_unspaced(character);
+        if previous != ' ' && (character == ' ' || boundary) {
+            spaced.push(' ');
+        }
+        if character != ' ' {
+            spaced.push(character);
+        }
+        previous = character;
+    }
+    spaced
+}
+
+/// Whether the character's script is written without spaces: Han and kana.
+fn is_unspaced(character: char) -> bool {
+    matches!(character, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{20000}'..='\u{323af}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stop_words_are_in_order() {
+        assert!(STOP_WORDS.is_sorted());
+    }
+
+    #[test]
+    fn names_in_any_style_give_the_same_terms() {
+        let words = terms("get HTTP servers");
+        assert_eq!(words.len(), 3);
+        for name in
+            ["getHTTPServer", "get_http_server", "Get.Http.Server", "ｇｅｔ the http server"]
+        {
+            assert_eq!(terms(name), words, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_chinese_name_is_found_inside_a_sentence() {
+        let sentence = terms("帮我查一下张三下周有没有空用Zoom开会");
+        for word in ["张三", "开会", "zoom"] {
+            assert!(terms(word).iter().all(|term| sentence.contains(term)), "{word}");
+        }
+    }
+}

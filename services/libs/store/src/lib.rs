@@ -1,0 +1,110 @@
+//! One SQL interface over SQLite and PostgreSQL, with group commit.
+//!
+//! There are no interactive transactions. A writer reads what it needs, then commits a [`Batch`]
+//! whose guards fail if the world has changed. That lets batches from many tasks share one
+//! transaction and one sync, and no lock is ever held while application code runs.
+//!
+//! # Portable SQL
+//!
+//! - Parameters are `$1`, `$2`, and so on. `{now}` is the database's clock, in Unix milliseconds.
+//! - Columns are `TEXT`, `BIGINT`, `DOUBLE PRECISION`, `BOOLEAN` or `BLOB`. Text sorts by bytes and
+//!   cannot hold NUL, so users' content belongs in a `BLOB`. `WITHOUT ROWID` is allowed.
+//! - `ON CONFLICT`, `RETURNING`, partial indexes and row values work on both databases.
+//! - PostgreSQL needs `CAST(SUM(x) AS BIGINT)`, and a `CAST` on a parameter whose type it cannot
+//!   infer. It reserves the column name `user`.
+
+mod batch;
+mod error;
+mod group;
+mod migration;
+mod pool;
+mod postgres;
+mod postgres_tls;
+mod sqlite;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod value;
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::batch::Statement;
+pub use crate::batch::{Batch, Sql};
+pub use crate::error::{Error, Result};
+use crate::group::Job;
+pub use crate::migration::Migrations;
+pub use crate::value::{FromValue, Row, Value, placeholders};
+
+/// Batches that may wait for the writer before `commit` itself waits.
+const QUEUE: usize = 4096;
+
+/// A cheap handle to one service's database.
+#[derive(Clone)]
+pub struct Db {
+    readers: Arc<Readers>,
+    writer: mpsc::Sender<Job>,
+}
+
+enum Readers {
+    Sqlite(sqlite::Readers),
+    Postgres(postgres::Readers),
+}
+
+impl Db {
+    /// Opens a `postgres://` URL or a SQLite path, and brings it up to date.
+    ///
+    /// On PostgreSQL the tables live in `schema`. Replicas may call this at the same time.
+    pub async fn open(url: &str, schema: &str, migrations: &[Migrations]) -> Result<Self> {
+        let (writer, jobs) = mpsc::channel(QUEUE);
+        let readers = if is_postgres(url) {
+            Readers::Postgres(postgres::open(url, schema, migrations, jobs).await?)
+        } else {
+            let path = url.strip_prefix("sqlite:").unwrap_or(url);
+            Readers::Sqlite(sqlite::open(path.as_ref(), migrations, jobs).await?)
+        };
+        Ok(Self { readers: Arc::new(readers), writer })
+    }
+
+    /// Reads rows. It sees every commit that has been acknowledged, on any replica.
+    pub async fn query(&self, sql: impl Into<Sql>, params: Vec<Value>) -> Result<Vec<Row>> {
+        let statement = Statement { sql: sql.into(), params, required: false };
+        statement.check()?;
+        match &*self.readers {
+            Readers::Sqlite(readers) => readers.query(statement).await,
+            Readers::Postgres(readers) => readers.query(&statement).await,
+        }
+    }
+
+    /// Reads the first row, if there is one.
+    pub async fn first(&self, sql: impl Into<Sql>, params: Vec<Value>) -> Result<Option<Row>> {
+        Ok(self.query(sql, params).await?.into_iter().next())
+    }
+
+    /// Commits a batch as a whole or not at all, and returns the rows of its `RETURNING` clauses.
+    ///
+    /// Success means synced to disk. Dropping the future does not withdraw a queued batch, and
+    /// after [`Error::Unavailable`] it may or may not have been committed.
+    pub async fn commit(&self, batch: Batch) -> Result<Vec<Row>> {
+        if batch.is_empty() {
+            return Ok(Vec::new());
+        }
+        batch.statements.iter().try_for_each(Statement::check)?;
+        let stopped = || Error::Unavailable("the writer has stopped".into());
+        let (reply, outcome) = oneshot::channel();
+        self.writer.send(Job { batch, reply }).await.map_err(|_| stopped())?;
+        outcome.await.map_err(|_| stopped())?
+    }
+
+    /// Commits one statement.
+    pub async fn execute(&self, sql: impl Into<Sql>, params: Vec<Value>) -> Result<Vec<Row>> {
+        let mut batch = Batch::new();
+        batch.execute(sql, params);
+        self.commit(batch).await
+    }
+}
+
+/// Whether `url` names a PostgreSQL server, and not a SQLite file.
+pub fn is_postgres(url: &str) -> bool {
+    url.starts_with("postgres://") || url.starts_with("postgresql://")
+}
