@@ -1,0 +1,90 @@
+//! OpenAI's Chat Completions, and the many servers that imitate it.
+
+mod request;
+mod stream;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::{Dialect, Progress, Request};
+use crate::draft::Draft;
+use crate::fault::Fault;
+
+#[derive(Default)]
+pub(super) struct Chat {
+    reasoning_content: Option<String>,
+    reasoning: String,
+    reasoning_details: Vec<Map<String, Value>>,
+    extra_content: Option<Box<RawValue>>,
+    /// One for each of the draft's calls.
+    slots: Vec<Slot>,
+}
+
+struct Slot {
+    index: Option<i64>,
+    extra_content: Option<Box<RawValue>>,
+}
+
+/// The provider data of this API: fields to send back under the names with which they came.
+/// `T` is raw JSON, owned or borrowed.
+#[derive(Clone, Deserialize, Serialize)]
+struct Echo<T> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_content: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_details: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_content: Option<T>,
+    /// The `extra_content` of each call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    calls: Option<Vec<Option<T>>>,
+}
+
+impl<T> Echo<T> {
+    const NONE: Echo<T> = Echo {
+        reasoning_content: None,
+        reasoning: None,
+        reasoning_details: None,
+        extra_content: None,
+        calls: None,
+    };
+}
+
+impl Dialect for Chat {
+    fn body(&mut self, request: &Request<'_>, _: &Draft) -> serde_json::Result<Vec<u8>> {
+        request::body(request)
+    }
+
+    fn event(&mut self, data: &str, draft: &mut Draft) -> Result<Progress, Fault> {
+        if data == "[DONE]" {
+            return Ok(Progress::Done);
+        }
+        self.chunk(data, false, draft).map(|()| Progress::Some)
+    }
+
+    fn whole(&mut self, body: &str, draft: &mut Draft) -> Result<(), Fault> {
+        self.chunk(body, true, draft)
+    }
+
+    fn provider_data(&mut self, _: &Draft) -> serde_json::Result<Option<String>> {
+        fn raw(value: Option<impl Serialize>) -> serde_json::Result<Option<Box<RawValue>>> {
+            value.map(|value| serde_json::value::to_raw_value(&value)).transpose()
+        }
+
+        let details = Some(&self.reasoning_details).filter(|details| !details.is_empty());
+        // OpenRouter's `reasoning` only repeats the text of its details.
+        let reasoning = Some(&self.reasoning).filter(|text| !text.is_empty() && details.is_none());
+        let signed = self.slots.iter().any(|slot| slot.extra_content.is_some());
+        let echo = Echo {
+            reasoning_content: raw(self.reasoning_content.as_ref())?,
+            reasoning: raw(reasoning)?,
+            reasoning_details: raw(details)?,
+            extra_content: self.extra_content.take(),
+            calls: signed.then(|| self.slots.drain(..).map(|slot| slot.extra_content).collect()),
+        };
+        Ok(Some(serde_json::to_string(&echo)?).filter(|json| json != "{}"))
+    }
+}

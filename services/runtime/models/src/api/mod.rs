@@ -1,0 +1,110 @@
+//! The protocols of model servers. Each has a `request` that it writes and a `stream` that it reads.
+
+mod anthropic;
+mod chat;
+mod history;
+mod responses;
+mod transcript;
+
+use reins_proto::v1::{Message, ProviderData};
+use serde::Deserialize;
+
+use crate::draft::Draft;
+use crate::endpoint::Endpoint;
+use crate::fault::{Fault, Repair};
+use crate::json::Body;
+use crate::{Prompt, rejection};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Api {
+    Chat,
+    Responses,
+    Anthropic,
+}
+
+impl Api {
+    pub fn name(self) -> &'static str {
+        match self {
+            Api::Chat => "openai-chat",
+            Api::Responses => "openai-responses",
+            Api::Anthropic => "anthropic",
+        }
+    }
+
+    pub fn path(self) -> &'static str {
+        match self {
+            Api::Chat => "/chat/completions",
+            Api::Responses => "/responses",
+            Api::Anthropic => "/messages",
+        }
+    }
+
+    pub fn dialect(self) -> Box<dyn Dialect> {
+        match self {
+            Api::Chat => Box::<chat::Chat>::default(),
+            Api::Responses => Box::<responses::Responses>::default(),
+            Api::Anthropic => Box::<anthropic::Anthropic>::default(),
+        }
+    }
+}
+
+/// One attempt in one protocol, without I/O.
+pub(crate) trait Dialect: Send {
+    /// The request's body. `draft` is empty unless the server paused its reply.
+    fn body(&mut self, request: &Request<'_>, draft: &Draft) -> serde_json::Result<Vec<u8>>;
+
+    /// Adds the data of one server-sent event to the draft.
+    fn event(&mut self, data: &str, draft: &mut Draft) -> Result<Progress, Fault>;
+
+    /// Reads a successful response that is not a stream.
+    fn whole(&mut self, body: &str, _: &mut Draft) -> Result<(), Fault> {
+        Err(rejection::in_stream(body).remedy("Check that the server can stream its replies"))
+    }
+
+    /// What the server will want back with this reply, as JSON.
+    fn provider_data(&mut self, draft: &Draft) -> serde_json::Result<Option<String>>;
+}
+
+/// What an event meant for the stream.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Progress {
+    /// It only kept the connection alive.
+    None,
+    Some,
+    /// It was the last.
+    Done,
+}
+
+/// What one attempt asks.
+pub(crate) struct Request<'a> {
+    pub endpoint: &'a Endpoint,
+    pub prompt: &'a Prompt<'a>,
+    pub output_limit: Option<i64>,
+    pub repair: Option<Repair>,
+}
+
+impl<'a> Request<'a> {
+    /// Marks provider data as this model's.
+    pub fn mark(&self, data: String) -> ProviderData {
+        ProviderData { source: self.endpoint.source.clone(), data }
+    }
+
+    /// The message's provider data, if it came from this model.
+    fn echo<T: Deserialize<'a>>(&self, message: &'a Message) -> Option<T> {
+        let ProviderData { source, data } = message.provider_data.as_ref()?;
+        let wanted = *source == self.endpoint.source && self.repair != Some(Repair::DropEchoes);
+        wanted.then(|| serde_json::from_str(data).ok())?
+    }
+
+    /// A body with the fields that all protocols share, and room for the prompt.
+    fn body(&self) -> serde_json::Result<Body<'a>> {
+        let messages = self.prompt.messages.iter().map(|m| m.text.len() + m.note.len() + 160);
+        let tools =
+            self.prompt.tools.iter().map(|t| t.description.len() + t.parameters.len() + 128);
+        let bytes = self.prompt.instructions.len() + messages.chain(tools).sum::<usize>();
+        let mut body = Body::new(&self.endpoint.body, bytes + bytes / 8 + 256);
+        body.field("model", &self.endpoint.model)?;
+        body.field("stream", true)?;
+        Ok(body)
+    }
+}

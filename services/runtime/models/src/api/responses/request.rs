@@ -1,0 +1,105 @@
+//! The body of `POST /responses`.
+
+use std::borrow::Cow;
+
+use reins_proto::v1::{Message, Role};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::api::history::{self, Call};
+use crate::api::transcript::{Fingerprint, Transcript};
+use crate::api::{Api, Request};
+use crate::json::{self, Array};
+
+pub(super) fn body(
+    request: &Request<'_>,
+    output_limit: Option<i64>,
+) -> serde_json::Result<Vec<u8>> {
+    let Request { endpoint, prompt, .. } = request;
+    let mut input = Vec::with_capacity(prompt.messages.len());
+    for message in prompt.messages {
+        add_items(request, message, &mut input);
+    }
+    let tools = prompt.tools.iter().map(|tool| Tool {
+        name: &tool.name,
+        description: &tool.description,
+        parameters: history::schema(tool),
+        // Strict mode takes only a subset of JSON Schema, and the registry validates anyway.
+        strict: false,
+    });
+    let effort = endpoint.reasoning_effort.as_deref();
+    // Current servers send this unasked, and models that do not reason reject the request for it.
+    let include =
+        effort.filter(|effort| *effort != "none").map(|_| ["reasoning.encrypted_content"]);
+
+    let mut body = request.body()?;
+    body.field("store", false)?;
+    body.optional(endpoint.output_limit_field, output_limit)?;
+    body.optional("reasoning", effort.map(|effort| Reasoning { effort }))?;
+    body.optional("include", include)?;
+    body.optional("instructions", Some(prompt.instructions).filter(|text| !text.is_empty()))?;
+    body.optional("tools", (!prompt.tools.is_empty()).then_some(Array(tools)))?;
+    body.field("input", input)?;
+    body.finish()
+}
+
+fn add_items<'a>(request: &Request<'a>, message: &'a Message, input: &mut Vec<Item<'a>>) {
+    match message.role() {
+        Role::User | Role::Unspecified => {
+            input.push(Item::Message { role: "user", content: history::user_text(message) });
+        }
+        Role::Tool => input.push(Item::FunctionCallOutput {
+            call_id: history::id(Api::Responses, &message.call_id),
+            output: &message.text,
+        }),
+        Role::Assistant => {
+            let expected =
+                || Fingerprint::default().add_reply(&message.text, &message.tool_calls).hex();
+            if let Some(transcript) = Transcript::of(request, message, expected) {
+                return input.extend(transcript.parts.into_iter().map(Item::Raw));
+            }
+            if !message.text.is_empty() {
+                input.push(Item::Message { role: "assistant", content: (&message.text).into() });
+            }
+            input.extend(message.tool_calls.iter().map(|call| {
+                let Call { id, name, arguments } = Call::new(Api::Responses, call);
+                Item::FunctionCall { call_id: id, name, arguments }
+            }));
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Item<'a> {
+    Message {
+        role: &'static str,
+        content: Cow<'a, str>,
+    },
+    FunctionCall {
+        call_id: Cow<'a, str>,
+        name: Cow<'a, str>,
+        #[serde(serialize_with = "json::as_string")]
+        arguments: Cow<'a, RawValue>,
+    },
+    FunctionCallOutput {
+        call_id: Cow<'a, str>,
+        output: &'a str,
+    },
+    #[serde(untagged)]
+    Raw(&'a RawValue),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool<'a> {
+    name: &'a str,
+    description: &'a str,
+    parameters: Cow<'a, RawValue>,
+    strict: bool,
+}
+
+#[derive(Serialize)]
+struct Reasoning<'a> {
+    effort: &'a str,
+}

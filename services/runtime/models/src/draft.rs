@@ -1,0 +1,153 @@
+//! A reply as it arrives, in a form that no API owns.
+
+use std::collections::HashSet;
+use std::iter;
+use std::mem;
+use std::time::{Duration, Instant};
+
+use reins_proto::v1::{Message, ProviderData, Role, ToolCall, Usage};
+
+use crate::fault::Fault;
+use crate::{FailureKind, OnText, Prompt, usage};
+
+const MAX_BYTES: usize = 1 << 20;
+const MAX_CALLS: usize = 128;
+const MAX_ID_BYTES: usize = 128;
+
+/// Why the model stopped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Stop {
+    /// With an answer or with calls. Servers do not reliably say which.
+    Finished,
+    /// The server wants the reply so far sent back, to continue it.
+    Paused,
+    OutputLimit,
+    Overflow,
+    Refused,
+}
+
+#[derive(Debug)]
+pub(crate) struct Draft {
+    pub text: String,
+    pub calls: Vec<ToolCall>,
+    /// The model's words, when it declines.
+    pub refusal: String,
+    /// The size of the reasoning and other provider data that the adapter holds.
+    pub opaque_bytes: usize,
+    pub provider_data: Option<ProviderData>,
+    /// What the server reported.
+    pub usage: Usage,
+    pub stop: Option<Stop>,
+    pub first_token: Option<Duration>,
+    start: Instant,
+    /// How much of `text` the caller has had.
+    delivered: usize,
+}
+
+impl Draft {
+    pub fn new() -> Draft {
+        Draft {
+            text: String::new(),
+            calls: Vec::new(),
+            refusal: String::new(),
+            opaque_bytes: 0,
+            provider_data: None,
+            usage: Usage::default(),
+            stop: None,
+            first_token: None,
+            start: Instant::now(),
+            delivered: 0,
+        }
+    }
+
+    /// Notes the first token and enforces the limits on size. Call it after each addition.
+    pub fn check(&mut self) -> Result<(), Fault> {
+        let calls = self.calls.iter().map(|c| c.id.len() + c.name.len() + c.arguments.len());
+        let bytes = self.text.len() + self.refusal.len() + calls.sum::<usize>();
+        if self.first_token.is_none() && bytes + self.opaque_bytes > 0 {
+            self.first_token = Some(self.start.elapsed());
+        }
+        if bytes > MAX_BYTES {
+            Err(Fault::oversized("1 MiB of text and arguments"))
+        } else if self.opaque_bytes > MAX_BYTES {
+            Err(Fault::oversized("1 MiB of reasoning"))
+        } else if self.calls.len() > MAX_CALLS {
+            Err(Fault::oversized("128 tool calls"))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn has_undelivered_text(&self) -> bool {
+        self.delivered < self.text.len()
+    }
+
+    pub fn deliver_text(&mut self, on_text: OnText<'_>) {
+        if self.has_undelivered_text() {
+            on_text(&self.text[mem::replace(&mut self.delivered, self.text.len())..]);
+        }
+    }
+
+    /// What the attempt consumed, complete or not. Budgets rest on it, so gaps are estimated.
+    pub fn consumed(&self, prompt: &Prompt<'_>) -> Usage {
+        let mut usage = self.usage;
+        if usage.input_tokens == 0 && (self.first_token.is_some() || self.stop.is_some()) {
+            usage.input_tokens = usage::estimate_prompt(prompt);
+        }
+        if usage.output_tokens == 0 || self.stop.is_none() {
+            let seen = usage::estimate(&self.text, &self.calls)
+                + usage::estimate(&self.refusal, &[])
+                + self.opaque_bytes as i64 / 4;
+            usage.output_tokens = usage.output_tokens.max(seen);
+        }
+        usage
+    }
+
+    /// The message, if the reply is whole and has something in it.
+    pub fn finish(mut self, history: &[Message]) -> Result<Message, Fault> {
+        let ending = |kind, cause| Err(Fault::ending(kind, cause));
+        match self.stop {
+            _ if !self.refusal.is_empty() => {
+                return ending(FailureKind::Refused, &*format!("it refused: {}", self.refusal));
+            }
+            Some(Stop::Refused) => return ending(FailureKind::Refused, "it refused to answer"),
+            Some(Stop::OutputLimit) => {
+                return ending(FailureKind::OutputLimit, "the reply reached the output limit");
+            }
+            Some(Stop::Overflow) => {
+                return ending(FailureKind::Overflow, "the reply ran out of context window");
+            }
+            Some(Stop::Paused) => return Err(Fault::lasting("the server keeps pausing its reply")),
+            None => return Err(Fault::passing("the stream ended before the reply was complete")),
+            Some(Stop::Finished) if self.calls.is_empty() && self.text.trim().is_empty() => {
+                return Err(Fault::passing("the reply is empty"));
+            }
+            Some(Stop::Finished) => {}
+        }
+        complete_calls(&mut self.calls, history);
+        Ok(Message {
+            role: Role::Assistant.into(),
+            text: self.text,
+            tool_calls: self.calls,
+            provider_data: self.provider_data,
+            ..Default::default()
+        })
+    }
+}
+
+/// Supplies what servers leave out: arguments where a tool takes none, and usable, unique ids.
+fn complete_calls(calls: &mut [ToolCall], history: &[Message]) {
+    let mut ids = HashSet::new();
+    for call in calls {
+        if call.arguments.trim().is_empty() {
+            call.arguments = "{}".into();
+        }
+        let usable = (1..=MAX_ID_BYTES).contains(&call.id.len())
+            && call.id.bytes().all(|byte| byte.is_ascii_graphic())
+            && !history.iter().flat_map(|message| &message.tool_calls).any(|c| c.id == call.id);
+        if !usable || !ids.insert(call.id.clone()) {
+            call.id = "call_".into();
+            call.id.extend(iter::repeat_with(fastrand::alphanumeric).take(24));
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Clients for chat model APIs.
+//!
+//! A [`Model`] is a checked resource. [`Client::complete`] asks a list of them for one reply:
+//! `client` retries and falls back, `exchange` makes one attempt, and `api` holds what differs
+//! between the protocols.
+
+mod api;
+mod client;
+mod draft;
+mod endpoint;
+mod exchange;
+mod fault;
+mod json;
+mod model;
+mod probe;
+mod rejection;
+mod script;
+mod sse;
+mod telemetry;
+mod usage;
+
+use std::fmt;
+use std::time::Duration;
+
+use reins_proto::v1;
+
+pub use client::Client;
+pub use model::{Invalid, Model};
+
+/// A model to ask, with the value of its secret.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    pub model: &'a Model,
+    pub key: Option<&'a str>,
+}
+
+/// What a model is asked.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Prompt<'a> {
+    pub instructions: &'a str,
+    pub messages: &'a [v1::Message],
+    pub tools: &'a [v1::ToolOffer],
+    /// A limit on the reply's tokens below the model's own, from a budget that is nearly spent.
+    pub output_cap: Option<i64>,
+}
+
+/// A complete reply, with text or tool calls.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    /// Each of its calls has an id that no other call in it or in the prompt has.
+    pub message: v1::Message,
+    /// The name of the [`Model`] that replied.
+    pub model: String,
+    /// What all attempts consumed. It is an estimate where the server reported nothing.
+    pub usage: v1::Usage,
+    /// From the start of the attempt that succeeded to the first part of its reply.
+    pub first_token: Duration,
+    /// Why each earlier attempt failed.
+    pub failed_attempts: Vec<String>,
+}
+
+/// Why there is no reply.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub kind: FailureKind,
+    /// The cause and the remedy. It never holds the key.
+    pub message: String,
+    /// What all attempts consumed.
+    pub usage: v1::Usage,
+}
+
+/// The failures that a caller treats differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The prompt does not fit the context window. A shorter one may.
+    Overflow,
+    /// The model, or its provider's filter, declined to answer.
+    Refused,
+    /// The reply was cut short by a limit on its size.
+    OutputLimit,
+    /// Anything else, once retries and fallbacks are spent.
+    Failed,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// Receives the text of one attempt as it arrives.
+type OnText<'a> = &'a mut (dyn FnMut(&str) + Send);

@@ -1,0 +1,16 @@
+//! The clients against servers on loopback, asserting both what they send and what they read.
+
+#![cfg(test)]
+
+mod anthropic;
+mod chat;
+mod compatible;
+mod failures;
+mod llama_cpp;
+mod probe;
+mod resource;
+mod responses;
+mod script;
+mod server;
+mod support;
+mod transport;

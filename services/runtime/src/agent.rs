@@ -1,0 +1,159 @@
+//! An Agent resource, checked and with its defaults filled in.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use reins_catalog::Report;
+use reins_proto::{time, v1};
+use reins_schema::Schema;
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
+pub const DEFAULT_RESULT_BYTES: usize = 16 << 10;
+
+pub struct Agent {
+    pub spec: v1::Agent,
+    /// The system prompt, with what the output schema adds to it.
+    pub instructions: String,
+    pub limits: Limits,
+    pub output: Option<Schema>,
+    pub plan: Option<Plan>,
+}
+
+pub struct Limits {
+    pub turns: usize,
+    pub time: Duration,
+    pub tokens: Option<i64>,
+    pub cost: Option<f64>,
+    pub repeats: usize,
+    pub output_retries: usize,
+    pub parallel_calls: usize,
+    pub depth: i32,
+    pub children: usize,
+    pub result_bytes: usize,
+}
+
+pub struct Plan {
+    pub planner: String,
+    pub executors: Vec<String>,
+    pub aggregator: String,
+    pub max_subtasks: usize,
+}
+
+impl Agent {
+    /// Whatever is wrong with `spec` goes into `report`, and a default takes its place.
+    pub fn new(spec: v1::Agent, report: &mut Report) -> Self {
+        let mut limits = Limits::new(spec.limits.unwrap_or_default(), report);
+        let plan = spec.plan.as_ref().map(|plan| {
+            limits.parallel_calls =
+                count(report, "plan.max_parallel", plan.max_parallel, 4, 1..=64);
+            let plan = Plan::new(plan, report);
+            // The planner and the aggregator are children too.
+            limits.children = limits.children.max(plan.max_subtasks + 2);
+            plan
+        });
+
+        if plan.is_none() && spec.model.is_empty() {
+            report.invalid("model", "is required: name a Model");
+        }
+        let unused = [
+            ("model", !spec.model.is_empty()),
+            ("fallback_models", !spec.fallback_models.is_empty()),
+            ("tools", !spec.tools.is_empty()),
+            ("output_schema", !spec.output_schema.is_empty()),
+        ];
+        for (field, _) in unused.iter().filter(|(_, is_set)| *is_set && plan.is_some()) {
+            report
+                .invalid(*field, "has no effect beside `plan`; set it on one of the plan's agents");
+        }
+        let discovery = spec.discovery.unwrap_or_default();
+        count(report, "discovery.threshold", discovery.threshold, 32, 0..=120);
+        count(report, "discovery.offered", discovery.offered, 8, 0..=120);
+
+        let mut instructions = spec.instructions.clone();
+        let output = (!spec.output_schema.is_empty()).then(|| {
+            instructions += "\n\nYour final answer must be one JSON value and nothing else. ";
+            instructions += &format!("It must satisfy this JSON Schema:\n{}", spec.output_schema);
+            Schema::compile(&spec.output_schema).map_err(|why| report.invalid("output_schema", why))
+        });
+        Self { instructions, limits, output: output.and_then(Result::ok), plan, spec }
+    }
+
+    /// An agent that was checked when it was stored.
+    pub fn stored(spec: v1::Agent) -> Self {
+        Self::new(spec, &mut Report::default())
+    }
+
+    /// The Models to try, in order.
+    pub fn models(&self) -> impl Iterator<Item = &String> {
+        let own = Some(&self.spec.model).filter(|model| !model.is_empty());
+        own.into_iter().chain(&self.spec.fallback_models)
+    }
+}
+
+impl Limits {
+    fn new(spec: v1::Limits, report: &mut Report) -> Self {
+        let timeout = spec.timeout.map(|given| time::duration(Some(given)).unwrap_or_default());
+        if timeout.is_some_and(|timeout| timeout.is_zero() || timeout > MAX_TIMEOUT) {
+            report.invalid("limits.timeout", "must be more than zero, and at most 30 days");
+        }
+        if spec.max_tokens.is_some_and(|tokens| tokens <= 0) {
+            report.invalid("limits.max_tokens", "must be more than zero");
+        }
+        if spec.max_cost.is_some_and(|cost| !cost.is_normal() || cost < 0.0) {
+            report.invalid("limits.max_cost", "must be more than zero");
+        }
+        let mut limit = |name: &str, given, default, range| {
+            count(report, &format!("limits.{name}"), given, default, range)
+        };
+        Self {
+            turns: limit("max_turns", spec.max_turns, 20, 1..=10_000),
+            time: timeout.unwrap_or(Duration::from_secs(300)),
+            tokens: spec.max_tokens,
+            cost: spec.max_cost,
+            repeats: limit("max_repeats", spec.max_repeats, 3, 1..=10_000),
+            output_retries: limit("max_output_retries", spec.max_output_retries, 2, 0..=10),
+            parallel_calls: limit("max_parallel_calls", spec.max_parallel_calls, 8, 1..=128),
+            depth: limit("max_depth", spec.max_depth, 3, 0..=8) as i32,
+            children: limit("max_children", spec.max_children, 32, 0..=256),
+            result_bytes: limit(
+                "max_result_bytes",
+                spec.max_result_bytes,
+                DEFAULT_RESULT_BYTES,
+                256..=1 << 20,
+            ),
+        }
+    }
+}
+
+impl Plan {
+    fn new(spec: &v1::Plan, report: &mut Report) -> Self {
+        let missing = [
+            ("plan.planner", spec.planner.is_empty()),
+            ("plan.executors", spec.executors.is_empty()),
+            ("plan.aggregator", spec.aggregator.is_empty()),
+        ];
+        for (field, _) in missing.iter().filter(|(_, is_missing)| *is_missing) {
+            report.invalid(*field, "is required: name an Agent");
+        }
+        Self {
+            planner: spec.planner.clone(),
+            executors: spec.executors.clone(),
+            aggregator: spec.aggregator.clone(),
+            max_subtasks: count(report, "plan.max_subtasks", spec.max_subtasks, 16, 1..=128),
+        }
+    }
+}
+
+fn count(
+    report: &mut Report,
+    field: &str,
+    given: Option<i32>,
+    default: usize,
+    range: RangeInclusive<usize>,
+) -> usize {
+    let Some(given) = given else { return default };
+    usize::try_from(given).ok().filter(|given| range.contains(given)).unwrap_or_else(|| {
+        report.invalid(field, format!("must be from {} to {}", range.start(), range.end()));
+        default
+    })
+}

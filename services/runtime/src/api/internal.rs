@@ -1,0 +1,112 @@
+//! `RuntimeService` and `ErasureService`: what only other services ask of the runtime.
+
+use std::time::Duration;
+
+use reins_mesh::error::invalid;
+use reins_mesh::{Service, caller};
+use reins_proto::time;
+use reins_proto::v1::erasure_service_client::ErasureServiceClient;
+use reins_proto::v1::erasure_service_server::ErasureService;
+use reins_proto::v1::runtime_service_server::RuntimeService;
+use reins_proto::v1::{
+    DropScratchRequest, DropScratchResponse, EraseUserRequest, EraseUserResponse, Origin,
+    RehearseRunRequest, RehearseRunResponse, TakeFeedRequest, TakeFeedResponse,
+};
+use tokio::time::{Instant, sleep};
+use tonic::{Request, Response, Status};
+
+use super::Api;
+use super::accept::Start;
+use crate::charter::scratch_caller;
+use crate::journal::Consumer;
+
+const MAX_FEED_ITEMS: i32 = 1000;
+const MAX_FEED_WAIT: Duration = Duration::from_secs(30);
+/// The pause before each look at the feed, which lets items gather into batches.
+const FEED_LINGER: Duration = Duration::from_millis(250);
+
+#[tonic::async_trait]
+impl RuntimeService for Api {
+    async fn rehearse_run(
+        &self,
+        request: Request<RehearseRunRequest>,
+    ) -> Result<Response<RehearseRunResponse>, Status> {
+        let start = Start::of(&request)?;
+        let RehearseRunRequest { spec, request_id, rehearsal, agent, model } = request.into_inner();
+        if !rehearsal
+            .as_ref()
+            .is_some_and(|it| matches!(it.origin(), Origin::Experiment | Origin::Judge))
+        {
+            return Err(invalid("rehearsal.origin", "must be an experiment or a judge"));
+        }
+        let start =
+            Start { spec: spec.unwrap_or_default(), request_id, rehearsal, agent, model, ..start };
+        let run = self.start(start).await?.until(|_| false).await?;
+        Ok(Response::new(RehearseRunResponse { run: Some(run) }))
+    }
+
+    async fn drop_scratch(
+        &self,
+        request: Request<DropScratchRequest>,
+    ) -> Result<Response<DropScratchResponse>, Status> {
+        let scratch = scratch_caller(&caller(&request)?, &request.get_ref().scratch_id);
+        let mut memory = ErasureServiceClient::new(self.runtime.memory.clone());
+        let erase =
+            || reins_mesh::request(&scratch, EraseUserRequest { user: scratch.user.clone() });
+        while !memory.erase_user(erase()).await?.into_inner().done {
+            sleep(FEED_LINGER).await;
+        }
+        Ok(Response::new(DropScratchResponse {}))
+    }
+
+    async fn take_feed(
+        &self,
+        request: Request<TakeFeedRequest>,
+    ) -> Result<Response<TakeFeedResponse>, Status> {
+        let consumer = match reins_mesh::peer(&request) {
+            Some(Service::Gateway) => Consumer::Audit,
+            _ => Consumer::Evaluation,
+        };
+        let (runtime, request) = (&self.runtime, request.into_inner());
+        runtime.journal.acknowledge(consumer, &request.acknowledged_ids).await?;
+
+        let limit = Some(request.limit)
+            .filter(|it| (1..MAX_FEED_ITEMS).contains(it))
+            .unwrap_or(MAX_FEED_ITEMS);
+        let until =
+            Instant::now() + time::duration(request.wait).unwrap_or_default().min(MAX_FEED_WAIT);
+        // A consumer that has just handled a full batch is behind, and must not be kept waiting.
+        let mut lingers = request.acknowledged_ids.len() < limit as usize;
+        loop {
+            if std::mem::replace(&mut lingers, true) {
+                let pause = FEED_LINGER.min(until.saturating_duration_since(Instant::now()));
+                runtime.shutdown.run_until_cancelled(sleep(pause)).await;
+            }
+            let items = runtime.journal.feed(consumer, limit.into()).await?;
+            if !items.is_empty() || Instant::now() >= until || runtime.shutdown.is_cancelled() {
+                return Ok(Response::new(TakeFeedResponse { items }));
+            }
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl ErasureService for Api {
+    /// Not done until each of the user's runs has ended and reached memory, so that none can
+    /// bring anything back once memory has been erased in its turn.
+    async fn erase_user(
+        &self,
+        request: Request<EraseUserRequest>,
+    ) -> Result<Response<EraseUserResponse>, Status> {
+        let (caller, user) = (caller(&request)?, &request.get_ref().user);
+        let journal = &self.runtime.journal;
+        let unfinished = journal.work_of(&caller.tenant, user).await?;
+        for id in &unfinished {
+            if let Some(record) = journal.record(&caller.tenant, id).await? {
+                self.cancel(&caller, &record.charter).await?;
+            }
+        }
+        while journal.remove_runs_of(&caller.tenant, user).await? > 0 {}
+        Ok(Response::new(EraseUserResponse { done: unfinished.is_empty() }))
+    }
+}

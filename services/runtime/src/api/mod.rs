@@ -1,0 +1,79 @@
+//! The runtime's gRPC services. Any replica can answer for any run.
+
+mod accept;
+mod internal;
+mod pending;
+mod runs;
+mod steer;
+mod stream;
+
+use std::sync::Arc;
+
+use reins_mesh::{MAX_MESSAGE, error};
+use reins_proto::role;
+use reins_proto::v1::erasure_service_server::ErasureServiceServer;
+use reins_proto::v1::resource_service_server::ResourceServiceServer;
+use reins_proto::v1::run_service_server::RunServiceServer;
+use reins_proto::v1::runtime_service_server::RuntimeServiceServer;
+use reins_proto::v1::secret_service_server::SecretServiceServer;
+use reins_proto::v1::{Caller, Origin, Run};
+use tonic::service::Routes;
+use tonic::{Code, Status};
+
+use crate::Runtime;
+use crate::charter::Charter;
+use crate::journal::Record;
+use crate::scheduler::Scheduler;
+
+#[derive(Clone)]
+struct Api {
+    runtime: Arc<Runtime>,
+    scheduler: Arc<Scheduler>,
+}
+
+pub fn routes(runtime: Arc<Runtime>, scheduler: Arc<Scheduler>) -> Routes {
+    let (catalog, api) = (runtime.catalog.clone(), Api { runtime, scheduler });
+    Routes::new(RunServiceServer::new(api.clone()))
+        .add_service(RuntimeServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE))
+        .add_service(ErasureServiceServer::new(api))
+        .add_service(
+            ResourceServiceServer::new(catalog.clone()).max_decoding_message_size(MAX_MESSAGE),
+        )
+        .add_service(SecretServiceServer::new(catalog))
+}
+
+impl Api {
+    /// A run that `caller` may see. Someone else's is reported exactly as one that does not exist.
+    async fn find(&self, caller: &Caller, id: &str) -> Result<Record, Status> {
+        let record = self.runtime.journal.record(&caller.tenant, id).await?;
+        record.filter(|record| may_see(caller, &record.charter)).ok_or_else(|| no_such_run(id))
+    }
+
+    async fn describe(&self, record: Record) -> Result<Run, Status> {
+        let state = self.runtime.journal.state(&record.charter).await?;
+        Ok(Run { feedback: record.feedback, ..state.run(&record.charter) })
+    }
+}
+
+/// Rehearsals can hold a dataset's contents, so they are for admins, whomever they act for.
+fn may_see(caller: &Caller, run: &Charter) -> bool {
+    caller.may_see(&run.caller.user)
+        && (run.origin() == Origin::User || caller.has_role(role::ADMIN))
+}
+
+fn no_such_run(id: &str) -> Status {
+    let id = &id[..id.floor_char_boundary(80)];
+    error::status(
+        Code::NotFound,
+        "RUN_NOT_FOUND",
+        format!("there is no run {id:?}; see `reins runs list`"),
+    )
+}
+
+/// Refuses text that is longer than `limit` bytes.
+fn check_length(field: &str, text: &str, limit: usize) -> Result<(), Status> {
+    if text.len() <= limit {
+        return Ok(());
+    }
+    Err(error::invalid(field, format!("has {} bytes, and the limit is {limit}", text.len())))
+}

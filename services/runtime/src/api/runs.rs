@@ -1,0 +1,244 @@
+//! `RunService`: the public methods, as the gateway relays them.
+
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use prost::Message;
+use reins_catalog::Revealed;
+use reins_mesh::error::{self, invalid};
+use reins_mesh::{caller, page};
+use reins_models::Candidate;
+use reins_proto::time;
+use reins_proto::v1::run_service_server::RunService;
+use reins_proto::v1::*;
+use tonic::{Code, Request, Response, Status};
+
+use super::accept::Start;
+use super::stream::{Follower, PAGE, Update, withhold_internals};
+use super::{Api, check_length};
+use crate::charter::Charter;
+use crate::machine::decision::Ruling;
+use crate::retry::Backoff;
+use crate::{definitions, driver};
+
+/// How long a method whose change is committed waits to see its effect.
+const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_COMMENT: usize = 16 << 10;
+/// Keeps a page of large items within what gRPC clients accept by default.
+const MAX_PAGE_BYTES: usize = 3 << 20;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Stream<T> = BoxStream<'static, Result<T, Status>>;
+
+/// Starts the run of any request that has a `spec` and a `request_id`.
+macro_rules! start {
+    ($api:expr, $request:expr) => {{
+        let (start, message) = (Start::of(&$request)?, $request.into_inner());
+        let (spec, request_id) = (message.spec.unwrap_or_default(), message.request_id);
+        $api.start(Start { spec, request_id, ..start }).await?
+    }};
+}
+
+#[tonic::async_trait]
+impl RunService for Api {
+    type StreamRunStream = Stream<StreamRunResponse>;
+    type WatchRunStream = Stream<WatchRunResponse>;
+    type WatchPendingCallsStream = Stream<WatchPendingCallsResponse>;
+
+    async fn create_run(&self, request: Request<CreateRunRequest>) -> Reply<CreateRunResponse> {
+        let run = start!(self, request).until(|_| true).await?;
+        Ok(Response::new(CreateRunResponse { run: Some(run) }))
+    }
+
+    async fn execute_run(&self, request: Request<ExecuteRunRequest>) -> Reply<ExecuteRunResponse> {
+        let run = start!(self, request).until(|state| state.paused).await?;
+        Ok(Response::new(ExecuteRunResponse { run: Some(run) }))
+    }
+
+    async fn stream_run(&self, request: Request<StreamRunRequest>) -> Reply<Self::StreamRunStream> {
+        Ok(Response::new(start!(self, request).into_stream(|update| StreamRunResponse {
+            update: Some(match update {
+                Update::Event(event) => stream_run_response::Update::Event(*event),
+                Update::Delta(delta) => stream_run_response::Update::Delta(delta),
+            }),
+        })))
+    }
+
+    async fn watch_run(&self, request: Request<WatchRunRequest>) -> Reply<Self::WatchRunStream> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        let charter = self.find(&caller, &request.run_id).await?.charter;
+        let follower = Follower::new(&self.runtime, charter, request.after_sequence).await?;
+        Ok(Response::new(follower.into_stream(|update| WatchRunResponse {
+            update: Some(match update {
+                Update::Event(event) => watch_run_response::Update::Event(*event),
+                Update::Delta(delta) => watch_run_response::Update::Delta(delta),
+            }),
+        })))
+    }
+
+    async fn get_run(&self, request: Request<GetRunRequest>) -> Reply<GetRunResponse> {
+        let record = self.find(&caller(&request)?, &request.get_ref().run_id).await?;
+        Ok(Response::new(GetRunResponse { run: Some(self.describe(record).await?) }))
+    }
+
+    async fn list_runs(&self, request: Request<ListRunsRequest>) -> Reply<ListRunsResponse> {
+        let (caller, filter) = (caller(&request)?, request.into_inner());
+        let (size, before) = (page::size(filter.page_size)?, page::after(&filter.page_token)?);
+        let mut runs = self.runtime.journal.list(&caller, &filter, before, size as i64 + 1).await?;
+        let size = size.min(fitting(runs.iter().map(Message::encoded_len)));
+        let next_page_token = page::finish(&mut runs, size, |run| run.id.clone());
+        Ok(Response::new(ListRunsResponse { runs, next_page_token }))
+    }
+
+    async fn list_run_events(
+        &self,
+        request: Request<ListRunEventsRequest>,
+    ) -> Reply<ListRunEventsResponse> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        let id = &self.find(&caller, &request.run_id).await?.charter.id;
+        let mut size = page::size(request.page_size)?;
+        let after = page::after(&request.page_token)?.unwrap_or(0);
+        let mut events: Vec<RunEvent> = Vec::new();
+        while events.len() <= size {
+            let cursor = events.last().map_or(after, |event| event.sequence);
+            let more = self.runtime.journal.page(id, cursor, PAGE).await?;
+            if more.is_empty() {
+                break;
+            }
+            events.extend(more);
+            events.iter_mut().for_each(withhold_internals);
+            let fit = fitting(events.iter().map(Message::encoded_len));
+            size = if fit < events.len() { size.min(fit) } else { size };
+        }
+        let next_page_token = page::finish(&mut events, size, |event| event.sequence);
+        Ok(Response::new(ListRunEventsResponse { events, next_page_token }))
+    }
+
+    async fn cancel_run(&self, request: Request<CancelRunRequest>) -> Reply<CancelRunResponse> {
+        let caller = caller(&request)?;
+        let record = self.find(&caller, &request.get_ref().run_id).await?;
+        self.cancel(&caller, &record.charter).await?;
+        let ending =
+            Follower::new(&self.runtime, record.charter.clone(), 0).await?.until(|_| false);
+        let run = match tokio::time::timeout(PATIENCE, ending).await {
+            Ok(Ok(run)) => Run { feedback: record.feedback, ..run },
+            _ => self.describe(record).await?,
+        };
+        Ok(Response::new(CancelRunResponse { run: Some(run) }))
+    }
+
+    async fn decide_call(&self, request: Request<DecideCallRequest>) -> Reply<DecideCallResponse> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        check_length("comment", &request.comment, MAX_COMMENT)?;
+        let approved = match request.decision() {
+            Decision::Unspecified => return Err(invalid("decision", "is required")),
+            decision => decision == Decision::Approve,
+        };
+        let ruling = Ruling::Approval { approved, comment: request.comment };
+        let (run_id, call_id) =
+            self.rule(&caller, &request.run_id, &request.call_id, ruling).await?;
+        Ok(Response::new(DecideCallResponse { run_id, call_id }))
+    }
+
+    async fn resolve_call(
+        &self,
+        request: Request<ResolveCallRequest>,
+    ) -> Reply<ResolveCallResponse> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        check_length("output", &request.output, MAX_COMMENT)?;
+        let happened = match request.resolution() {
+            Resolution::Unspecified => return Err(invalid("resolution", "is required")),
+            resolution => resolution == Resolution::Succeeded,
+        };
+        let ruling = Ruling::Outcome { happened, output: request.output };
+        let (run_id, call_id) =
+            self.rule(&caller, &request.run_id, &request.call_id, ruling).await?;
+        Ok(Response::new(ResolveCallResponse { run_id, call_id }))
+    }
+
+    async fn list_pending_calls(
+        &self,
+        request: Request<ListPendingCallsRequest>,
+    ) -> Reply<ListPendingCallsResponse> {
+        self.list_pending(&caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn watch_pending_calls(
+        &self,
+        request: Request<WatchPendingCallsRequest>,
+    ) -> Reply<Self::WatchPendingCallsStream> {
+        Ok(Response::new(self.watch_pending(caller(&request)?)))
+    }
+
+    async fn submit_feedback(
+        &self,
+        request: Request<SubmitFeedbackRequest>,
+    ) -> Reply<SubmitFeedbackResponse> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        let given = request.feedback.ok_or_else(|| invalid("feedback", "is required"))?;
+        check_length("feedback.comment", &given.comment, MAX_COMMENT)?;
+        if !(0.0..=1.0).contains(&given.score) {
+            return Err(invalid("feedback.score", "must be from 0 to 1"));
+        }
+        let record = self.find(&caller, &request.run_id).await?;
+        let (charter, mut run) = (record.charter.clone(), self.describe(record).await?);
+        if !run.state().is_final() {
+            let message = "the run has not ended; give feedback once it has";
+            return Err(error::status(Code::FailedPrecondition, "RUN_NOT_ENDED", message));
+        }
+        let create_time = Some(time::timestamp(time::now()));
+        run.feedback = Some(Feedback { user: caller.user, create_time, ..given });
+        self.runtime.journal.rate(&charter, &run).await?;
+
+        // The feedback is safe by now, and an episode can do without it.
+        let rated = tokio::time::timeout(PATIENCE, self.rate_episode(&charter, &run)).await;
+        if !matches!(rated, Ok(Ok(()))) {
+            run.warnings.push("memory is not available, so the episode lacks this feedback".into());
+        }
+        Ok(Response::new(SubmitFeedbackResponse { run: Some(run) }))
+    }
+
+    async fn summarize_runs(
+        &self,
+        request: Request<SummarizeRunsRequest>,
+    ) -> Reply<SummarizeRunsResponse> {
+        let day_ago = time::now() - 24 * 3600 * 1000;
+        let since = request.get_ref().start_time.as_ref().map_or(day_ago, time::millis);
+        let counts = self.runtime.journal.summarize(&caller(&request)?, since).await?;
+        Ok(Response::new(SummarizeRunsResponse { counts }))
+    }
+
+    async fn test_model(&self, request: Request<TestModelRequest>) -> Reply<TestModelResponse> {
+        let (runtime, tenant) = (&self.runtime, caller(&request)?.tenant);
+        let all = runtime.catalog.current(&tenant).await?;
+        let model = definitions::model(&all, &request.get_ref().name)?;
+        let keys = driver::keys_for(runtime, &tenant, std::slice::from_ref(&model)).await?;
+        let key = keys.iter().flatten().next().map(Revealed::expose);
+        let report = runtime.models.probe(Candidate { model: &model, key }).await;
+        runtime.spending.add(&tenant, report.usage.unwrap_or_default().into());
+        Ok(Response::new(report))
+    }
+}
+
+impl Api {
+    async fn rate_episode(&self, charter: &Charter, run: &Run) -> Result<(), Status> {
+        // A run that has only just ended has no episode yet.
+        let mut backoff = Backoff::new();
+        while !self.runtime.journal.is_retired(&run.id).await? {
+            backoff.pause().await;
+        }
+        let rating = RateEpisodeRequest { run_id: run.id.clone(), feedback: run.feedback.clone() };
+        let rating = reins_mesh::request(&charter.memory_caller(), rating);
+        self.runtime.memory().rate_episode(rating).await.map(drop)
+    }
+}
+
+/// How many items of these sizes fit a page. One always does.
+pub(super) fn fitting(sizes: impl Iterator<Item = usize>) -> usize {
+    let mut total = 0;
+    let fits = sizes.take_while(|size| {
+        total += size;
+        total <= MAX_PAGE_BYTES
+    });
+    fits.count().max(1)
+}

@@ -1,0 +1,170 @@
+//! Following a run from a cursor. It is pulled by the client, so it buffers at most one page.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures::stream::{BoxStream, StreamExt};
+use reins_mesh::error;
+use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::{Run, RunEvent, TextDelta};
+use tokio::sync::watch;
+use tonic::{Code, Status};
+
+use crate::Runtime;
+use crate::charter::Charter;
+use crate::hub::{News, Topic};
+use crate::machine::State;
+
+/// Commits read from the journal at a time.
+pub const PAGE: i64 = 32;
+
+pub enum Update {
+    Event(Box<RunEvent>),
+    Delta(TextDelta),
+}
+
+pub struct Follower {
+    runtime: Arc<Runtime>,
+    charter: Arc<Charter>,
+    topic: Arc<Topic>,
+    news: watch::Receiver<News>,
+    /// The last event that was passed on.
+    cursor: i64,
+    unsent: VecDeque<RunEvent>,
+    /// The step and attempt whose text was passed on, and how many bytes of it.
+    sent_text: (i32, i32, usize),
+    ended: bool,
+}
+
+impl Follower {
+    pub fn of_new_run(
+        runtime: &Arc<Runtime>,
+        charter: Arc<Charter>,
+        events: Vec<RunEvent>,
+    ) -> Self {
+        let topic = runtime.hub.topic(&charter.id);
+        let (runtime, news, unsent) = (runtime.clone(), topic.subscribe(), events.into());
+        Self {
+            runtime,
+            charter,
+            topic,
+            news,
+            cursor: 0,
+            unsent,
+            sent_text: (0, 0, 0),
+            ended: false,
+        }
+    }
+
+    /// Follows a stored run from the event after `cursor`.
+    pub async fn new(
+        runtime: &Arc<Runtime>,
+        charter: Arc<Charter>,
+        cursor: i64,
+    ) -> Result<Self, Status> {
+        let mut follower = Self { cursor, ..Self::of_new_run(runtime, charter, Vec::new()) };
+        let (journal, id) = (&runtime.journal, &follower.charter.id);
+        let head = journal.heads(std::slice::from_ref(id)).await?.first().map_or(0, |head| head.1);
+        if !(0..=head).contains(&cursor) {
+            let message = format!("`after_sequence` is {cursor}, and the run has {head} events");
+            return Err(error::status(Code::OutOfRange, "CURSOR_OUT_OF_RANGE", message));
+        }
+        follower.ended = cursor == head && journal.events(id, head - 1).await?.iter().any(is_last);
+        follower.topic.advance(head);
+        Ok(follower)
+    }
+
+    /// The next update, or `None` after the ending.
+    async fn next(&mut self) -> Result<Option<Update>, Status> {
+        while !self.ended {
+            if let Some(delta) = self.new_text() {
+                return Ok(Some(Update::Delta(delta)));
+            }
+            if let Some(event) = self.unsent.pop_front() {
+                (self.cursor, self.ended) = (event.sequence, is_last(&event));
+                return Ok(Some(Update::Event(event.into())));
+            }
+            if !self.refill().await? {
+                self.runtime.shutdown.run_until_cancelled(self.news.changed()).await.ok_or_else(|| {
+                    let (id, cursor) = (&self.charter.id, self.cursor);
+                    let message = format!("this replica is stopping; the run {id} goes on, so watch it again after {cursor}");
+                    error::status(Code::Unavailable, "REPLICA_STOPPING", message)
+                })?.ok();
+            }
+        }
+        Ok(None)
+    }
+
+    /// The text that belongs right after the cursor and has not been passed on.
+    fn new_text(&mut self) -> Option<TextDelta> {
+        let news = self.news.borrow_and_update();
+        let TextDelta { step, attempt, ref text } = news.draft;
+        let (sent_step, sent_attempt, sent) = self.sent_text;
+        let sent = if (sent_step, sent_attempt) == (step, attempt) { sent } else { 0 };
+        let fresh = text
+            .get(sent..)
+            .filter(|fresh| !fresh.is_empty() && news.draft_after == self.cursor)?;
+        self.sent_text = (step, attempt, text.len());
+        Some(TextDelta { step, attempt, text: fresh.to_owned() })
+    }
+
+    /// Fetches the events after the cursor, and returns whether there are any.
+    async fn refill(&mut self) -> Result<bool, Status> {
+        {
+            let news = self.news.borrow();
+            if news.sequence <= self.cursor {
+                return Ok(false);
+            }
+            let next = news.recent.iter().skip_while(|event| event.sequence != self.cursor + 1);
+            self.unsent.extend(next.cloned());
+        }
+        if self.unsent.is_empty() {
+            self.unsent
+                .extend(self.runtime.journal.page(&self.charter.id, self.cursor, PAGE).await?);
+        }
+        if self.unsent.is_empty() { Err(super::no_such_run(&self.charter.id)) } else { Ok(true) }
+    }
+
+    pub fn into_stream<T: Send + 'static>(
+        mut self,
+        wrap: fn(Update) -> T,
+    ) -> BoxStream<'static, Result<T, Status>> {
+        let updates = async_stream::try_stream! {
+            while let Some(mut update) = self.next().await? {
+                if let Update::Event(event) = &mut update {
+                    withhold_internals(event);
+                }
+                yield wrap(update);
+            }
+        };
+        updates.boxed()
+    }
+
+    /// The run as it stands once `is_enough` says so of a state that is up to date.
+    pub async fn until(mut self, is_enough: impl Fn(&State) -> bool) -> Result<Run, Status> {
+        let mut state = State::new(&self.charter, usize::MAX);
+        while let Some(update) = self.next().await? {
+            let Update::Event(event) = update else { continue };
+            state.apply(&event);
+            if is_enough(&state) && self.cursor >= self.news.borrow().sequence {
+                break;
+            }
+        }
+        Ok(state.run(&self.charter))
+    }
+}
+
+fn is_last(event: &RunEvent) -> bool {
+    matches!(event.kind, Some(Kind::RunEnded(_)))
+}
+
+/// Removes what is only for providers and for memory.
+pub fn withhold_internals(event: &mut RunEvent) {
+    match &mut event.kind {
+        Some(Kind::ModelReplied(reply)) => {
+            reply.message.iter_mut().for_each(|message| message.provider_data = None);
+        }
+        Some(Kind::ContextAssembled(context)) => context.reference.clear(),
+        _ => {}
+    }
+}

@@ -1,0 +1,159 @@
+//! The resources that the runtime owns: models, agents and budgets.
+
+use std::sync::Arc;
+
+use reins_catalog::{Compiler, Entry, Report, Snapshot, destination};
+use reins_models::Model;
+use reins_proto::v1::resource::Spec;
+use reins_proto::v1::{Budget, Resource, ResourceKind};
+use tonic::Status;
+
+use crate::agent::Agent;
+use crate::charter::Charter;
+
+pub type Catalog = reins_catalog::Catalog<Checker>;
+
+pub struct Checker;
+
+pub enum Definition {
+    Model(Arc<Model>),
+    Agent(Arc<Agent>),
+    Budget(Budget),
+}
+
+impl Compiler for Checker {
+    type Output = Definition;
+
+    const KINDS: &[ResourceKind] =
+        &[ResourceKind::Model, ResourceKind::Agent, ResourceKind::Budget];
+
+    fn compile(&self, resource: &Resource, report: &mut Report) -> Option<Definition> {
+        match resource.spec.as_ref()? {
+            Spec::Model(spec) => match Model::new(&resource.name, spec) {
+                Ok(model) => {
+                    if let Some((secret, url)) = model.secret() {
+                        report.needs_secret("secret", secret, &destination(url));
+                    }
+                    if spec.prices.is_some_and(|it| (it.input == 0.0) != (it.output == 0.0)) {
+                        report.warn(
+                            "`prices` has only one of `input` and `output`, so the other is free",
+                        );
+                    }
+                    Some(Definition::Model(Arc::new(model)))
+                }
+                Err(faults) => {
+                    faults.into_iter().for_each(|fault| report.invalid(fault.field, fault.problem));
+                    None
+                }
+            },
+            Spec::Agent(spec) => {
+                let agent = Agent::new(spec.clone(), report);
+                references(&agent, report);
+                Some(Definition::Agent(Arc::new(agent)))
+            }
+            Spec::Budget(budget) => {
+                check_budget(budget, report);
+                Some(Definition::Budget(*budget))
+            }
+            _ => None,
+        }
+    }
+
+    fn review(&self, entry: &Entry<Definition>, all: &Snapshot<Definition>, report: &mut Report) {
+        let unpriced = |name: &&str| model(all, name).is_ok_and(|model| !model.has_prices());
+        match &entry.compiled {
+            Definition::Agent(reviewed) => {
+                let models = reviewed.models().map(String::as_str);
+                for name in models.filter(|_| reviewed.limits.cost.is_some()).filter(unpriced) {
+                    let problem = format!("needs `prices` on the Model `{name}`");
+                    report.invalid("limits.max_cost", problem);
+                }
+                let planner =
+                    reviewed.plan.as_ref().and_then(|plan| agent(all, &plan.planner).ok());
+                if planner.is_some_and(|(planner, _)| planner.plan.is_some()) {
+                    report
+                        .invalid("plan.planner", "must be an agent with a model, not with a plan");
+                }
+            }
+            Definition::Budget(Budget { max_cost_per_day: Some(_), .. }) => {
+                let models = all.of_kind(ResourceKind::Model).iter().map(|model| model.name());
+                for name in models.filter(unpriced) {
+                    report
+                        .warn(format!("the Model `{name}` has no `prices`, so it counts as free"));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn references(agent: &Agent, report: &mut Report) {
+    let mut refer = |field: &str, kind, names: &[String]| {
+        for name in names.iter().filter(|name| !name.is_empty()) {
+            report.refers_to(field, kind, name);
+        }
+    };
+    refer("model", ResourceKind::Model, std::slice::from_ref(&agent.spec.model));
+    refer("fallback_models", ResourceKind::Model, &agent.spec.fallback_models);
+    if let Some(plan) = &agent.plan {
+        refer("plan.planner", ResourceKind::Agent, std::slice::from_ref(&plan.planner));
+        refer("plan.executors", ResourceKind::Agent, &plan.executors);
+        refer("plan.aggregator", ResourceKind::Agent, std::slice::from_ref(&plan.aggregator));
+    }
+}
+
+fn check_budget(budget: &Budget, report: &mut Report) {
+    if budget.max_tokens_per_day.is_none() && budget.max_cost_per_day.is_none() {
+        report.invalid("max_tokens_per_day", "or `max_cost_per_day` is required");
+    }
+    if budget.max_tokens_per_day.is_some_and(|tokens| tokens < 0) {
+        report.invalid("max_tokens_per_day", "must not be negative");
+    }
+    if budget.max_cost_per_day.is_some_and(|cost| !cost.is_finite() || cost < 0.0) {
+        report.invalid("max_cost_per_day", "must be a number that is not negative");
+    }
+}
+
+/// An agent and its version, or NOT_FOUND.
+pub fn agent(all: &Snapshot<Definition>, name: &str) -> Result<(Arc<Agent>, i64), Status> {
+    let entry = all.require(ResourceKind::Agent, name)?;
+    match &entry.compiled {
+        Definition::Agent(agent) => Ok((agent.clone(), entry.resource.version)),
+        _ => unreachable!("an Agent compiles to an agent"),
+    }
+}
+
+/// A model, or NOT_FOUND.
+pub fn model(all: &Snapshot<Definition>, name: &str) -> Result<Arc<Model>, Status> {
+    match &all.require(ResourceKind::Model, name)?.compiled {
+        Definition::Model(model) => Ok(model.clone()),
+        _ => unreachable!("a Model compiles to a model"),
+    }
+}
+
+/// The models that work for an agent. One with a plan borrows its planner's, for summaries.
+pub fn models_of(all: &Snapshot<Definition>, of: &Agent) -> Result<Vec<Arc<Model>>, Status> {
+    let planner = of.plan.as_ref().map(|plan| agent(all, &plan.planner)).transpose()?;
+    let of = planner.as_ref().map_or(of, |(planner, _)| planner);
+    of.models().map(|name| model(all, name)).collect()
+}
+
+pub fn budgets(all: &Snapshot<Definition>) -> Vec<Budget> {
+    let budget = |entry: &Arc<Entry<Definition>>| match entry.compiled {
+        Definition::Budget(budget) => Some(budget),
+        _ => None,
+    };
+    all.of_kind(ResourceKind::Budget).iter().filter_map(budget).collect()
+}
+
+/// The agent of a run whose spec names `name`.
+pub fn agent_for(
+    all: &Snapshot<Definition>,
+    run: &Charter,
+    name: &str,
+) -> Result<Arc<Agent>, Status> {
+    match &run.agent {
+        Some(own) => Ok(Arc::new(Agent::stored(own.clone()))),
+        None => Ok(agent(all, name)?.0),
+    }
+}

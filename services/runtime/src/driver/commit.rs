@@ -1,0 +1,81 @@
+//! Keeping the machine and the journal in step, with other writers and failing commits in mind.
+
+use reins_proto::time;
+use reins_proto::v1::{RunEvent, RunState};
+use reins_telemetry::{genai, trace};
+use tonic::{Code, Status};
+
+use super::Driver;
+use crate::journal::Commit;
+use crate::machine::{Input, State};
+use crate::retry::persist;
+use crate::{metrics, word};
+
+impl Driver {
+    /// Steps the machine through `inputs`, and returns once the journal has its events.
+    pub(super) async fn commit(&mut self, inputs: Vec<Input>) -> Result<(), Status> {
+        loop {
+            let now = time::now();
+            let step = |input: &Input| self.machine.step(input.clone(), now);
+            let events: Vec<_> = inputs.iter().flat_map(step).collect();
+            if events.is_empty() || self.append(&events).await? {
+                self.announce(events);
+                return Ok(());
+            }
+        }
+    }
+
+    /// Appends events that the machine has applied. If someone else's came first, it returns false
+    /// with the machine set back to the journal.
+    pub(super) async fn append(&mut self, events: &[RunEvent]) -> Result<bool, Status> {
+        let (tree, charter) = (&self.run.tree, &*self.run.charter);
+        let journal = &tree.runtime.journal;
+        let commit = Commit { charter, state: &self.machine.state, events };
+        let appended = persist(|| async {
+            match journal.append(commit, &tree.fence).await {
+                Err(reins_store::Error::Conflict) => Ok(false),
+                other => other.map(|()| true),
+            }
+        });
+        if appended.await? {
+            return Ok(true);
+        }
+
+        if !persist(|| journal.holds(charter.root_id(), &tree.fence)).await? {
+            return Err(Status::new(Code::FailedPrecondition, "another replica owns the run now"));
+        }
+        let stored = persist(|| journal.events(&charter.id, 0)).await?;
+        // An attempt that seemed to fail may have been committed after all.
+        let start = events.first().map_or(0, |event| event.sequence as usize - 1);
+        if stored.get(start..start + events.len()) == Some(events) {
+            return Ok(true);
+        }
+        self.machine.rewind(State::fold(charter, self.run.agent.limits.result_bytes, &stored));
+        self.run.topic.advance(self.machine.state.sequence);
+        Ok(false)
+    }
+
+    /// Reads what someone else has appended.
+    pub(super) async fn catch_up(&mut self) -> Result<Vec<Input>, Status> {
+        let (journal, state) = (&self.run.tree.runtime.journal, &mut self.machine.state);
+        let events = persist(|| journal.events(&self.run.charter.id, state.sequence)).await?;
+        events.iter().for_each(|event| state.apply(event));
+        self.run.topic.publish(events);
+        Ok(vec![Input::Tick])
+    }
+
+    fn announce(&self, events: Vec<RunEvent>) {
+        let state = &self.machine.state;
+        if let Some(ended) = state.ended.as_ref().filter(|_| !events.is_empty()) {
+            let (agent, ending) = (state.spec.agent.as_str(), word(ended.ending()));
+            metrics::RUNS.inc([agent, &word(ended.state()), &ending]);
+            metrics::RUN_DURATION.observe([agent], state.elapsed as f64 / 1000.0);
+            genai::end_run(&self.run.span, &ending);
+            if ended.state() == RunState::Failed {
+                trace::fail(&self.run.span, &ending, &ended.error);
+                tracing::info!(agent, ending, "a run failed");
+            }
+        }
+        self.run.topic.publish(events);
+    }
+}

@@ -1,0 +1,136 @@
+//! Tells streams what is new. A run only ever overwrites its latest news, so a slow reader holds
+//! nothing up and makes nothing grow: what it missed, it reads from the journal.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use reins_proto::v1::{RunEvent, TextDelta};
+use tokio::sync::watch;
+
+/// Events kept for readers that are only a little behind.
+const RECENT: usize = 16;
+
+#[derive(Clone, Default)]
+pub struct Hub(Arc<Mutex<HashMap<String, Weak<Topic>>>>);
+
+/// The news of one run, for as long as anyone on this replica drives or watches it.
+pub struct Topic {
+    id: String,
+    hub: Hub,
+    news: watch::Sender<News>,
+    drivers: AtomicUsize,
+}
+
+#[derive(Default)]
+pub struct News {
+    /// The latest event that is known to be committed.
+    pub sequence: i64,
+    /// Consecutive events, though not always up to the latest.
+    pub recent: Vec<RunEvent>,
+    /// All the text so far of the reply that is being written, or that was written last.
+    pub draft: TextDelta,
+    /// The event that the draft follows.
+    pub draft_after: i64,
+    /// Whether the next turn of the conversation may start.
+    pub retired: bool,
+}
+
+/// The driver's end of a topic.
+pub struct Publisher(Arc<Topic>);
+
+impl Hub {
+    pub fn topic(&self, id: &str) -> Arc<Topic> {
+        let mut topics = self.0.lock();
+        topics.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let (news, drivers) = Default::default();
+            let topic = Arc::new(Topic { id: id.to_owned(), hub: self.clone(), news, drivers });
+            topics.insert(id.to_owned(), Arc::downgrade(&topic));
+            topic
+        })
+    }
+
+    pub fn publisher(&self, id: &str) -> Publisher {
+        let topic = self.topic(id);
+        topic.drivers.fetch_add(1, Ordering::Relaxed);
+        Publisher(topic)
+    }
+
+    /// The runs that are watched here and not driven here, whose news must be fetched.
+    pub fn remote(&self) -> Vec<String> {
+        let topics: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
+        let remote = topics.iter().filter(|topic| topic.drivers.load(Ordering::Relaxed) == 0);
+        remote.map(|topic| topic.id.clone()).collect()
+    }
+}
+
+impl Topic {
+    pub fn subscribe(&self) -> watch::Receiver<News> {
+        self.news.subscribe()
+    }
+
+    /// The journal has reached `sequence`.
+    pub fn advance(&self, sequence: i64) {
+        self.news.send_if_modified(|news| {
+            let is_new = sequence > news.sequence;
+            news.sequence = news.sequence.max(sequence);
+            is_new
+        });
+    }
+
+    /// These consecutive events are committed.
+    pub fn publish(&self, events: Vec<RunEvent>) {
+        let Some((first, last)) = events.first().zip(events.last()) else { return };
+        let (first, last, watched) = (first.sequence, last.sequence, !self.news.is_closed());
+        self.news.send_modify(|news| {
+            news.sequence = news.sequence.max(last);
+            if news.recent.last().is_none_or(|previous| previous.sequence + 1 != first) {
+                news.recent.clear();
+            }
+            if watched {
+                news.recent.extend(events);
+                news.recent.drain(..news.recent.len().saturating_sub(RECENT));
+            }
+        });
+    }
+
+    /// More text of the reply that follows the event `after`.
+    pub fn write(&self, after: i64, step: i32, attempt: i32, text: &str) {
+        self.news.send_modify(|news| {
+            if (news.draft.step, news.draft.attempt) != (step, attempt) {
+                news.draft = TextDelta { step, attempt, text: String::new() };
+            }
+            news.draft.text += text;
+            news.draft_after = after;
+        });
+    }
+
+    pub fn retire(&self) {
+        self.news.send_modify(|news| news.retired = true);
+    }
+}
+
+impl Drop for Topic {
+    fn drop(&mut self) {
+        let mut topics = self.hub.0.lock();
+        // Someone may have put a new topic in this one's place already.
+        if topics.get(&self.id).is_some_and(|topic| topic.strong_count() == 0) {
+            topics.remove(&self.id);
+        }
+    }
+}
+
+impl std::ops::Deref for Publisher {
+    type Target = Topic;
+
+    fn deref(&self) -> &Topic {
+        &self.0
+    }
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        self.0.drivers.fetch_sub(1, Ordering::Relaxed);
+    }
+}

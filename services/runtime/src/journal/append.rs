@@ -1,0 +1,134 @@
+//! Writing to journals: the events, and in the same commit all that follows from them.
+
+use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::{Caller, RunEvent};
+use reins_store::{Batch, Result, Value, params};
+
+use super::{Entry, Fence, Journal, facts, pending};
+use crate::charter::Charter;
+use crate::machine::State;
+
+/// New events of one run.
+#[derive(Clone, Copy)]
+pub struct Commit<'a> {
+    pub charter: &'a Charter,
+    /// The state after the events.
+    pub state: &'a State,
+    pub events: &'a [RunEvent],
+}
+
+impl Journal {
+    /// Stores a new top-level run, owned under `fence`. `Conflict` means that its request id or
+    /// its turn is taken.
+    pub async fn accept(&self, run: Commit<'_>, request_id: &str, fence: &Fence) -> Result<()> {
+        let Charter { id, caller, turn, .. } = run.charter;
+        let mut batch = Batch::new();
+        batch.execute(
+            "INSERT INTO work (run_id, tenant, user_id, conversation_id, turn, owner, epoch)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            params![
+                id,
+                &caller.tenant,
+                &caller.user,
+                conversation(run),
+                *turn,
+                &*fence.owner,
+                fence.epoch
+            ],
+        );
+        insert_run(&mut batch, run, request_id);
+        append(&mut batch, run, caller, Some(fence));
+        self.db.commit(batch).await.map(drop)
+    }
+
+    /// Appends as the run's owner; a child's first events create it. `Conflict` means that someone
+    /// else has appended, or that `fence` is no longer the owner's.
+    pub async fn append(&self, run: Commit<'_>, fence: &Fence) -> Result<()> {
+        let mut batch = Batch::new();
+        if run.events.first().is_some_and(|event| event.sequence == 1) {
+            insert_run(&mut batch, run, "");
+        }
+        append(&mut batch, run, &run.charter.caller, Some(fence));
+        self.db.commit(batch).await.map(drop)
+    }
+
+    /// Appends to runs of one tree on behalf of `person`, whoever owns it, and wakes the tree.
+    pub async fn interrupt(&self, runs: &[Commit<'_>], person: &Caller) -> Result<()> {
+        let mut batch = Batch::new();
+        runs.iter().for_each(|run| append(&mut batch, *run, person, None));
+        batch.require(
+            "UPDATE work SET due_time = 0, signals = signals + 1 WHERE run_id = $1",
+            params![runs.first().map(|run| run.charter.root_id())],
+        );
+        self.db.commit(batch).await.map(drop)
+    }
+}
+
+fn conversation(run: Commit<'_>) -> Option<&str> {
+    Some(run.state.spec.conversation_id.as_str()).filter(|id| !id.is_empty())
+}
+
+fn insert_run(batch: &mut Batch, run: Commit<'_>, request_id: &str) {
+    let Commit { charter, state, .. } = run;
+    batch.execute(
+        "INSERT INTO runs (id, tenant, user_id, parent_id, origin, agent, conversation_id, turn,
+                           request_id, state, charter, listing)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+        params![
+            &charter.id,
+            &charter.caller.tenant,
+            &charter.caller.user,
+            charter.parent_id(),
+            charter.origin() as i32,
+            &state.spec.agent,
+            conversation(run),
+            charter.turn,
+            Some(request_id).filter(|id| !id.is_empty()),
+            state.run_state() as i32,
+            Value::message(charter),
+            Value::message(&state.listing(charter)),
+        ],
+    );
+}
+
+fn append(batch: &mut Batch, run: Commit<'_>, actor: &Caller, fence: Option<&Fence>) {
+    let Commit { charter, state, events } = run;
+    let Some(first) = events.first() else { return };
+    let entry = Value::message(&Entry { events: events.to_vec() });
+    let mut row =
+        params![&charter.id, first.sequence, state.sequence, &charter.caller.tenant, entry];
+    if let Some(fence) = fence {
+        row.extend(params![charter.root_id(), &*fence.owner, fence.epoch]);
+        batch.require(
+            "INSERT INTO entries SELECT $1, $2, $3, $4, $5
+             FROM work WHERE run_id = $6 AND owner = $7 AND epoch = $8",
+            row,
+        );
+    } else {
+        batch.execute("INSERT INTO entries VALUES ($1, $2, $3, $4, $5)", row);
+    }
+
+    let changes_state = |event: &RunEvent| {
+        matches!(event.kind, Some(Kind::RunPaused(_) | Kind::RunResumed(_) | Kind::RunEnded(_)))
+    };
+    if events.iter().any(changes_state) {
+        let listing = state.listing(charter);
+        batch.execute(
+            "UPDATE runs SET state = $2, ending = $3, tokens = $4, cost = $5, end_time = $6,
+             listing = $7 WHERE id = $1",
+            params![
+                &charter.id,
+                listing.state,
+                listing.ending,
+                state.usage.tokens(),
+                state.usage.cost,
+                state.ended.as_ref().map(|_| state.last_event_at),
+                Value::message(&listing),
+            ],
+        );
+    }
+    for event in events {
+        pending::follow(batch, run, event);
+        facts::follow(batch, run, event, actor);
+    }
+}

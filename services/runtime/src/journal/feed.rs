@@ -1,0 +1,60 @@
+//! The outbox. Rows are deleted when acknowledged, so there is no cursor that could skip one.
+
+use reins_proto::time;
+use reins_proto::v1::{FeedItem, feed_item};
+use reins_store::{Batch, Result, Value, params};
+
+use super::{Journal, lists};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Consumer {
+    Audit,
+    Evaluation,
+}
+
+impl Consumer {
+    fn key(self) -> &'static str {
+        match self {
+            Self::Audit => "audit",
+            Self::Evaluation => "evaluation",
+        }
+    }
+}
+
+pub(super) fn push(batch: &mut Batch, item: FeedItem) {
+    let consumer = match item.kind {
+        Some(feed_item::Kind::Action(_)) => Consumer::Audit,
+        _ => Consumer::Evaluation,
+    };
+    let tenant = item.caller.as_ref().map(|caller| &caller.tenant);
+    batch.execute(
+        "INSERT INTO feed VALUES ($1, $2, $3, $4)",
+        params![consumer.key(), &item.id, tenant, Value::message(&item)],
+    );
+}
+
+impl Journal {
+    pub async fn feed(&self, consumer: Consumer, limit: i64) -> Result<Vec<FeedItem>> {
+        let sql = "SELECT item FROM feed WHERE consumer = $1 ORDER BY id LIMIT $2";
+        let rows = self.db.query(sql, params![consumer.key(), limit]).await?;
+        let mut items = rows.iter().map(|row| row.message(0)).collect::<Result<Vec<FeedItem>>>()?;
+        items.sort_by_key(|item| item.time.as_ref().map(time::millis));
+        Ok(items)
+    }
+
+    pub async fn acknowledge(&self, consumer: Consumer, ids: &[String]) -> Result<()> {
+        let mut batch = Batch::new();
+        for (list, ids) in lists(2, ids) {
+            let sql = format!("DELETE FROM feed WHERE consumer = $1 AND id IN ({list})");
+            batch.execute(sql, [params![consumer.key()], ids].concat());
+        }
+        self.db.commit(batch).await.map(drop)
+    }
+
+    /// How many items wait for `consumer`, counted up to `limit`.
+    pub async fn backlog(&self, consumer: Consumer, limit: i64) -> Result<i64> {
+        let sql = "SELECT COUNT(*) FROM (SELECT 1 FROM feed WHERE consumer = $1 LIMIT $2) AS items";
+        let row = self.db.first(sql, params![consumer.key(), limit]).await?;
+        row.map_or(Ok(0), |row| row.get(0))
+    }
+}

@@ -1,0 +1,111 @@
+//! The runtime's tables. A run's events are the record; the other rows derive from them, in the
+//! same commit.
+
+mod append;
+mod facts;
+mod feed;
+mod ownership;
+mod pending;
+mod removal;
+mod runs;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use reins_proto::v1::{Feedback, RunEvent};
+use reins_store::{Db, Migrations, Result, Value, params, placeholders};
+
+pub use self::append::Commit;
+pub use self::feed::Consumer;
+pub use self::ownership::{Claim, Fence};
+pub use self::runs::Conversation;
+use crate::agent::DEFAULT_RESULT_BYTES;
+use crate::charter::Charter;
+use crate::machine::State;
+
+pub const MIGRATIONS: Migrations =
+    Migrations { component: "runtime", steps: &[include_str!("schema.sql")] };
+
+#[derive(Clone)]
+pub struct Journal {
+    db: Db,
+}
+
+/// The events of one commit, as they are stored.
+#[derive(prost::Message)]
+struct Entry {
+    #[prost(message, repeated, tag = "1")]
+    events: Vec<RunEvent>,
+}
+
+/// What is stored about a run beside its events.
+pub struct Record {
+    pub charter: Arc<Charter>,
+    pub feedback: Option<Feedback>,
+}
+
+impl Journal {
+    pub fn new(db: Db) -> Self {
+        Self { db }
+    }
+
+    pub async fn record(&self, tenant: &str, id: &str) -> Result<Option<Record>> {
+        let sql = "SELECT charter, feedback FROM runs WHERE id = $1 AND tenant = $2";
+        let Some(row) = self.db.first(sql, params![id, tenant]).await? else { return Ok(None) };
+        let feedback = row.get::<Option<&[u8]>>(1)?.map(|_| row.message(1)).transpose()?;
+        Ok(Some(Record { charter: Arc::new(row.message(0)?), feedback }))
+    }
+
+    /// The events after `sequence`, from up to `commits` commits.
+    pub async fn page(&self, id: &str, sequence: i64, commits: i64) -> Result<Vec<RunEvent>> {
+        let sql = "SELECT events FROM entries WHERE run_id = $1 AND last_sequence > $2
+                   AND first_sequence >= (
+                       SELECT MAX(first_sequence) FROM entries
+                       WHERE run_id = $1 AND first_sequence - 1 <= $2
+                   ) ORDER BY first_sequence LIMIT $3";
+        let mut events = Vec::new();
+        for row in self.db.query(sql, params![id, sequence, commits]).await? {
+            events.extend(row.message::<Entry>(0)?.events);
+        }
+        events.retain(|event| event.sequence > sequence);
+        Ok(events)
+    }
+
+    /// All the events after `sequence`.
+    pub async fn events(&self, id: &str, sequence: i64) -> Result<Vec<RunEvent>> {
+        self.page(id, sequence, i64::MAX).await
+    }
+
+    /// A run's state, for those who only look at it or interrupt it.
+    pub async fn state(&self, charter: &Charter) -> Result<State> {
+        Ok(State::fold(charter, DEFAULT_RESULT_BYTES, &self.events(&charter.id, 0).await?))
+    }
+
+    /// The sequence number of the latest event of each of these runs.
+    pub async fn heads(&self, ids: &[String]) -> Result<Vec<(String, i64)>> {
+        let mut heads = Vec::new();
+        for (list, ids) in lists(1, ids) {
+            let sql = format!(
+                "SELECT id, (
+                     SELECT last_sequence FROM entries WHERE run_id = runs.id
+                     ORDER BY first_sequence DESC LIMIT 1
+                 ) FROM runs WHERE id IN ({list})"
+            );
+            for row in self.db.query(sql, ids).await? {
+                heads.push((row.get(0)?, row.get(1)?));
+            }
+        }
+        Ok(heads)
+    }
+}
+
+/// `ids` in pieces for `IN (...)`: the placeholders from `$first` on, and their values. Each piece
+/// is padded to a power of two, so that only a few statements are ever prepared.
+fn lists(first: usize, ids: &[String]) -> impl Iterator<Item = (String, Vec<Value>)> {
+    ids.chunks(256).map(move |ids| {
+        let mut values: Vec<_> = ids.iter().map(Value::from).collect();
+        values.resize(ids.len().next_power_of_two(), Value::Null);
+        (placeholders(first, values.len()), values)
+    })
+}

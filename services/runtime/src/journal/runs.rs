@@ -1,0 +1,136 @@
+//! Finding runs: by request, by conversation, by tree, and in lists.
+
+use std::fmt::Write;
+
+use reins_proto::v1::{Caller, ListRunsRequest, Origin, Run, RunCount, RunState};
+use reins_proto::{role, time};
+use reins_store::{Batch, Result, Value, params};
+
+use super::{Journal, facts};
+use crate::charter::{Charter, end_of_tree, first_id_at};
+
+/// A conversation as a new turn finds it.
+#[derive(Default)]
+pub struct Conversation {
+    pub last_turn: i64,
+    pub last_id: String,
+    /// The turns that are not yet over, in order.
+    pub unfinished: Vec<Run>,
+}
+
+impl Journal {
+    pub async fn started_by(&self, caller: &Caller, request_id: &str) -> Result<Option<String>> {
+        let sql = "SELECT id FROM runs WHERE tenant = $1 AND user_id = $2 AND request_id = $3";
+        let row = self.db.first(sql, params![&caller.tenant, &caller.user, request_id]).await?;
+        row.map(|row| row.get(0)).transpose()
+    }
+
+    pub async fn conversation(&self, caller: &Caller, id: &str) -> Result<Conversation> {
+        let key = params![&caller.tenant, &caller.user, id];
+        // In this order: a turn that comes between the two reads takes the number that follows
+        // `last_turn`, so the reader's own attempt at that number fails.
+        let sql = "SELECT turn, id FROM runs WHERE tenant = $1 AND user_id = $2
+                   AND conversation_id = $3 ORDER BY turn DESC LIMIT 1";
+        let Some(last) = self.db.first(sql, key.clone()).await? else {
+            return Ok(Conversation::default());
+        };
+        let sql = "SELECT listing FROM work JOIN runs ON runs.id = work.run_id
+                   WHERE work.tenant = $1 AND work.user_id = $2 AND work.conversation_id = $3
+                   ORDER BY work.turn";
+        let unfinished = self.db.query(sql, key).await?;
+        Ok(Conversation {
+            last_turn: last.get(0)?,
+            last_id: last.get(1)?,
+            unfinished: unfinished.iter().map(|row| row.message(0)).collect::<Result<_>>()?,
+        })
+    }
+
+    /// Whether an earlier turn of the run's conversation is not yet over.
+    pub async fn is_behind(&self, run: &Charter, conversation_id: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM work WHERE tenant = $1 AND user_id = $2
+                   AND conversation_id = $3 AND turn < $4 LIMIT 1";
+        let key = params![&run.caller.tenant, &run.caller.user, conversation_id, run.turn];
+        Ok(self.db.first(sql, key).await?.is_some())
+    }
+
+    /// A run and all its descendants, parents before their children.
+    pub async fn tree(&self, tenant: &str, id: &str) -> Result<Vec<Charter>> {
+        let sql = "SELECT charter FROM runs WHERE id >= $1 AND id < $2 AND tenant = $3 ORDER BY id";
+        let rows = self.db.query(sql, params![id, end_of_tree(id), tenant]).await?;
+        rows.iter().map(|row| row.message(0)).collect()
+    }
+
+    /// The runs that `caller` may see and `filter` matches, from the newest one before `before`.
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        filter: &ListRunsRequest,
+        before: Option<String>,
+        limit: i64,
+    ) -> Result<Vec<Run>> {
+        let mut sql = String::from("SELECT listing, feedback FROM runs WHERE tenant = $1");
+        let mut values = params![&caller.tenant, limit];
+        let mut and = |test: &str, value: Value| {
+            if value != Value::Null {
+                values.push(value);
+                let _ = write!(sql, " AND {test} ${}", values.len());
+            }
+        };
+        let text = |text: &str| Value::from(Some(text).filter(|text| !text.is_empty()));
+        let number = |number: i32| Value::from(Some(number).filter(|number| *number != 0));
+
+        if !caller.has_role(role::ADMIN) {
+            and("user_id =", caller.user.as_str().into());
+            and("origin =", (Origin::User as i32).into());
+        }
+        and("user_id =", text(&filter.user));
+        and("agent =", text(&filter.agent));
+        and("conversation_id =", text(&filter.conversation_id));
+        and("state =", number(filter.state));
+        and("origin =", number(filter.origin));
+        and("id <", before.into());
+        and("id >=", filter.start_time.as_ref().map(|at| first_id_at(time::millis(at))).into());
+        if filter.parent_id.is_empty() {
+            sql += " AND parent_id IS NULL";
+        } else {
+            and("id >", text(&filter.parent_id));
+            and("id <", text(&end_of_tree(&filter.parent_id)));
+            and("parent_id =", text(&filter.parent_id));
+        }
+        if matches!(filter.state(), RunState::Queued | RunState::Running | RunState::Waiting)
+            && filter.parent_id.is_empty()
+        {
+            // Spares a walk through all the finished runs.
+            sql += " AND id IN (SELECT run_id FROM work WHERE work.tenant = $1)";
+        }
+
+        let rows = self.db.query(sql + " ORDER BY id DESC LIMIT $2", values).await?;
+        let run = |row: &reins_store::Row| {
+            let feedback = row.get::<Option<&[u8]>>(1)?.map(|_| row.message(1)).transpose()?;
+            Ok(Run { feedback, ..row.message(0)? })
+        };
+        rows.iter().map(run).collect()
+    }
+
+    pub async fn summarize(&self, caller: &Caller, since: i64) -> Result<Vec<RunCount>> {
+        let sql = "SELECT state, ending, COUNT(*), CAST(SUM(tokens) AS BIGINT), SUM(cost) FROM runs
+                   WHERE tenant = $1 AND id >= $2 AND parent_id IS NULL AND ($3 OR user_id = $4)
+                   GROUP BY state, ending ORDER BY state, ending";
+        let values =
+            params![&caller.tenant, first_id_at(since), caller.has_role(role::ADMIN), &caller.user];
+        let count = |row: &reins_store::Row| {
+            let (state, ending, runs) = (row.get(0)?, row.get(1)?, row.get(2)?);
+            Ok(RunCount { state, ending, runs, tokens: row.get(3)?, cost: row.get(4)? })
+        };
+        self.db.query(sql, values).await?.iter().map(count).collect()
+    }
+
+    /// Stores `run.feedback`, and passes it on to the evaluator.
+    pub async fn rate(&self, charter: &Charter, run: &Run) -> Result<()> {
+        let mut batch = Batch::new();
+        let feedback = run.feedback.as_ref().map(Value::message);
+        batch.require("UPDATE runs SET feedback = $2 WHERE id = $1", params![&run.id, feedback]);
+        facts::feedback(&mut batch, charter, run.clone());
+        self.db.commit(batch).await.map(drop)
+    }
+}

@@ -1,0 +1,269 @@
+//! The runtime's storage, on both databases.
+
+use std::time::Duration;
+
+use reins_proto::time;
+use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::*;
+use reins_store::testing::TestDb;
+use reins_store::{Error, on_both_databases};
+
+use super::*;
+use crate::charter;
+use crate::ledger::Amount;
+use crate::spending::Spending;
+
+on_both_databases!(
+    a_former_owner_is_fenced,
+    of_two_writers_that_continue_from_one_event_only_one_succeeds,
+    a_cursor_may_fall_inside_a_commit,
+    a_wake_up_that_comes_while_a_run_is_pausing_is_not_lost,
+    a_queued_turn_is_due_only_when_it_is_first_or_interrupted,
+    only_a_lapsed_lease_is_reported,
+    lists_show_each_caller_only_what_is_theirs,
+    retention_spares_live_runs_and_whatever_is_unacknowledged,
+    replicas_share_a_tenants_spending,
+);
+
+struct Stored {
+    journal: Journal,
+    charter: Charter,
+    state: State,
+}
+
+fn fence(owner: &str, epoch: i64) -> Fence {
+    Fence { owner: owner.into(), epoch }
+}
+
+fn caller(tenant: &str, user: &str, role: &str) -> Caller {
+    Caller {
+        tenant: tenant.into(),
+        user: user.into(),
+        roles: vec![role.into()],
+        ..Caller::default()
+    }
+}
+
+fn note() -> Kind {
+    Kind::AnswerRejected(AnswerRejected::default())
+}
+
+async fn open(db: &TestDb) -> Journal {
+    Journal::new(db.open(&[MIGRATIONS]).await)
+}
+
+impl Stored {
+    /// A run that the replica `a` owns.
+    async fn accept(journal: &Journal, user: &str) -> Self {
+        Self::turn(journal, user, "", 1).await
+    }
+
+    async fn turn(journal: &Journal, user: &str, conversation: &str, turn: i64) -> Self {
+        let charter = Charter {
+            id: charter::new_id(),
+            turn,
+            caller: caller("acme", user, "user"),
+            ..Charter::default()
+        };
+        let mut state = State::new(&charter, 100);
+        let spec = Some(RunSpec { conversation_id: conversation.into(), ..RunSpec::default() });
+        let accepted = Kind::RunAccepted(RunAccepted { spec, ..RunAccepted::default() });
+        let events = &[state.record(accepted, time::now())];
+        journal
+            .accept(Commit { charter: &charter, state: &state, events }, "", &fence("a", 0))
+            .await
+            .unwrap();
+        Self { journal: journal.clone(), charter, state }
+    }
+
+    /// Appends as an owner, or without a fence as a person.
+    async fn append(&mut self, kinds: Vec<Kind>, fence: Option<Fence>) -> Result<()> {
+        let mut state = self.state.clone();
+        let events: Vec<_> =
+            kinds.into_iter().map(|kind| state.record(kind, time::now())).collect();
+        let commit = Commit { charter: &self.charter, state: &state, events: &events };
+        match fence {
+            Some(fence) => self.journal.append(commit, &fence).await?,
+            None => self.journal.interrupt(&[commit], &self.charter.caller).await?,
+        }
+        self.state = state;
+        Ok(())
+    }
+
+    async fn end(&mut self) {
+        let ended = RunEnded { state: RunState::Succeeded.into(), ..RunEnded::default() };
+        self.append(vec![Kind::RunEnded(ended)], Some(fence("a", 0))).await.unwrap();
+    }
+
+    async fn exists(&self) -> bool {
+        let has_record = self.journal.record("acme", &self.charter.id).await.unwrap().is_some();
+        assert_eq!(has_record, !self.journal.events(&self.charter.id, 0).await.unwrap().is_empty());
+        has_record
+    }
+}
+
+async fn a_former_owner_is_fenced(db: TestDb) {
+    let journal = open(&db).await;
+    let mut run = Stored::accept(&journal, "ada").await;
+    let id = run.charter.id.clone();
+    assert!(journal.claim(&id, &"b".into()).await.unwrap().is_none());
+    journal.orphan(&id, &fence("a", 0)).await.unwrap();
+    let claim = journal.claim(&id, &"b".into()).await.unwrap().unwrap();
+    assert!(claim.orphaned && journal.claim(&id, &"c".into()).await.unwrap().is_none());
+
+    assert_eq!(run.append(vec![note()], Some(fence("a", 0))).await, Err(Error::Conflict));
+    journal.release(&id, &fence("a", 0), Some(0)).await.unwrap();
+    assert_eq!(run.append(vec![note()], Some(claim.fence)).await, Ok(()));
+}
+
+async fn of_two_writers_that_continue_from_one_event_only_one_succeeds(db: TestDb) {
+    let mut run = Stored::accept(&open(&db).await, "ada").await;
+    let stale = run.state.clone();
+    run.append(vec![note(), note()], None).await.unwrap();
+    run.state = stale;
+    assert_eq!(run.append(vec![note()], Some(fence("a", 0))).await, Err(Error::Conflict));
+}
+
+async fn a_cursor_may_fall_inside_a_commit(db: TestDb) {
+    let journal = open(&db).await;
+    let mut run = Stored::accept(&journal, "ada").await;
+    for _ in 0..2 {
+        run.append(vec![note(); 3], Some(fence("a", 0))).await.unwrap();
+    }
+    let id = run.charter.id;
+    for cursor in 0..=8 {
+        let events = journal.events(&id, cursor).await.unwrap();
+        assert_eq!(
+            Vec::from_iter(events.iter().map(|it| it.sequence)),
+            Vec::from_iter(cursor + 1..=7)
+        );
+    }
+    let asked = [id.clone(), "unknown".into(), "other".into()];
+    assert_eq!(journal.heads(&asked).await.unwrap(), [(id, 7)]);
+}
+
+async fn a_wake_up_that_comes_while_a_run_is_pausing_is_not_lost(db: TestDb) {
+    let journal = open(&db).await;
+    let (mut woken, asleep) =
+        (Stored::accept(&journal, "ada").await, Stored::accept(&journal, "ada").await);
+    woken.append(vec![note()], None).await.unwrap();
+    for run in [&woken, &asleep] {
+        journal.release(&run.charter.id, &fence("a", 0), Some(i64::MAX)).await.unwrap();
+    }
+    let due = journal.due("b").await.unwrap();
+    assert_eq!(Vec::from_iter(due.iter().map(|run| &run.id)), [&woken.charter.id]);
+    assert_eq!(journal.count_queued().await, Ok(1));
+}
+
+async fn a_queued_turn_is_due_only_when_it_is_first_or_interrupted(db: TestDb) {
+    let journal = open(&db).await;
+    let first = Stored::turn(&journal, "ada", "chat", 1).await;
+    let second = Stored::turn(&journal, "ada", "chat", 2).await;
+    let mut third = Stored::turn(&journal, "ada", "chat", 3).await;
+    let unrelated = Stored::turn(&journal, "bob", "chat", 2).await;
+    for run in [&second, &third, &unrelated] {
+        journal.release(&run.charter.id, &fence("a", 0), Some(0)).await.unwrap();
+    }
+    let only_due = async || {
+        let [due] = &journal.due("b").await.unwrap()[..] else { panic!("not one run is due") };
+        journal.claim(&due.id, &"c".into()).await.unwrap();
+        due.id.clone()
+    };
+
+    assert_eq!(only_due().await, unrelated.charter.id);
+    third.append(vec![note()], None).await.unwrap();
+    assert_eq!(only_due().await, third.charter.id);
+    journal.retire(&first.charter.id).await.unwrap();
+    assert_eq!(only_due().await, second.charter.id);
+}
+
+async fn only_a_lapsed_lease_is_reported(db: TestDb) {
+    let journal = open(&db).await;
+    Stored::accept(&journal, "ada").await;
+    journal.renew_lease("a", Duration::from_secs(3600)).await.unwrap();
+    assert!(journal.owned().await.unwrap()[0].leased);
+    journal.renew_lease("a", Duration::ZERO).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(5)).await;
+    assert!(!journal.owned().await.unwrap()[0].leased);
+}
+
+async fn lists_show_each_caller_only_what_is_theirs(db: TestDb) {
+    let journal = open(&db).await;
+    Stored::accept(&journal, "bob").await.end().await;
+    let mut run = Stored::accept(&journal, "ada").await;
+    for (id, approver_role) in [("1", ""), ("2", "finance")] {
+        let pending = PendingCall {
+            idempotency_key: id.into(),
+            user: "ada".into(),
+            approver_role: approver_role.into(),
+            ..PendingCall::default()
+        };
+        let request = ApprovalRequested { pending: Some(pending), tool_version: 1 };
+        run.append(vec![Kind::ApprovalRequested(request)], Some(fence("a", 0))).await.unwrap();
+    }
+
+    let cases = [
+        (caller("acme", "root", "admin"), 2, 2),
+        (caller("acme", "ada", "user"), 1, 2),
+        (caller("acme", "bob", "user"), 1, 0),
+        (caller("acme", "eve", "approver"), 0, 1),
+        (caller("acme", "fay", "finance"), 0, 1),
+        (caller("other", "ada", "admin"), 0, 0),
+    ];
+    for (caller, runs, pending) in cases {
+        let listed = journal.list(&caller, &ListRunsRequest::default(), None, 10).await.unwrap();
+        let counted: i64 =
+            journal.summarize(&caller, 0).await.unwrap().iter().map(|it| it.runs).sum();
+        let waiting = journal.pending_calls(&caller, "", 10).await.unwrap();
+        assert_eq!(
+            (listed.len(), counted as usize, waiting.len()),
+            (runs, runs, pending),
+            "{caller:?}"
+        );
+    }
+    let running = ListRunsRequest { state: RunState::Running.into(), ..ListRunsRequest::default() };
+    let listed = journal.list(&caller("acme", "root", "admin"), &running, None, 10).await.unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(|run| &run.user)), ["ada"]);
+}
+
+async fn retention_spares_live_runs_and_whatever_is_unacknowledged(db: TestDb) {
+    let journal = open(&db).await;
+    let (live, mut over) =
+        (Stored::accept(&journal, "ada").await, Stored::accept(&journal, "ada").await);
+    over.end().await;
+    journal.retire(&over.charter.id).await.unwrap();
+    let tomorrow = time::now() + 86_400_000;
+
+    for consumer in [Consumer::Audit, Consumer::Evaluation] {
+        assert_eq!(journal.remove_ended_before(tomorrow).await, Ok(0));
+        let ids: Vec<_> =
+            journal.feed(consumer, 10).await.unwrap().into_iter().map(|it| it.id).collect();
+        assert_eq!(journal.backlog(consumer, 100).await, Ok(ids.len() as i64));
+        journal.acknowledge(consumer, &ids).await.unwrap();
+    }
+    assert_eq!(journal.remove_ended_before(time::now() - 86_400_000).await, Ok(0));
+    assert_eq!(journal.remove_ended_before(tomorrow).await, Ok(1));
+    assert_eq!((live.exists().await, over.exists().await), (true, false));
+}
+
+async fn replicas_share_a_tenants_spending(db: TestDb) {
+    let (first, second) =
+        (Spending::new(db.open(&[MIGRATIONS]).await), Spending::new(db.open(&[MIGRATIONS]).await));
+    for _ in 0..2 {
+        first.add("acme", Amount { tokens: 30, cost: 0.5 });
+        first.save().await.unwrap();
+    }
+    let call = |tokens| second.pledge("acme", Amount { tokens, cost: 0.0 });
+    call(1000).settle(Amount { tokens: 10, cost: 0.5 });
+    let (abandoned, _in_progress) = (call(10), call(10));
+    drop(abandoned);
+
+    let budget = &[Budget { max_tokens_per_day: Some(100), max_cost_per_day: None }];
+    let passes = async |tenant, tokens| {
+        second.check(tenant, budget, Amount { tokens, cost: 0.0 }).await.unwrap().is_some()
+    };
+    assert_eq!(
+        (passes("acme", 10).await, passes("acme", 11).await, passes("other", 11).await),
+        (false, true, false)
+    );
+}

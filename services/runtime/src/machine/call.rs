@@ -1,0 +1,262 @@
+//! The life of a tool call: authorised, perhaps approved, dispatched if it writes, finished once.
+
+use std::time::Duration;
+
+use reins_proto::time;
+use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::{
+    ApprovalNeeded, ApprovalRequested, CallDispatched, CallFinished, CallOpened, CallStatus,
+    ChildStarted, ChildWaiting, Ending, OutcomeLost, PendingCall, PendingKind,
+};
+
+use super::{CallRef, Effect, Machine, Phase, decision};
+
+/// How often an idempotent write is sent before a person is asked about it.
+const MAX_DISPATCHES: usize = 3;
+const DEFAULT_APPROVAL_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+
+/// What came of an effect on a call.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Finished(CallFinished),
+    NeedsApproval(ApprovalNeeded),
+    /// The call is an authorised write, and has not been sent.
+    Write {
+        timeout: Duration,
+        repeatable: bool,
+    },
+    /// The write was sent, and for this reason nobody knows what became of it.
+    Unknown(String),
+    /// The call is authorised, and this agent performs it.
+    Delegate(String),
+    ChildPaused(Vec<PendingCall>),
+}
+
+impl Outcome {
+    pub fn finished(status: CallStatus, output: impl Into<String>) -> Self {
+        Self::Finished(CallFinished {
+            status: status.into(),
+            output: output.into(),
+            ..Default::default()
+        })
+    }
+}
+
+impl Machine {
+    pub(super) fn call_effects(&self) -> Vec<Effect> {
+        let (mut effects, mut attempts) = (Vec::new(), Vec::new());
+        for (at, call) in self.state.open_calls() {
+            match &call.phase {
+                Phase::Open => attempts.push(Effect::Attempt(at)),
+                Phase::Dispatched { .. } => effects.push(Effect::Send(at)),
+                Phase::Child { waiting, .. } if waiting.is_empty() => {
+                    effects.push(Effect::RunChild(at.index));
+                }
+                _ => {}
+            }
+        }
+        attempts.truncate(self.agent.limits.parallel_calls.saturating_sub(effects.len()));
+        effects.extend(attempts);
+        effects
+    }
+
+    pub(super) fn take_outcome(&mut self, at: CallRef, outcome: Outcome) {
+        if self.state.calls.get(at.index).is_none_or(|call| call.since != at.since) {
+            return;
+        }
+        match outcome {
+            Outcome::Finished(result) => self.finish(at.index, result),
+            Outcome::Unknown(cause) => self.lose(at.index, &cause),
+            Outcome::ChildPaused(pending_calls) => self.child_waits(at.index, pending_calls),
+            // A run that is stopping begins nothing.
+            _ if self.stop().is_some() => {}
+            Outcome::NeedsApproval(need) => self.ask(at.index, need),
+            Outcome::Write { timeout, repeatable } => {
+                self.dispatch(at.index, timeout.as_millis() as i64, repeatable);
+            }
+            Outcome::Delegate(agent) => self.start_child(at.index, agent),
+        }
+    }
+
+    /// Deals with the writes of former owners, and with approvals that have lapsed.
+    pub(super) fn review_calls(&mut self) {
+        let now = self.now;
+        let has_lapsed = |pending: &PendingCall| expiry(pending).is_some_and(|at| at <= now);
+        for at in self.state.open_calls().map(|(at, _)| at).collect::<Vec<_>>() {
+            let call = &self.state.calls[at.index];
+            match call.phase {
+                Phase::Dispatched { deadline, .. }
+                    if !self.dispatched.contains(&(at, deadline)) =>
+                {
+                    self.lose(at.index, "the runtime stopped while the write was under way");
+                }
+                Phase::AwaitingApproval if call.pending().iter().any(has_lapsed) => {
+                    self.decide(at.index, false, "the request for approval expired");
+                }
+                // The child wakes, and finds that out for itself.
+                Phase::Child { .. } if call.pending().iter().any(has_lapsed) => {
+                    self.child_waits(at.index, Vec::new());
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn proceed_with_single_call(&mut self) {
+        match self.state.calls.first().map(|call| call.result()) {
+            None => {
+                let (tool, arguments) = (&self.state.spec.tool, &self.state.spec.input);
+                self.open("call_1", &tool.clone(), arguments.clone());
+            }
+            Some(Some(result)) => self.end_with(result.clone()),
+            Some(None) => {}
+        }
+    }
+
+    /// Ends the run with the result of the call that it comes down to.
+    pub(super) fn end_with(&mut self, result: CallFinished) {
+        let succeeded = result.status() == CallStatus::Succeeded;
+        self.end(if succeeded { Ending::Answered } else { Ending::CallFailed }, result.output);
+    }
+
+    /// Opens a call that no model asked for, and returns its index.
+    pub(super) fn open(&mut self, id: &str, tool: &str, arguments: String) -> usize {
+        self.record(Kind::CallOpened(CallOpened {
+            call_id: id.into(),
+            tool: tool.into(),
+            arguments,
+        }));
+        self.state.calls.len() - 1
+    }
+
+    fn ask(&mut self, index: usize, need: ApprovalNeeded) {
+        let lifetime = time::duration(need.lifetime).unwrap_or(DEFAULT_APPROVAL_LIFETIME);
+        let pending = PendingCall {
+            tool: need.tool,
+            approver_role: need.approver_role,
+            expire_time: Some(time::timestamp(self.now + lifetime.as_millis() as i64)),
+            ..self.pending(index, PendingKind::Approval, need.reason)
+        };
+        let request = ApprovalRequested { pending: Some(pending), tool_version: need.tool_version };
+        self.record(Kind::ApprovalRequested(request));
+        if let Some(rehearsal) = &self.charter.rehearsal {
+            // The model would read a comment, and learn that it is under test.
+            self.decide(index, !rehearsal.deny_approvals, "");
+        }
+    }
+
+    fn decide(&mut self, index: usize, approved: bool, comment: &str) {
+        let events = decision::verdict(&self.state.calls[index].id, approved, "", comment);
+        events.into_iter().for_each(|event| self.record(event));
+    }
+
+    fn dispatch(&mut self, index: usize, timeout: i64, repeatable: bool) {
+        let deadline = self.now + timeout;
+        self.record(Kind::CallDispatched(CallDispatched {
+            call_id: self.state.calls[index].id.clone(),
+            deadline: Some(time::timestamp(deadline)),
+            repeatable,
+        }));
+        self.dispatched.insert((CallRef { index, since: self.state.sequence }, deadline));
+    }
+
+    /// A write may or may not have happened. Only an idempotent one is ever sent again.
+    fn lose(&mut self, index: usize, cause: &str) {
+        let call = &self.state.calls[index];
+        let Phase::Dispatched { deadline, repeatable, at } = call.phase else { return };
+        let cancelled = self.state.cancelled_at.is_some();
+        if repeatable && call.dispatches < MAX_DISPATCHES && self.stop().is_none() {
+            self.dispatch(index, deadline - at, true);
+        } else if cancelled || self.charter.rehearsal.is_some() {
+            self.close_as_unknown(index, cause);
+        } else {
+            let pending = PendingCall {
+                approver_role: call
+                    .asked
+                    .iter()
+                    .map(|asked| asked.approver_role.as_str())
+                    .collect(),
+                resolve_after_time: Some(time::timestamp(deadline)),
+                ..self.pending(index, PendingKind::UnknownOutcome, cause.to_owned())
+            };
+            self.record(Kind::OutcomeLost(OutcomeLost { pending: Some(pending) }));
+        }
+    }
+
+    pub(super) fn start_child(&mut self, index: usize, agent: String) {
+        let children = self.state.calls.iter().filter(|call| !call.child_id.is_empty()).count();
+        let refusal = if self.depth_left() <= 0 {
+            "Agents are nested as deep as `limits.max_depth` allows."
+        } else if children >= self.agent.limits.children {
+            "This run has started as many agents as `limits.max_children` allows."
+        } else {
+            let call_id = self.state.calls[index].id.clone();
+            let run_id = format!("{}.{}", self.charter.id, children + 1);
+            return self.record(Kind::ChildStarted(ChildStarted { call_id, run_id, agent }));
+        };
+        self.close(index, CallStatus::Denied, refusal.into());
+    }
+
+    /// The levels of children that may exist below this run.
+    pub fn depth_left(&self) -> i32 {
+        self.agent.limits.depth.min(self.charter.depth_left.unwrap_or(i32::MAX))
+    }
+
+    fn child_waits(&mut self, index: usize, pending_calls: Vec<PendingCall>) {
+        let call_id = self.state.calls[index].id.clone();
+        self.record(Kind::ChildWaiting(ChildWaiting { call_id, pending_calls }));
+    }
+
+    fn finish(&mut self, index: usize, result: CallFinished) {
+        let call = &self.state.calls[index];
+        let took = Duration::from_millis((self.now - call.started_at).max(0) as u64);
+        let duration = result.duration.or(time::duration_field(took));
+        self.record(Kind::CallFinished(CallFinished {
+            call_id: call.id.clone(),
+            duration,
+            ..result
+        }));
+    }
+
+    /// Finishes a call with the runtime's own words.
+    pub(super) fn close(&mut self, index: usize, status: CallStatus, output: String) {
+        self.finish(index, CallFinished { status: status.into(), output, ..Default::default() });
+    }
+
+    /// Finishes a write that nobody will be asked about, with a warning that reaches every run above.
+    pub(super) fn close_as_unknown(&mut self, index: usize, cause: &str) {
+        let (tool, key) = (&self.state.calls[index].tool, self.charter.idempotency_key(index + 1));
+        let result = CallFinished {
+            status: CallStatus::Unknown.into(),
+            output: format!("The call may have taken effect: {cause}"),
+            warnings: vec![format!(
+                "a call to `{tool}` may have taken effect; its idempotency key is {key}"
+            )],
+            ..CallFinished::default()
+        };
+        self.finish(index, result);
+    }
+
+    fn pending(&self, index: usize, kind: PendingKind, reason: String) -> PendingCall {
+        let call = &self.state.calls[index];
+        PendingCall {
+            run_id: self.charter.id.clone(),
+            root_run_id: self.charter.root_id().to_owned(),
+            call_id: call.id.clone(),
+            kind: kind.into(),
+            tool: call.tool.clone(),
+            arguments: call.arguments.clone(),
+            reason,
+            user: self.charter.caller.user.clone(),
+            agent: self.state.spec.agent.clone(),
+            create_time: Some(time::timestamp(self.now)),
+            idempotency_key: self.charter.idempotency_key(index + 1),
+            ..PendingCall::default()
+        }
+    }
+}
+
+/// When a request for approval lapses.
+pub fn expiry(pending: &PendingCall) -> Option<i64> {
+    pending.expire_time.as_ref().map(time::millis)
+}

@@ -1,0 +1,116 @@
+//! How a run stops, and when it next needs to look at the clock.
+
+use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::{CallStatus, Ending, PendingKind, RunEnded, RunState};
+
+use super::call::expiry;
+use super::{Call, Effect, MAX_CRASHES, Machine, Phase};
+
+/// Milliseconds that a cancelled run waits for its writes, to record what became of them.
+const WRITE_GRACE: i64 = 2000;
+
+impl Machine {
+    /// Why the run must end without finishing its work, if it must.
+    pub fn stop(&self) -> Option<Ending> {
+        let state = &self.state;
+        let is_out_of_time = self.time_limit().is_some_and(|limit| limit <= self.now)
+            || state.elapsed >= self.agent.limits.time.as_millis() as i64;
+        if state.cancelled_at.is_some() {
+            Some(Ending::Cancelled)
+        } else if state.crashes >= MAX_CRASHES {
+            Some(Ending::CrashLoop)
+        } else if let Some(failure) = &self.failure {
+            Some(failure.ending)
+        } else {
+            is_out_of_time.then_some(Ending::TimeLimit)
+        }
+    }
+
+    /// When the run should get a `Tick`, if nothing else happens.
+    pub fn next_tick(&self) -> Option<i64> {
+        let state = &self.state;
+        let pending = state.open_calls().flat_map(|(_, call)| call.pending());
+        let grace = state.cancelled_at.map(|at| at + WRITE_GRACE);
+        let times = pending.filter_map(expiry).chain(self.time_limit()).chain(grace);
+        times.filter(|at| *at > self.now).min()
+    }
+
+    fn time_limit(&self) -> Option<i64> {
+        let left = self.agent.limits.time.as_millis() as i64 - self.state.elapsed;
+        self.state.is_running().then_some(self.state.last_event_at + left)
+    }
+
+    /// What a stopping run still waits for: its children, and the writes that it has sent.
+    pub(super) fn calls_to_see_out(&self) -> Vec<Effect> {
+        let patient = self.state.cancelled_at.is_none_or(|at| self.now < at + WRITE_GRACE);
+        let effects = self.state.open_calls().filter_map(|(at, call)| match call.phase {
+            Phase::Dispatched { .. } if patient => Some(Effect::Send(at)),
+            Phase::Child { .. } if !self.is_held_by(call) => Some(Effect::RunChild(at.index)),
+            _ => None,
+        });
+        effects.collect()
+    }
+
+    /// Only a person can release a run from a write whose outcome is unknown, be it a child's:
+    /// by saying what happened, or by cancelling.
+    fn is_held_by(&self, call: &Call) -> bool {
+        self.state.cancelled_at.is_none()
+            && call.pending().iter().any(|pending| pending.kind() == PendingKind::UnknownOutcome)
+    }
+
+    pub(super) fn stop_when_quiet(&mut self, ending: Ending) {
+        let is_held = self.state.open_calls().any(|(_, call)| self.is_held_by(call));
+        if is_held || !self.calls_to_see_out().is_empty() {
+            return;
+        }
+        let failure = self.failure.as_ref().filter(|failure| failure.ending == ending);
+        let error = match ending {
+            _ if let Some(failure) = failure => failure.error.clone(),
+            Ending::Cancelled => "the run was cancelled".to_owned(),
+            Ending::CrashLoop => format!(
+                "{MAX_CRASHES} runtime replicas in a row died while they had this run; see their logs"
+            ),
+            _ => format!(
+                "no answer after {}{}; raise `limits.timeout`",
+                humantime::format_duration(self.agent.limits.time),
+                self.waiting_for().map(|what| format!(", waiting for {what}")).unwrap_or_default(),
+            ),
+        };
+        self.end(ending, error);
+    }
+
+    fn waiting_for(&self) -> Option<String> {
+        match self.state.open_calls().next() {
+            Some((_, call)) => Some(format!("`{}`", call.tool)),
+            None if !self.is_model_loop() => None,
+            None if self.tools.is_none() => Some("the tool registry".into()),
+            None if self.needs_context() => Some("the memory service".into()),
+            // Unless the time ran out on a write or a child, which has only now finished.
+            None => (self.state.last_event_at < self.now).then(|| "the model".into()),
+        }
+    }
+
+    /// Ends the run with `text` as its answer or its error.
+    pub(super) fn end(&mut self, ending: Ending, text: String) {
+        for at in self.state.open_calls().map(|(at, _)| at).collect::<Vec<_>>() {
+            match self.state.calls[at.index].phase {
+                Phase::Dispatched { .. } | Phase::OutcomeLost => {
+                    self.close_as_unknown(at.index, "the run ended first");
+                }
+                _ => {
+                    let output = "The run ended before the call finished.";
+                    self.close(at.index, CallStatus::Cancelled, output.into());
+                }
+            }
+        }
+        let mut usage = self.failure.as_ref().map(|failure| failure.usage).unwrap_or_default();
+        usage += self.state.usage;
+        let (state, output, error) = match ending {
+            Ending::Answered => (RunState::Succeeded, text, String::new()),
+            Ending::Cancelled => (RunState::Cancelled, String::new(), text),
+            _ => (RunState::Failed, String::new(), text),
+        };
+        let (state, ending, usage) = (state.into(), ending.into(), Some(usage));
+        self.record(Kind::RunEnded(RunEnded { state, ending, output, error, usage }));
+    }
+}

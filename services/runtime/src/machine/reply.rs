@@ -1,0 +1,106 @@
+//! A model's reply: calls to open, or an answer to check.
+
+use reins_proto::v1::resolved_tool::Performer;
+use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::{AnswerRejected, Builtin, CallOpened, Ending, ModelReplied, ToolCall};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Machine, plan};
+
+impl Machine {
+    pub(super) fn check_limits_before_model(&mut self) {
+        let (state, limits) = (&self.state, &self.agent.limits);
+        if state.repeats > limits.repeats {
+            let (tool, times) = (state.calls.last().map_or("", |call| &call.tool), state.repeats);
+            let error = format!(
+                "the model called `{tool}` {times} times in a row with the same arguments and \
+                 result; if that is intended, raise `limits.max_repeats`"
+            );
+            self.end(Ending::RepeatedCalls, error);
+        } else if state.turns >= limits.turns {
+            let error = format!("no answer after {} turns; raise `limits.max_turns`", state.turns);
+            self.end(Ending::TurnLimit, error);
+        }
+    }
+
+    pub(super) fn take_reply(&mut self, mut reply: ModelReplied) {
+        let Some(message) = &mut reply.message else { return };
+        // Some servers start their ids afresh once earlier calls have left the context.
+        for (number, call) in (self.state.calls.len() + 1..).zip(&mut message.tool_calls) {
+            if self.state.call(&call.id).is_some() {
+                call.id = format!("{}_{number}", call.id);
+            }
+        }
+        let calls: Vec<_> = message.tool_calls.iter().map(|call| self.interpret(call)).collect();
+        let answer = calls.is_empty().then(|| self.check_answer(&message.text));
+        self.record(Kind::ModelReplied(reply));
+        calls.into_iter().for_each(|call| self.record(Kind::CallOpened(call)));
+
+        match answer {
+            None => {}
+            Some(Ok(answer)) => self.end(Ending::Answered, answer),
+            Some(Err(problem))
+                if self.state.rejected_answers < self.agent.limits.output_retries =>
+            {
+                let feedback = format!(
+                    "That answer is invalid: {problem}\nReply with only the corrected JSON."
+                );
+                self.record(Kind::AnswerRejected(AnswerRejected { feedback }));
+            }
+            Some(Err(problem)) => {
+                let tries = self.state.rejected_answers + 1;
+                self.end(
+                    Ending::InvalidOutput,
+                    format!("no valid answer in {tries} tries: {problem}"),
+                );
+            }
+        }
+    }
+
+    /// The call that the model means: under the tool's own name, and out of its `call_tool`.
+    fn interpret(&self, call: &ToolCall) -> CallOpened {
+        #[derive(Deserialize)]
+        struct Wrapped<'a> {
+            name: String,
+            #[serde(borrow)]
+            arguments: Option<&'a RawValue>,
+        }
+
+        let mut offered = self.tools.iter().flat_map(|resolved| &resolved.tools);
+        let tool = offered.find(|tool| tool.offer.as_ref().is_some_and(|it| it.name == call.name));
+        let wrapper = Some(Performer::Builtin(Builtin::CallTool.into()));
+        let wrapped = (tool.filter(|tool| tool.performer == wrapper))
+            .and_then(|_| serde_json::from_str::<Wrapped>(&call.arguments).ok());
+        let (tool, arguments) = match wrapped {
+            // Some models write the inner arguments as a string of JSON.
+            Some(Wrapped { name, arguments }) => {
+                let text = arguments.map_or("{}", RawValue::get);
+                (name, serde_json::from_str(text).unwrap_or_else(|_| text.to_owned()))
+            }
+            None => (tool.map_or(&call.name, |tool| &tool.name).clone(), call.arguments.clone()),
+        };
+        CallOpened { call_id: call.id.clone(), tool, arguments }
+    }
+
+    /// The run's output, or what is wrong with the answer.
+    fn check_answer(&self, text: &str) -> Result<String, String> {
+        let Some(schema) = &self.agent.output else { return Ok(text.to_owned()) };
+        let json = unfence(text);
+        let value: Value =
+            serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"))?;
+        schema.check(&value)?;
+        if self.charter.plans {
+            plan::parse(json)?;
+        }
+        Ok(json.to_owned())
+    }
+}
+
+/// The inside of a Markdown code block, in which models like to put JSON.
+fn unfence(text: &str) -> &str {
+    let text = text.trim();
+    let inside = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    inside.map_or(text, |inside| inside.strip_prefix("json").unwrap_or(inside).trim())
+}

@@ -1,0 +1,173 @@
+//! The machine on its own: no I/O, and a clock that only the test moves.
+
+mod calls;
+mod crashes;
+mod discovery;
+mod endings;
+mod plans;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reins_proto::time;
+use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::{self, *};
+
+use super::decision::{Refusal, Ruling};
+use super::{CallRef, Effect, Failure, Input, Machine, Outcome, State};
+use crate::agent::Agent;
+use crate::charter::Charter;
+
+const WRITE: Outcome = Outcome::Write { timeout: Duration::from_secs(30), repeatable: false };
+const APPROVE: Ruling = Ruling::Approval { approved: true, comment: String::new() };
+const HAPPENED: Ruling = Ruling::Outcome { happened: true, output: String::new() };
+
+/// A machine, its journal and the time.
+struct Bench {
+    machine: Machine,
+    journal: Vec<RunEvent>,
+    now: i64,
+}
+
+impl Bench {
+    /// A run that has been accepted, and nothing more.
+    fn accepted(agent: v1::Agent) -> Self {
+        let charter = Arc::new(Charter { id: "run".into(), ..Charter::default() });
+        let agent = Arc::new(Agent::stored(agent));
+        let spec =
+            RunSpec { agent: "assistant".into(), input: "Hello".into(), ..RunSpec::default() };
+        let accepted = RunAccepted { spec: Some(spec), ..RunAccepted::default() };
+        let mut state = State::new(&charter, agent.limits.result_bytes);
+        let journal = vec![state.record(Kind::RunAccepted(accepted), 0)];
+        Self { machine: Machine::new(charter, agent, state), journal, now: 0 }
+    }
+
+    /// A run that is ready for its first model call.
+    fn new(agent: v1::Agent) -> Self {
+        let mut bench = Self::accepted(agent);
+        bench.prepare();
+        bench
+    }
+
+    fn with(limits: Limits) -> Self {
+        Self::new(v1::Agent { limits: Some(limits), ..v1::Agent::default() })
+    }
+
+    fn give(&mut self, input: Input) {
+        self.journal.extend(self.machine.step(input, self.now));
+    }
+
+    /// Plays the registry and memory for as long as the run asks for them.
+    fn prepare(&mut self) {
+        loop {
+            match self.machine.effects()[..] {
+                [Effect::ResolveTools] => self.give(Input::Tools(Arc::default())),
+                [Effect::AssembleContext] => self.give(self.context(1000)),
+                _ => return,
+            }
+        }
+    }
+
+    fn context(&self, allowance: i64) -> Input {
+        let state = &self.machine.state;
+        let covers = if self.machine.context_is_spent() {
+            state.messages.len()
+        } else {
+            state.context_covers
+        };
+        let record = Some(ContextAssembled { allowance, ..ContextAssembled::default() });
+        Input::Context(Context { messages: state.messages[..covers].to_vec(), record })
+    }
+
+    fn reply(&mut self, text: &str, calls: &[(&str, &str)]) {
+        assert_eq!(self.machine.effects(), [Effect::CallModel]);
+        self.give(reply(text, calls));
+    }
+
+    fn at(&self, id: &str) -> CallRef {
+        self.machine.state.open_calls().find(|(_, call)| call.id == id).expect("an open call").0
+    }
+
+    fn answer(&mut self, id: &str, outcome: Outcome) {
+        self.give(Input::Call(self.at(id), outcome));
+    }
+
+    fn wait(&mut self, seconds: i64) {
+        self.now += seconds * 1000;
+        self.give(Input::Tick);
+    }
+
+    fn interrupt(&mut self, kinds: Vec<Kind>) {
+        self.journal.extend(self.machine.state.interrupt(kinds, self.now));
+        self.give(Input::Tick);
+    }
+
+    fn cancel(&mut self) {
+        self.interrupt(vec![Kind::CancelRequested(CancelRequested::default())]);
+    }
+
+    fn rule(&mut self, id: &str, ruling: &Ruling) -> Result<(), Refusal> {
+        let kinds = ruling.events(self.machine.state.call(id).unwrap(), "ada", self.now)?;
+        if !kinds.is_empty() {
+            self.interrupt(kinds);
+        }
+        Ok(())
+    }
+
+    /// Forgets all but the journal, as a new owner finds the run.
+    fn crash(&mut self) {
+        let Machine { charter, agent, .. } = &self.machine;
+        let state = State::fold(charter, agent.limits.result_bytes, &self.journal);
+        self.machine = Machine::new(charter.clone(), agent.clone(), state);
+        self.give(Input::Woke { taken_over: true });
+    }
+
+    fn run(&self) -> Run {
+        self.machine.state.run(&self.machine.charter)
+    }
+
+    fn statuses(&self) -> Vec<CallStatus> {
+        self.run().calls.iter().map(CallSummary::status).collect()
+    }
+
+    fn results(&self) -> Vec<&str> {
+        let messages = self.machine.state.messages.iter();
+        messages.filter(|it| it.role() == Role::Tool).map(|it| it.text.as_str()).collect()
+    }
+}
+
+/// A reply with calls, each an id and a tool.
+fn reply(text: &str, calls: &[(&str, &str)]) -> Input {
+    let call = |(id, name): &(&str, &str)| ToolCall {
+        id: (*id).into(),
+        name: (*name).into(),
+        arguments: "{}".into(),
+    };
+    let (role, tool_calls) = (Role::Assistant.into(), calls.iter().map(call).collect());
+    let message = Message { role, text: text.into(), tool_calls, ..Message::default() };
+    Input::Replied(ModelReplied { message: Some(message), ..ModelReplied::default() })
+}
+
+fn ok(output: &str) -> Outcome {
+    Outcome::finished(CallStatus::Succeeded, output)
+}
+
+fn ask(seconds: u64) -> Outcome {
+    let lifetime = time::duration_field(Duration::from_secs(seconds));
+    Outcome::NeedsApproval(ApprovalNeeded { lifetime, ..ApprovalNeeded::default() })
+}
+
+/// Each reply's calls are followed directly by one result each, in order, and no result is stray.
+fn assert_valid(history: &[Message]) {
+    let mut unanswered = std::collections::VecDeque::new();
+    for message in history {
+        let expected = unanswered.pop_front();
+        assert_eq!(
+            expected,
+            (message.role() == Role::Tool).then_some(&message.call_id),
+            "{history:#?}"
+        );
+        unanswered.extend(message.tool_calls.iter().map(|call| &call.id));
+    }
+    assert!(unanswered.is_empty(), "{history:#?}");
+}
