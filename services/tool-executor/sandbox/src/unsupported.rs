@@ -1,0 +1,26 @@
+//! Stands for `linux` on systems that cannot confine a program.
+
+use std::io;
+
+use rustix::process::Pid;
+use tokio::process::Command;
+
+use crate::grants::Grant;
+
+pub enum Kernel {}
+
+pub enum Tether {}
+
+impl Kernel {
+    pub fn detect() -> Result<Self, String> {
+        Err(format!("Landlock and seccomp need Linux, and this is {}", std::env::consts::OS))
+    }
+
+    pub fn confine(&self, _: &mut Command, _: &[Grant], _network: bool) -> io::Result<Tether> {
+        match *self {}
+    }
+}
+
+pub async fn outgrows(_group: Pid, _processes: usize) {
+    std::future::pending().await
+}

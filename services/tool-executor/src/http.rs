@@ -1,0 +1,165 @@
+//! HTTP tools.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use reins_proto::v1::execute_tool_response::Outcome;
+use reins_proto::v1::{Effect, ExecuteToolRequest, HttpTool};
+use reins_telemetry::{TraceParent, trace};
+use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
+use reqwest::{Method, Response, StatusCode};
+use url::Url;
+
+use crate::client::{self, Clients, Connection};
+use crate::output::{self, Answer, Output};
+
+const MAX_REDIRECTS: usize = 5;
+/// With these a proxy reports that it lost its upstream, which may have acted all the same.
+const PROXY_FAILURES: [u16; 5] = [502, 503, 504, 520, 524];
+/// Escaped in the caller's identity, along with all that is not ASCII.
+const NOT_IN_HEADERS: &AsciiSet = &CONTROLS.add(b'%').add(b',').add(b' ');
+
+pub async fn perform(clients: &Clients, tool: &HttpTool, call: &ExecuteToolRequest) -> Answer {
+    let connection = match call.effect() {
+        Effect::Read | Effect::IdempotentWrite => Connection::Pooled,
+        Effect::Write | Effect::Unspecified => Connection::Fresh,
+    };
+    let (client, url) = clients.reaching(&tool.url, connection)?;
+    let mut method = Method::try_from(tool.method.as_str())
+        .map_err(|_| Outcome::Error(format!("`{}` is not an HTTP method", tool.method)))?;
+
+    let mut request = client.request(method.clone(), url);
+    if method != Method::GET {
+        request = request.header(CONTENT_TYPE, "application/json").body(call.arguments.clone());
+    }
+    let sent = request.headers(headers(tool, call)?).send().await;
+    let mut response = sent.map_err(|error| client::unanswered(&error))?;
+
+    for _ in 0..MAX_REDIRECTS {
+        let Some(next) = location(&response) else { break };
+        if !may_follow(&method, response.status(), response.url(), &next) {
+            break;
+        }
+        method = Method::GET;
+        // The first request was answered, so it is too late to say that nothing started.
+        let sent = client.get(next).headers(headers(tool, call)?).send().await;
+        response = sent.map_err(|_| Outcome::Unknown("a redirect got no answer".into()))?;
+    }
+    answer(response, output::limit(call)).await
+}
+
+/// The definition's headers, then those of Reins, which a definition cannot override.
+fn headers(tool: &HttpTool, call: &ExecuteToolRequest) -> Result<HeaderMap, Outcome> {
+    let escape = |text: &str| utf8_percent_encode(text, NOT_IN_HEADERS).to_string();
+    let roles: Vec<_> = call.roles.iter().map(|role| escape(role)).collect();
+    let mut headers = client::headers(&tool.headers)?;
+    // Without the header, a server is free to compress.
+    headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    for (name, value) in [
+        ("idempotency-key", escape(&call.idempotency_key)),
+        ("x-reins-tenant", escape(&call.tenant)),
+        ("x-reins-user", escape(&call.user)),
+        ("x-reins-roles", roles.join(",")),
+        ("x-reins-run-id", escape(&call.run_id)),
+        (TraceParent::HEADER, trace::current().to_string()),
+    ] {
+        headers.insert(name, HeaderValue::try_from(value).expect("the value is escaped"));
+    }
+    Ok(headers)
+}
+
+/// Where a redirect points.
+fn location(response: &Response) -> Option<Url> {
+    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+    response.url().join(location?.to_str().ok()?).ok()
+}
+
+/// A redirect stays on the tool's own scheme, host and port, and never sends a body again.
+fn may_follow(method: &Method, status: StatusCode, from: &Url, to: &Url) -> bool {
+    from.origin() == to.origin() && (method == Method::GET || status == StatusCode::SEE_OTHER)
+}
+
+async fn answer(mut response: Response, limit: usize) -> Answer {
+    let status = response.status();
+    if PROXY_FAILURES.contains(&status.as_u16()) {
+        return Err(Outcome::Unknown(format!("HTTP {status}")));
+    }
+    if let Some(next) = location(&response) {
+        let next = &next[..url::Position::AfterPath];
+        let text = format!("HTTP {status}: the redirect to {next} was not followed");
+        return Ok(Output { text, failed: true, truncated: false });
+    }
+    let mut body = Vec::new();
+    while body.len() <= limit {
+        match response.chunk().await.map_err(|error| client::unanswered(&error))? {
+            Some(chunk) => body.extend_from_slice(&chunk),
+            None => break,
+        }
+    }
+    let truncated = body.len() > limit;
+    body.truncate(limit);
+    let text = match text(response.headers(), &body) {
+        text if text.is_empty() => format!("HTTP {status}"),
+        text if status.is_success() => text.into_owned(),
+        text => format!("HTTP {status}: {text}"),
+    };
+    Ok(Output { text, failed: !status.is_success(), truncated })
+}
+
+/// Models get text only, so anything else is named and left out.
+fn text<'a>(headers: &HeaderMap, body: &'a [u8]) -> Cow<'a, str> {
+    let (text, _, malformed) = encoding(headers).decode(body);
+    if !(malformed && text.contains('\0')) {
+        return text;
+    }
+    let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    format!("[binary content, {:.80}, not shown]", kind.unwrap_or("of no stated type")).into()
+}
+
+fn encoding(headers: &HeaderMap) -> &'static Encoding {
+    let declared = || {
+        let content_type = headers.get(CONTENT_TYPE)?.to_str().ok()?.to_ascii_lowercase();
+        let label = content_type.split_once("charset=")?.1.split(';').next()?;
+        Encoding::for_label(label.trim_matches('"').as_bytes())
+    };
+    declared().unwrap_or(UTF_8)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn follows(method: Method, status: u16, to: &str) -> bool {
+        let from = Url::parse("https://crm.test/a").unwrap();
+        may_follow(&method, status.try_into().unwrap(), &from, &from.join(to).unwrap())
+    }
+
+    #[test]
+    fn a_redirect_never_leaves_the_tools_origin() {
+        assert!(follows(Method::GET, 302, "/b"));
+        for to in ["//other.test/", "https://crm.test:8443/", "http://crm.test/", "file:///b"] {
+            assert!(!follows(Method::GET, 302, to), "{to}");
+        }
+    }
+
+    #[test]
+    fn a_redirect_never_repeats_a_body() {
+        assert!(follows(Method::POST, 303, "/b"));
+        assert!([301, 302, 307, 308].iter().all(|status| !follows(Method::POST, *status, "/b")));
+    }
+
+    #[test]
+    fn a_declared_charset_is_used() {
+        let declared = HeaderValue::from_static("text/plain; Charset=\"GBK\"");
+        let headers = HeaderMap::from_iter([(CONTENT_TYPE, declared)]);
+        assert_eq!(text(&headers, b"\xd5\xc5\xc8\xfd"), "张三");
+    }
+
+    #[test]
+    fn binary_content_is_named_and_text_with_a_stray_byte_is_kept() {
+        let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("image/png"))]);
+        assert_eq!(text(&headers, b"\x89PNG\0\0"), "[binary content, image/png, not shown]");
+        assert_eq!(text(&HeaderMap::new(), b"caf\xe9"), "caf\u{fffd}");
+    }
+}

@@ -1,0 +1,46 @@
+//! What a tool says, within the limit on its size.
+
+use reins_proto::v1::execute_tool_response::Outcome;
+use reins_proto::v1::{ExecuteToolRequest, ExecuteToolResponse};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+const MAX_OUTPUT_BYTES: usize = 1 << 20;
+/// The end of a program's diagnostics is where it says what went wrong.
+const DIAGNOSTIC_BYTES: usize = 4096;
+
+/// The tool's own answer, or what became of the call without one.
+pub type Answer = Result<Output, Outcome>;
+
+pub struct Output {
+    pub text: String,
+    pub failed: bool,
+    pub truncated: bool,
+}
+
+impl From<Output> for ExecuteToolResponse {
+    fn from(Output { text, failed, truncated }: Output) -> Self {
+        let outcome = if failed { Outcome::Error(text) } else { Outcome::Output(text) };
+        Self { outcome: Some(outcome), truncated }
+    }
+}
+
+/// How much of a call's output is kept.
+pub fn limit(call: &ExecuteToolRequest) -> usize {
+    let asked = usize::try_from(call.max_output_bytes).ok().filter(|bytes| *bytes > 0);
+    asked.map_or(MAX_OUTPUT_BYTES, |bytes| bytes.min(MAX_OUTPUT_BYTES))
+}
+
+/// Reads a program's standard error to its end, and keeps the last of it.
+pub async fn diagnostics(mut stream: impl AsyncRead + Unpin) -> String {
+    let mut kept = Vec::new();
+    while stream.read_buf(&mut kept).await.is_ok_and(|read| read > 0) {
+        kept.drain(..kept.len().saturating_sub(DIAGNOSTIC_BYTES));
+    }
+    let mut text = String::from_utf8_lossy(&kept).trim().to_owned();
+    let refusals = ["Permission denied", "EACCES", "Operation not permitted", "EPERM"];
+    if refusals.iter().any(|refusal| text.contains(refusal)) {
+        text += "\n(It runs in a sandbox, and reaches only what `sandbox.read`, `sandbox.write` \
+                 and `sandbox.network` grant. No grant lets it change modes or owners.)";
+    }
+    text
+}

@@ -1,0 +1,143 @@
+//! Admission, the deadline, and the choice of a way to perform a call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reins_proto::time;
+use reins_proto::v1::execute_tool_request::Target;
+use reins_proto::v1::execute_tool_response::Outcome;
+use reins_proto::v1::tool_executor_service_server::ToolExecutorService;
+use reins_proto::v1::{
+    DescribeToolsRequest, DescribeToolsResponse, ExecuteToolRequest, ExecuteToolResponse,
+};
+use reins_sandbox::Sandbox;
+use reins_telemetry::metrics::{Counter, Gauge};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
+
+use crate::client::Clients;
+use crate::output::Answer;
+use crate::{Config, command, http, mcp};
+
+static IN_FLIGHT: Gauge<0> =
+    Gauge::new("reins_executor_calls_in_flight", "Tool calls being performed.", []);
+static CAPACITY: Gauge<0> =
+    Gauge::new("reins_executor_capacity", "Tool calls that may be performed at once.", []);
+static COMMANDS: Gauge<0> =
+    Gauge::new("reins_executor_commands_in_flight", "Command tools being run.", []);
+static REJECTIONS: Counter<0> =
+    Counter::new("reins_executor_rejections_total", "Calls turned away for want of capacity.", []);
+
+/// This executor has no tools of its own, so the registry need seldom ask.
+const OWN_TOOLS_MAX_AGE: Duration = Duration::from_secs(60);
+/// An MCP server's list is read again this often while it is in use. That finds changes under
+/// every revision of the protocol, whether or not the server announces them.
+const MCP_TOOLS_MAX_AGE: Duration = Duration::from_secs(2);
+
+pub struct Executor {
+    calls: Semaphore,
+    commands: Semaphore,
+    sandbox: Arc<Sandbox>,
+    clients: Arc<Clients>,
+    servers: mcp::Servers,
+    draining: CancellationToken,
+}
+
+impl Executor {
+    pub fn new(
+        config: &Config,
+        sandbox: Arc<Sandbox>,
+        clients: Clients,
+        draining: CancellationToken,
+    ) -> Self {
+        CAPACITY.set([], config.max_calls.into());
+        IN_FLIGHT.add([], 0.0);
+        COMMANDS.add([], 0.0);
+        REJECTIONS.add([], 0.0);
+        let clients = Arc::new(clients);
+        Self {
+            calls: Semaphore::new(config.max_calls as usize),
+            commands: Semaphore::new(config.max_commands as usize),
+            servers: mcp::Servers::new(sandbox.clone(), clients.clone()),
+            sandbox,
+            clients,
+            draining,
+        }
+    }
+
+    async fn execute(&self, call: &ExecuteToolRequest, deadline: Instant) -> Answer {
+        if self.draining.is_cancelled() {
+            return Err(Outcome::Busy("the executor is shutting down".into()));
+        }
+        let _slot = (admit(&self.calls, "--max-calls")?, IN_FLIGHT.hold([]));
+        match &call.target {
+            Some(Target::Http(tool)) => {
+                within(deadline, http::perform(&self.clients, tool, call)).await
+            }
+            Some(Target::Command(tool)) => {
+                let _slot = (admit(&self.commands, "--max-commands")?, COMMANDS.hold([]));
+                within(deadline, command::perform(&self.sandbox, tool, call)).await
+            }
+            Some(Target::Mcp(target)) => {
+                let late = |_| Outcome::NotStarted("the MCP server was not ready in time".into());
+                let ready = timeout_at(deadline, self.servers.ready(target, call));
+                let session = ready.await.map_err(late)??;
+                within(deadline, session.call(call)).await
+            }
+            None => Err(Outcome::Error(format!(
+                "the executors of this pool do not implement `{}`; give the tool `http`, \
+                 `command` or another `pool`",
+                call.name
+            ))),
+        }
+    }
+}
+
+fn admit<'a>(slots: &'a Semaphore, flag: &str) -> Result<SemaphorePermit<'a>, Outcome> {
+    slots.try_acquire().map_err(|_| {
+        REJECTIONS.inc([]);
+        Outcome::Busy(format!("every executor is full; add more, or raise {flag}"))
+    })
+}
+
+/// Starts `work` only before the deadline, and drops it, which stops it, at the deadline.
+async fn within(deadline: Instant, work: impl Future<Output = Answer>) -> Answer {
+    if Instant::now() >= deadline {
+        return Err(Outcome::NotStarted("the deadline passed before the call could start".into()));
+    }
+    let late = |_| Outcome::Unknown("the tool timed out, and was stopped".into());
+    timeout_at(deadline, work).await.map_err(late)?
+}
+
+#[tonic::async_trait]
+impl ToolExecutorService for Executor {
+    async fn describe_tools(
+        &self,
+        request: Request<DescribeToolsRequest>,
+    ) -> Result<Response<DescribeToolsResponse>, Status> {
+        let DescribeToolsRequest { tenant, mcp } = request.into_inner();
+        let (tools, max_age) = match mcp {
+            Some(target) => (self.servers.tools(&tenant, &target).await?, MCP_TOOLS_MAX_AGE),
+            None => (Vec::new(), OWN_TOOLS_MAX_AGE),
+        };
+        Ok(Response::new(DescribeToolsResponse { tools, max_age: time::duration_field(max_age) }))
+    }
+
+    async fn execute_tool(
+        &self,
+        request: Request<ExecuteToolRequest>,
+    ) -> Result<Response<ExecuteToolResponse>, Status> {
+        let call = request.into_inner();
+        tracing::Span::current().record("tenant", &call.tenant).record("run_id", &call.run_id);
+        let deadline = (call.deadline.as_ref().map(time::millis))
+            .ok_or_else(|| reins_mesh::error::invalid("deadline", "is required"))?;
+        let left = u64::try_from(deadline.saturating_sub(time::now())).unwrap_or(0);
+        let answer = self.execute(&call, Instant::now() + Duration::from_millis(left)).await;
+        Ok(Response::new(match answer {
+            Ok(output) => output.into(),
+            Err(outcome) => ExecuteToolResponse { outcome: Some(outcome), truncated: false },
+        }))
+    }
+}

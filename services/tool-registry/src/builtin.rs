@@ -1,0 +1,108 @@
+//! The tools that Reins itself performs.
+
+use std::sync::{Arc, LazyLock};
+
+use reins_catalog::Report;
+use reins_proto::v1::{self, ApprovalPolicy, Builtin, Effect};
+use serde_json::{Value, json};
+
+use crate::definition;
+use crate::tool::{Performer, Tool};
+
+pub const REMEMBER: &str = "remember";
+pub const FORGET: &str = "forget";
+pub const READ_RESULT: &str = "read_result";
+pub const SEARCH_TOOLS: &str = "search_tools";
+pub const CALL_TOOL: &str = "call_tool";
+
+/// An agent gets these only by listing their names. The others come when they are needed.
+pub const OPTIONAL: [&str; 2] = [FORGET, REMEMBER];
+
+static TOOLS: LazyLock<[Arc<Tool>; 5]> =
+    LazyLock::new(|| [remember(), forget(), read_result(), search_tools(), call_tool()]);
+
+pub fn get(name: &str) -> Option<&'static Arc<Tool>> {
+    TOOLS.iter().find(|tool| tool.name == name)
+}
+
+fn remember() -> Arc<Tool> {
+    let mut spec = spec(
+        "Save a lasting fact or preference about the user, to be recalled in later conversations.",
+        json!({
+            "text": text("The fact, as one sentence that is clear on its own."),
+            "replaces": {"type": "string", "description": "The id of a memory that this corrects."},
+        }),
+        &["text"],
+    );
+    // A memory written from untrusted content stays marked as untrusted.
+    spec.set_effect(Effect::IdempotentWrite);
+    build(REMEMBER, &spec, Performer::Builtin(Builtin::Remember))
+}
+
+fn forget() -> Arc<Tool> {
+    let mut spec = spec(
+        "Delete a saved memory that the user wants forgotten.",
+        json!({"id": text("The id of the memory.")}),
+        &["id"],
+    );
+    spec.set_effect(Effect::IdempotentWrite);
+    spec.set_approval(ApprovalPolicy::IfUntrusted);
+    build(FORGET, &spec, Performer::Builtin(Builtin::Forget))
+}
+
+fn read_result() -> Arc<Tool> {
+    let spec = spec(
+        "Read on in a tool result that was cut.",
+        json!({
+            "call_id": text("As the marker at the cut gives it."),
+            "offset": {"type": "integer", "minimum": 0, "description": "As the marker gives it."},
+        }),
+        &["call_id", "offset"],
+    );
+    build(READ_RESULT, &spec, Performer::Builtin(Builtin::ReadResult))
+}
+
+fn search_tools() -> Arc<Tool> {
+    let spec = spec(
+        "Find more tools. There are many besides those listed, so search before you say that \
+         something cannot be done. Run what you find with call_tool.",
+        json!({
+            "query": text("What you need to do, in a few words."),
+            "limit": {"type": "integer", "minimum": 1, "maximum": 20, "description": "Default 5."},
+        }),
+        &["query"],
+    );
+    build(SEARCH_TOOLS, &spec, Performer::Search)
+}
+
+fn call_tool() -> Arc<Tool> {
+    let spec = spec(
+        "Run a tool that search_tools found.",
+        json!({
+            "name": text("The tool's name, exactly as found."),
+            "arguments": {"type": "object", "description": "Arguments that fit its parameters."},
+        }),
+        &["name", "arguments"],
+    );
+    build(CALL_TOOL, &spec, Performer::Builtin(Builtin::CallTool))
+}
+
+fn text(description: &str) -> Value {
+    json!({"type": "string", "minLength": 1, "description": description})
+}
+
+fn spec(description: &str, properties: Value, required: &[&str]) -> v1::Tool {
+    let parameters = json!({"type": "object", "properties": properties, "required": required});
+    v1::Tool {
+        description: description.into(),
+        parameters: parameters.to_string(),
+        effect: Effect::Read.into(),
+        approval: ApprovalPolicy::Never.into(),
+        trusted_output: true,
+        ..Default::default()
+    }
+}
+
+fn build(name: &str, spec: &v1::Tool, performer: Performer) -> Arc<Tool> {
+    Arc::new(definition::tool(name, 1, spec, performer, &mut Report::default()))
+}

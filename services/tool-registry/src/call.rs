@@ -1,0 +1,242 @@
+//! The path of one call: find the tool, decide, perform, review.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use reins_mesh::error;
+use reins_proto::time;
+use reins_proto::v1::call_tool_response::Outcome;
+use reins_proto::v1::execute_tool_response::Outcome as Executed;
+use reins_proto::v1::{
+    ApprovalNeeded, CallStatus, CallToolRequest, Caller, Effect, ExecuteToolRequest, FilterStage,
+    Invocation, ToolResult, ToolScope,
+};
+use reins_telemetry::metrics::{Counter, Histogram, SECONDS};
+use serde_json::Value;
+use tonic::Status;
+
+use crate::inventory::Shelf;
+use crate::name::Pattern;
+use crate::policy::{self, Decision, Facts};
+use crate::result::{self, Answer, verdict};
+use crate::target::Disclosed;
+use crate::tool::{Action, Performer, Tool};
+use crate::{Registry, arguments, builtin};
+
+static CALLS: Counter<2> =
+    Counter::new("reins_tool_calls_total", "Calls sent to executors.", ["tool", "outcome"]);
+static DURATION: Histogram<1> =
+    Histogram::new("reins_tool_call_duration_seconds", "Time that calls took.", ["tool"], SECONDS);
+static DENIALS: Counter<1> =
+    Counter::new("reins_tool_denials_total", "Calls that were refused.", ["reason"]);
+
+/// A call that may run.
+pub struct Allowed {
+    pub tool: Arc<Tool>,
+    arguments: Value,
+}
+
+/// Why a call does not run now.
+pub enum Held {
+    Refused(ToolResult),
+    NeedsApproval(ApprovalNeeded),
+    /// The source that may have the tool cannot be asked.
+    Unavailable(String),
+}
+
+/// Makes the rare series exist, so that their first increase shows.
+pub fn register_metrics() {
+    for reason in ["unknown_tool", "not_listed", "role", "invalid_arguments", "rule"] {
+        DENIALS.add([reason], 0.0);
+    }
+}
+
+fn refuse(reason: &str, status: CallStatus, message: String) -> Held {
+    DENIALS.inc([reason]);
+    Held::Refused(verdict(status, message))
+}
+
+/// Decides on a call. Running it goes through here again, so no earlier verdict is relied on.
+pub async fn authorize(
+    caller: &Caller,
+    shelf: &Shelf<'_>,
+    scope: &ToolScope,
+    call: &Invocation,
+) -> Result<Allowed, Held> {
+    tracing::Span::current().record("run_id", &call.run_id);
+    let tool = find(caller, shelf, &scope.patterns, &call.tool).await?;
+    let Tool { name, policy, .. } = &*tool;
+    if !policy.admits(caller) {
+        let roles = policy.roles.join(" or ");
+        let message = format!("`{name}` is only for callers with the role {roles}");
+        return Err(refuse("role", CallStatus::Denied, message));
+    }
+    let arguments = tool.arguments(&call.arguments).map_err(|problem| {
+        let message = format!("invalid arguments for `{name}`: {problem:.4000}");
+        refuse("invalid_arguments", CallStatus::Invalid, message)
+    })?;
+    let (agent, untrusted) = (&scope.agent, call.untrusted);
+    match policy.decide(&Facts { caller, agent, tool: name, arguments: &arguments, untrusted }) {
+        Decision::Deny(reason) => {
+            Err(refuse("rule", CallStatus::Denied, format!("the call is denied: {reason}")))
+        }
+        Decision::Ask { reason, approver_role } if !policy::is_approved(call, tool.version) => {
+            Err(Held::NeedsApproval(ApprovalNeeded {
+                reason,
+                approver_role,
+                lifetime: time::duration_field(policy.approval_timeout),
+                tool: name.clone(),
+                tool_version: tool.version,
+            }))
+        }
+        Decision::Ask { .. } | Decision::Allow => Ok(Allowed { tool, arguments }),
+    }
+}
+
+/// The tool of an agent's list that has this name, in the catalogue or as offered.
+async fn find(
+    caller: &Caller,
+    shelf: &Shelf<'_>,
+    patterns: &[String],
+    name: &str,
+) -> Result<Arc<Tool>, Held> {
+    if let Some(tool) = shelf.known(name) {
+        let listed = |pattern: &String| match builtin::get(name) {
+            Some(_) => pattern == name || !builtin::OPTIONAL.contains(&name),
+            None => Pattern(pattern).matches(name),
+        };
+        if patterns.iter().any(listed) {
+            return Ok(tool);
+        }
+        let message = format!("`{name}` is not among this agent's tools");
+        return Err(refuse("not_listed", CallStatus::Denied, message));
+    }
+    let selection = shelf.select(patterns).await;
+    let tools = || selection.tools.iter();
+    let exact = tools().find(|tool| tool.name == name);
+    if let Some(tool) = exact.or_else(|| tools().find(|tool| tool.offer.name == name)) {
+        return Ok(tool.clone());
+    }
+    let usable = tools().filter(|tool| tool.policy.admits(caller));
+    let nearest = reins_catalog::nearest(name, usable.map(|tool| tool.offer.name.as_str()));
+    let hint = nearest.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+    let message = format!("there is no tool named `{name:.256}`{hint}");
+    Err(match selection.failure {
+        Some(failure) => Held::Unavailable(format!("{message} ({failure})")),
+        None => refuse("unknown_tool", CallStatus::Invalid, message),
+    })
+}
+
+impl Registry {
+    /// Decides on a call and performs it. An error means that nothing was sent to an executor.
+    pub async fn call(&self, caller: &Caller, request: CallToolRequest) -> Result<Outcome, Status> {
+        let CallToolRequest { invocation, idempotency_key, deadline, dispatched, canned } = request;
+        let deadline = deadline.ok_or_else(|| error::invalid("deadline", "is required"))?;
+        let mut call = invocation.unwrap_or_default();
+        let scope = call.scope.take().unwrap_or_default();
+        let shelf = self.inventory.shelf(&caller.tenant, scope.revision).await?;
+        let allowed = match authorize(caller, &shelf, &scope, &call).await {
+            Ok(allowed) => allowed,
+            Err(Held::Refused(result)) => return Ok(Outcome::Result(result)),
+            Err(Held::NeedsApproval(needed)) => return Ok(Outcome::ApprovalNeeded(needed)),
+            Err(Held::Unavailable(reason)) => return Ok(Outcome::NotStarted(reason)),
+        };
+        let (tool, rules) = (&*allowed.tool, self.filters.of(caller).await?);
+        let filter = rules.select(FilterStage::ToolResult, Some(&scope.agent));
+        let whole = |status, text| Answer { status, text, truncated: false };
+
+        let answer = match (canned, &tool.performer) {
+            (Some(canned), _) => match canned.status() {
+                CallStatus::Unspecified => whole(CallStatus::Succeeded, canned.output),
+                status => whole(status, canned.output),
+            },
+            (None, Performer::Search) => {
+                let found =
+                    self.search_for_model(caller, &shelf, &scope.patterns, &allowed.arguments);
+                whole(CallStatus::Succeeded, found.await?)
+            }
+            (None, Performer::Agent(_) | Performer::Builtin(_)) => {
+                return Err(error::invalid("invocation.tool", "is performed by the runtime"));
+            }
+            (None, Performer::Pool { .. }) if tool.effect != Effect::Read && !dispatched => {
+                return Ok(Outcome::NotStarted("a write must be journalled first".into()));
+            }
+            (None, Performer::Pool { pool, action }) => {
+                let order = ExecuteToolRequest {
+                    arguments: arguments::text(&call.arguments).to_owned(),
+                    idempotency_key,
+                    deadline: Some(deadline),
+                    run_id: call.run_id,
+                    ..Default::default()
+                };
+                match self.execute(caller, &allowed, pool, action, order).await? {
+                    Ok(answer) => answer,
+                    Err(Doubt { started, reason }) => {
+                        let reason = filter.review(&reason).await.text.into_owned();
+                        let doubt = if started { Outcome::Unknown } else { Outcome::NotStarted };
+                        return Ok(doubt(reason));
+                    }
+                }
+            }
+        };
+        Ok(Outcome::Result(result::review(tool, filter, answer).await))
+    }
+
+    /// Completes `order` from the tool's definition, and has an executor carry it out.
+    async fn execute(
+        &self,
+        caller: &Caller,
+        Allowed { tool, arguments }: &Allowed,
+        pool: &str,
+        action: &Action,
+        order: ExecuteToolRequest,
+    ) -> Result<Result<Answer, Doubt>, Status> {
+        let secrets =
+            Disclosed::for_action(self.inventory.secrets(), &caller.tenant, action).await?;
+        let now = time::now();
+        let asked = order.deadline.as_ref().map_or(0, time::millis).saturating_sub(now);
+        let time_left = tool.timeout.min(Duration::from_millis(asked.max(0).unsigned_abs()));
+        let order = ExecuteToolRequest {
+            name: if let Action::Mcp { tool, .. } = action { tool } else { &tool.name }.clone(),
+            deadline: Some(time::timestamp(now + time_left.as_millis() as i64)),
+            tenant: caller.tenant.clone(),
+            user: caller.user.clone(),
+            roles: caller.roles.clone(),
+            max_output_bytes: tool.max_output_bytes as i32,
+            effect: tool.effect.into(),
+            target: secrets.target(action, arguments, &order.arguments),
+            ..order
+        };
+
+        let start = Instant::now();
+        let response = self.pools.execute(pool, &order, time_left).await;
+        let (took, truncated) = (start.elapsed(), response.truncated);
+        let answer = |status, text| {
+            let text = if truncated { secrets.hide_in_cut(text) } else { secrets.hide(text) };
+            Ok(Answer { status, text, truncated })
+        };
+        let doubt = |started, text| Err(Doubt { started, reason: secrets.hide(text) });
+        let (label, outcome) = match response.outcome {
+            Some(Executed::Output(text)) => ("ok", answer(CallStatus::Succeeded, text)),
+            Some(Executed::Error(text)) => ("error", answer(CallStatus::Failed, text)),
+            Some(Executed::NotStarted(why) | Executed::Busy(why)) => {
+                ("not_started", doubt(false, why))
+            }
+            Some(Executed::Unknown(why)) if took >= time_left => {
+                ("timeout", doubt(true, format!("{why}; its `timeout` is {:?}", tool.timeout)))
+            }
+            Some(Executed::Unknown(why)) => ("unknown", doubt(true, why)),
+            None => ("unknown", doubt(true, "the executor gave no outcome".into())),
+        };
+        CALLS.inc([&tool.name, label]);
+        DURATION.observe_duration([&tool.name], took);
+        Ok(outcome)
+    }
+}
+
+/// A call that has no answer.
+struct Doubt {
+    /// Whether it may have taken effect.
+    started: bool,
+    reason: String,
+}

@@ -1,0 +1,212 @@
+//! Checks the definitions of tools and MCP servers, and fills in their defaults.
+
+mod parameters;
+mod reach;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use reins_catalog::{Compiler, Entry, Report, Snapshot};
+use reins_condition::Condition;
+use reins_proto::time;
+use reins_proto::v1::resource::Spec;
+use reins_proto::v1::{
+    self, ApprovalPolicy, Effect, McpServer, Resource, ResourceKind, ToolOffer, ToolRule,
+    ToolRuleAction,
+};
+
+use crate::policy::{Policy, VARIABLES};
+use crate::tool::{Performer, Server, Tool};
+use crate::{builtin, name, pool};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
+const DEFAULT_APPROVAL_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const MAX_APPROVAL_TIMEOUT: Duration = Duration::from_secs(90 * 24 * 3600);
+const MAX_OUTPUT_BYTES: i32 = 1 << 20;
+const MAX_RULES: usize = 64;
+
+/// The registry's side of the catalogue.
+pub struct Definitions {
+    /// The pools that this registry can reach.
+    pub pools: Vec<String>,
+}
+
+pub enum Definition {
+    Tool(Arc<Tool>),
+    Server(Arc<Server>),
+}
+
+impl Compiler for Definitions {
+    type Output = Definition;
+
+    const KINDS: &[ResourceKind] = &[ResourceKind::Tool, ResourceKind::McpServer];
+
+    fn compile(&self, resource: &Resource, report: &mut Report) -> Option<Definition> {
+        let Resource { name, version, .. } = resource;
+        match resource.spec.as_ref()? {
+            Spec::Tool(spec) => {
+                if builtin::get(name).is_some() {
+                    report.invalid("name", format!("`{name}` is built in; choose another name"));
+                }
+                let performer = reach::performer(spec, report);
+                // Even a tool with no way to run is checked, so that all faults show at once.
+                let stand_in = Performer::Agent(spec.agent.clone());
+                let tool = tool(name, *version, spec, performer.unwrap_or(stand_in), report);
+                parameters::advise(&tool, report);
+                Some(Definition::Tool(Arc::new(tool)))
+            }
+            Spec::McpServer(spec) => {
+                Some(Definition::Server(Arc::new(server(name, *version, spec, report))))
+            }
+            _ => None,
+        }
+    }
+
+    fn review(
+        &self,
+        entry: &Entry<Definition>,
+        others: &Snapshot<Definition>,
+        report: &mut Report,
+    ) {
+        let pool = match &entry.compiled {
+            Definition::Server(server) => &server.pool,
+            Definition::Tool(tool) => {
+                let offered = &tool.offer.name;
+                if *offered != tool.name && others.get(ResourceKind::Tool, offered).is_some() {
+                    let problem = format!("models would see it as `{offered}`, which is taken");
+                    report.invalid("name", problem);
+                }
+                let Performer::Pool { pool, .. } = &tool.performer else { return };
+                pool
+            }
+        };
+        if !self.pools.contains(pool) {
+            report.invalid("pool", pool::missing(pool, self.pools.iter().map(String::as_str)));
+        }
+    }
+}
+
+/// Builds a tool. It is fit for use only if nothing was reported as invalid.
+pub fn tool(
+    name: &str,
+    version: i64,
+    spec: &v1::Tool,
+    performer: Performer,
+    report: &mut Report,
+) -> Tool {
+    // A child run changes nothing by itself, and each of its own calls is checked.
+    let delegates = matches!(performer, Performer::Agent(_));
+    let effect = match spec.effect() {
+        Effect::Unspecified if delegates => Effect::Read,
+        Effect::Unspecified => Effect::Write,
+        effect => effect,
+    };
+    let approval = match spec.approval() {
+        ApprovalPolicy::Unspecified if effect == Effect::Read => ApprovalPolicy::Never,
+        ApprovalPolicy::Unspecified => ApprovalPolicy::Always,
+        approval => approval,
+    };
+    let max_output_bytes = spec.max_output_bytes.unwrap_or(MAX_OUTPUT_BYTES);
+    if !(1..=MAX_OUTPUT_BYTES).contains(&max_output_bytes) {
+        report.invalid("max_output_bytes", format!("must be from 1 to {MAX_OUTPUT_BYTES}"));
+    }
+    Tool {
+        name: name.to_owned(),
+        version,
+        offer: ToolOffer {
+            name: name::offered(name),
+            description: spec.description.clone(),
+            parameters: parameters::normalise(&spec.parameters, delegates, report),
+        },
+        effect,
+        timeout: timeout(spec, report),
+        policy: Policy { approval, ..policy(spec, report) },
+        performer,
+        trusted_output: spec.trusted_output,
+        declares_memories: spec.declares_memories,
+        max_output_bytes: max_output_bytes.unsigned_abs() as usize,
+        schema: OnceLock::new(),
+        vector: OnceLock::new(),
+    }
+}
+
+fn server(name: &str, version: i64, spec: &McpServer, report: &mut Report) -> Server {
+    if name.contains('*') {
+        report.invalid("name", "must not hold `*`, which tool lists take for a wildcard");
+    }
+    let shared = v1::Tool {
+        timeout: spec.timeout,
+        roles: spec.roles.clone(),
+        rules: spec.rules.clone(),
+        approver_role: spec.approver_role.clone(),
+        approval_timeout: spec.approval_timeout,
+        ..Default::default()
+    };
+    timeout(&shared, report);
+    let (connection, secrets) = reach::connection(spec, report);
+    Server {
+        name: name.to_owned(),
+        version,
+        spec: spec.clone(),
+        pool: pool::or_default(&spec.pool),
+        connection,
+        secrets,
+        policy: policy(&shared, report),
+    }
+}
+
+fn policy(spec: &v1::Tool, report: &mut Report) -> Policy {
+    if spec.rules.len() > MAX_RULES {
+        report.invalid("rules", format!("there may be at most {MAX_RULES}; join some with `||`"));
+    }
+    let rules = spec.rules.iter().take(MAX_RULES).enumerate();
+    let (lifetime, default) = (time::duration(spec.approval_timeout), DEFAULT_APPROVAL_TIMEOUT);
+    if spec.approval_timeout.is_some() && !is_within(lifetime, MAX_APPROVAL_TIMEOUT) {
+        report.invalid("approval_timeout", "must be above zero and at most 90 days");
+    }
+    Policy {
+        roles: spec.roles.clone(),
+        rules: rules.filter_map(|(index, spec)| rule(index, spec, report)).collect(),
+        approval: spec.approval(),
+        approver_role: spec.approver_role.clone(),
+        approval_timeout: lifetime.unwrap_or(default),
+    }
+}
+
+fn rule(index: usize, rule: &ToolRule, report: &mut Report) -> Option<(Condition, ToolRule)> {
+    let field = |name| format!("rules[{index}].{name}");
+    if rule.action() == ToolRuleAction::Unspecified {
+        report.invalid(field("action"), "is required: allow, deny or ask");
+    } else if rule.action() != ToolRuleAction::Ask && !rule.approver_role.is_empty() {
+        report.invalid(field("approver_role"), "goes only with `action: ask`");
+    }
+    let compiled = Condition::compile(&rule.when);
+    let condition = compiled.map_err(|problem| report.invalid(field("when"), problem)).ok()?;
+    let known = VARIABLES.join(", ");
+    match condition.variables().iter().find(|name| !VARIABLES.contains(&name.as_str())) {
+        Some(name) => report.invalid(
+            field("when"),
+            format!("`{name}` is none of the variables {known}; an argument is `args.{name}`"),
+        ),
+        None if condition.variables().is_empty() && rule.when.trim() != "true" => {
+            report.warn(format!("`{}` uses none of the variables {known}", field("when")));
+        }
+        None => {}
+    }
+    Some((condition, rule.clone()))
+}
+
+fn timeout(spec: &v1::Tool, report: &mut Report) -> Duration {
+    let timeout = time::duration(spec.timeout);
+    if spec.timeout.is_some() && !is_within(timeout, MAX_TIMEOUT) {
+        report.invalid("timeout", "must be above zero and at most 1 hour");
+    }
+    timeout.unwrap_or(DEFAULT_TIMEOUT)
+}
+
+fn is_within(duration: Option<Duration>, most: Duration) -> bool {
+    duration.is_some_and(|duration| !duration.is_zero() && duration <= most)
+}

@@ -1,0 +1,134 @@
+//! A tenant's tools from all sources, as a list of patterns selects them.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use reins_catalog::{Catalog, Entry, Secrets, Snapshot};
+use reins_proto::v1::ResourceKind;
+use tonic::Status;
+
+use crate::builtin;
+use crate::definition::{Definition, Definitions};
+use crate::name::Pattern;
+use crate::pool::Pools;
+use crate::provided::{Provided, Source};
+use crate::tool::Tool;
+
+const MAX_WARNINGS: usize = 20;
+
+pub struct Inventory {
+    catalog: Catalog<Definitions>,
+    provided: Arc<Provided>,
+}
+
+/// One tenant's tools, with its resources as of one revision.
+pub struct Shelf<'a> {
+    tenant: &'a str,
+    snapshot: Arc<Snapshot<Definition>>,
+    provided: &'a Arc<Provided>,
+}
+
+#[derive(Default)]
+pub struct Selection {
+    /// Sorted by name. Built-in tools are not among them.
+    pub tools: Vec<Arc<Tool>>,
+    pub warnings: Vec<String>,
+    /// Why a source that may have more of them could not be asked.
+    pub failure: Option<String>,
+}
+
+impl Inventory {
+    pub fn new(catalog: Catalog<Definitions>, pools: Arc<Pools>) -> Self {
+        Self { provided: Provided::new(catalog.clone(), pools), catalog }
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        self.catalog.secrets()
+    }
+
+    /// Revision zero is the current one.
+    pub async fn shelf<'a>(&'a self, tenant: &'a str, revision: i64) -> Result<Shelf<'a>, Status> {
+        let snapshot = match revision {
+            0 => self.catalog.current(tenant).await?,
+            _ => self.catalog.at(tenant, revision).await?,
+        };
+        Ok(Shelf { tenant, snapshot, provided: &self.provided })
+    }
+}
+
+impl Shelf<'_> {
+    pub fn revision(&self) -> i64 {
+        self.snapshot.revision()
+    }
+
+    /// The tool with this name in the catalogue, if it can be had without asking anyone.
+    pub fn known(&self, name: &str) -> Option<Arc<Tool>> {
+        if let Some(tool) = builtin::get(name).or_else(|| self.declared(name)) {
+            return Some(tool.clone());
+        }
+        for source in self.sources(&[Pattern(name)]) {
+            // A source that was never asked may hold the tool that goes first.
+            let tools = self.provided.known(self.tenant, &source)?.tools.clone();
+            if let Ok(index) = tools.binary_search_by(|tool| tool.name.as_str().cmp(name)) {
+                return Some(tools[index].clone());
+            }
+        }
+        None
+    }
+
+    /// The tools that match any of `patterns`. Where two have one name, a resource goes before
+    /// an MCP server's, and that before an executor's.
+    pub async fn select(&self, patterns: &[String]) -> Selection {
+        let patterns: Vec<_> = patterns.iter().map(|pattern| Pattern(pattern)).collect();
+        let resources = self.snapshot.of_kind(ResourceKind::Tool);
+        let declared = patterns.iter().flat_map(|pattern| pattern.select(resources, |e| e.name()));
+        let mut selection = Selection::default();
+        selection.tools.extend(declared.filter_map(|entry| tool_of(entry)).cloned());
+
+        // An agent that names only resources waits for no other source.
+        let settled = |name: &str| builtin::get(name).or_else(|| self.declared(name)).is_some();
+        let open: Vec<_> =
+            patterns.into_iter().filter(|one| !(one.is_literal() && settled(one.0))).collect();
+        let asked = self.sources(&open).map(|source| self.provided.current(self.tenant, source));
+        for listing in join_all(asked.collect::<Vec<_>>()).await {
+            let found = open.iter().flat_map(|pattern| pattern.select(&listing.tools, |t| &t.name));
+            selection.tools.extend(found.cloned());
+            selection.warnings.extend(listing.failure.iter().chain(&listing.rejected).cloned());
+            selection.failure = selection.failure.or_else(|| listing.failure.clone());
+        }
+        selection.tools.sort_by(|a, b| a.name.cmp(&b.name));
+        selection.tools.dedup_by(|later, first| {
+            if later.name == first.name && !Arc::ptr_eq(later, first) {
+                selection.warnings.push(format!("two sources have a tool `{}`", first.name));
+            }
+            later.name == first.name
+        });
+        selection.warnings.truncate(MAX_WARNINGS);
+        selection
+    }
+
+    fn declared(&self, name: &str) -> Option<&Arc<Tool>> {
+        tool_of(self.snapshot.get(ResourceKind::Tool, name)?)
+    }
+
+    /// The sources that could have a tool that matches.
+    fn sources(&self, patterns: &[Pattern]) -> impl Iterator<Item = Source> {
+        let entries = self.snapshot.of_kind(ResourceKind::McpServer).iter();
+        let servers = entries.filter_map(|entry| match &entry.compiled {
+            Definition::Server(server) => {
+                let prefix = format!("{}_", server.name);
+                let reached = patterns.iter().any(|pattern| pattern.reaches(&prefix));
+                reached.then(|| Source::Server(server.clone()))
+            }
+            Definition::Tool(_) => None,
+        });
+        servers.chain(self.provided.pools().filter(|_| !patterns.is_empty()))
+    }
+}
+
+fn tool_of(entry: &Entry<Definition>) -> Option<&Arc<Tool>> {
+    match &entry.compiled {
+        Definition::Tool(tool) => Some(tool),
+        Definition::Server(_) => None,
+    }
+}

@@ -1,0 +1,251 @@
+//! The tools that no resource defines: those of MCP servers, and those that executors implement.
+//!
+//! A source is asked only when its list is needed and has aged. Nobody waits long for a source
+//! that has answered before, so a dead one costs an agent a warning and nothing else.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prost::Message;
+use reins_catalog::{Catalog, Report};
+use reins_proto::time;
+use reins_proto::v1::{
+    self, ApprovalPolicy, DescribeToolsRequest, DescribeToolsResponse, Effect, ProvidedTool,
+};
+use ring::digest::{SHA256, digest};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use crate::builtin;
+use crate::definition::{self, Definitions};
+use crate::policy::Policy;
+use crate::pool::Pools;
+use crate::target::Disclosed;
+use crate::tool::{Action, Performer, Server, Tool};
+
+const DEFAULT_MAX_AGE: Duration = Duration::from_secs(10);
+const LONGEST_MAX_AGE: Duration = Duration::from_secs(3600);
+/// Spares the steps of a run from asking again for the list that the run began with.
+const KNOWN_PAST_EXPIRY: Duration = Duration::from_secs(60);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// How long a source gets to answer when nothing is known of it, and when something is.
+const FIRST_WAIT: Duration = Duration::from_secs(15);
+const LATER_WAIT: Duration = Duration::from_millis(500);
+const MAX_TOOLS: usize = 10_000;
+const MAX_NAME_BYTES: usize = 256;
+
+#[derive(Clone)]
+pub enum Source {
+    Pool(String),
+    Server(Arc<Server>),
+}
+
+/// What a source last said.
+#[derive(Clone, Default)]
+pub struct Listing {
+    /// Sorted by name.
+    pub tools: Arc<[Arc<Tool>]>,
+    /// Why some of its tools were left out.
+    pub rejected: Vec<String>,
+    /// Why it could not be asked just now. The tools are then those that it had before.
+    pub failure: Option<String>,
+    described: Arc<[ProvidedTool]>,
+}
+
+#[derive(Clone)]
+struct State {
+    listing: Option<Arc<Listing>>,
+    expires: Instant,
+    asking_since: Option<Instant>,
+}
+
+/// A tenant, a source's name, and for a server its version.
+type Key = (String, String, Option<i64>);
+
+pub struct Provided {
+    catalog: Catalog<Definitions>,
+    pools: Arc<Pools>,
+    sources: Mutex<HashMap<Key, watch::Sender<State>>>,
+}
+
+impl Provided {
+    pub fn new(catalog: Catalog<Definitions>, pools: Arc<Pools>) -> Arc<Self> {
+        Arc::new(Self { catalog, pools, sources: Mutex::default() })
+    }
+
+    pub fn pools(&self) -> impl Iterator<Item = Source> {
+        self.pools.names().map(|name| Source::Pool(name.into()))
+    }
+
+    /// The source's last list, if it is recent enough to find a call's tool in.
+    pub fn known(&self, tenant: &str, source: &Source) -> Option<Arc<Listing>> {
+        let State { listing, expires, .. } =
+            self.sources.lock().get(&source.key(tenant))?.borrow().clone();
+        listing.filter(|_| expires.elapsed() < KNOWN_PAST_EXPIRY)
+    }
+
+    /// The source's list, asked for again if it has aged.
+    pub async fn current(self: &Arc<Self>, tenant: &str, source: Source) -> Arc<Listing> {
+        let (state, now) = (self.state(source.key(tenant)), Instant::now());
+        let claimed = state.send_if_modified(|state| {
+            let due = state.asking_since.is_none() && state.expires <= now;
+            state.asking_since = state.asking_since.or(due.then_some(now));
+            due
+        });
+        if claimed {
+            tokio::spawn(self.clone().refresh(tenant.to_owned(), source.clone(), state.clone()));
+        }
+        let State { listing, asking_since, .. } = state.borrow().clone();
+        if let Some(since) = asking_since {
+            let patience = if listing.is_some() { LATER_WAIT } else { FIRST_WAIT };
+            let mut changes = state.subscribe();
+            let answered = changes.wait_for(|state| state.asking_since.is_none());
+            drop(timeout_at(since + patience, answered).await);
+        }
+        let listing = state.borrow().listing.clone();
+        listing.unwrap_or_else(|| {
+            let failure = Some(format!("{} is still starting", source.title()));
+            Arc::new(Listing { failure, ..Default::default() })
+        })
+    }
+
+    fn state(&self, key: Key) -> watch::Sender<State> {
+        let (mut sources, now) = (self.sources.lock(), Instant::now());
+        if let Some(state) = sources.get(&key) {
+            return state.clone();
+        }
+        sources.retain(|_, state| state.borrow().expires + LONGEST_MAX_AGE > now);
+        let state = watch::Sender::new(State { listing: None, expires: now, asking_since: None });
+        sources.insert(key, state.clone());
+        state
+    }
+
+    async fn refresh(self: Arc<Self>, tenant: String, source: Source, state: watch::Sender<State>) {
+        let mut listing = state.borrow().listing.as_deref().cloned().unwrap_or_default();
+        let max_age = match self.describe(tenant, &source).await {
+            Ok(DescribeToolsResponse { tools, max_age }) => {
+                listing.failure = None;
+                if *listing.described != tools {
+                    let compiled = tokio::task::spawn_blocking(move || source.compile(tools));
+                    listing = compiled.await.unwrap_or(listing);
+                }
+                time::duration(max_age).unwrap_or(DEFAULT_MAX_AGE).min(LONGEST_MAX_AGE)
+            }
+            Err(cause) => {
+                listing.failure = Some(format!("{} is unavailable: {cause}", source.title()));
+                RETRY_AFTER
+            }
+        };
+        let (listing, expires) = (Some(Arc::new(listing)), Instant::now() + max_age);
+        state.send_replace(State { listing, expires, asking_since: None });
+    }
+
+    async fn describe(
+        &self,
+        tenant: String,
+        source: &Source,
+    ) -> Result<DescribeToolsResponse, String> {
+        match source {
+            Source::Pool(pool) => {
+                self.pools.describe(pool, DescribeToolsRequest { tenant, mcp: None }).await
+            }
+            Source::Server(server) => {
+                let secrets = Disclosed::fetch(self.catalog.secrets(), &tenant, &server.secrets);
+                let secrets = secrets.await.map_err(|status| status.message().to_owned())?;
+                let request = DescribeToolsRequest { tenant, mcp: Some(secrets.server(server)) };
+                self.pools.describe(&server.pool, request).await.map_err(|text| secrets.hide(text))
+            }
+        }
+    }
+}
+
+impl Source {
+    fn key(&self, tenant: &str) -> Key {
+        match self {
+            Self::Pool(pool) => (tenant.into(), pool.clone(), None),
+            Self::Server(server) => (tenant.into(), server.name.clone(), Some(server.version)),
+        }
+    }
+
+    fn title(&self) -> String {
+        match self {
+            Self::Pool(pool) => format!("the pool `{pool}`"),
+            Self::Server(server) => format!("the MCP server `{}`", server.name),
+        }
+    }
+
+    /// One bad tool costs its source nothing else.
+    fn compile(&self, described: Vec<ProvidedTool>) -> Listing {
+        let (mut tools, mut rejected) = (Vec::new(), Vec::new());
+        if described.len() > MAX_TOOLS {
+            rejected.push(format!("only the first {MAX_TOOLS} tools of {} count", self.title()));
+        }
+        for ProvidedTool { name, tool: spec } in described.iter().take(MAX_TOOLS) {
+            let (spec, mut report) = (spec.clone().unwrap_or_default(), Report::default());
+            let tool = match self {
+                Self::Pool(pool) => pool_tool(pool, name, spec, &mut report),
+                Self::Server(server) => server_tool(server, name, spec, &mut report),
+            };
+            let unfit = name.is_empty() || name.len() > MAX_NAME_BYTES;
+            if unfit || name.contains(char::is_control) || builtin::get(&tool.name).is_some() {
+                report.invalid("name", "is empty, too long, unprintable or reserved");
+            }
+            match report.violations().first() {
+                None => tools.push(Arc::new(tool)),
+                Some(wrong) => rejected.push(format!(
+                    "{} has a tool {:.80} that is left out: {}: {}",
+                    self.title(),
+                    format!("{name:?}"),
+                    wrong.field,
+                    wrong.message
+                )),
+            }
+        }
+        tools.sort_by(|a, b| a.name.cmp(&b.name));
+        Listing { tools: tools.into(), rejected, failure: None, described: described.into() }
+    }
+}
+
+/// The operator deployed the executor, so its definitions count as they are.
+fn pool_tool(pool: &str, name: &str, mut spec: v1::Tool, report: &mut Report) -> Tool {
+    // Maps have no fixed encoding, which the version needs, and these are ignored anyway.
+    (spec.http, spec.env) = Default::default();
+    let performer = Performer::Pool { pool: pool.into(), action: Action::Own };
+    definition::tool(name, version(&spec, 0), &spec, performer, report)
+}
+
+/// Of what a server says, only the description and the schema count, unless it is trusted.
+fn server_tool(server: &Arc<Server>, name: &str, claimed: v1::Tool, report: &mut Report) -> Tool {
+    let settings = server.spec.tools.get(name).copied().unwrap_or_default();
+    let effect = match settings.effect() {
+        Effect::Unspecified if server.spec.trusted => claimed.effect(),
+        effect => effect,
+    };
+    let approval = match settings.approval() {
+        ApprovalPolicy::Unspecified if effect != Effect::Read => server.spec.approval(),
+        approval => approval,
+    };
+    let spec = v1::Tool {
+        description: claimed.description,
+        parameters: claimed.parameters,
+        effect: effect.into(),
+        approval: approval.into(),
+        timeout: server.spec.timeout,
+        trusted_output: server.spec.trusted_output,
+        ..Default::default()
+    };
+    let action = Action::Mcp { server: server.clone(), tool: name.into() };
+    let performer = Performer::Pool { pool: server.pool.clone(), action };
+    let name = format!("{}_{name}", server.name);
+    let tool = definition::tool(&name, version(&spec, server.version), &spec, performer, report);
+    Tool { policy: Policy { approval: tool.policy.approval, ..server.policy.clone() }, ..tool }
+}
+
+/// A digest of the definition, so that an approval does not survive a change to it. Every replica
+/// arrives at the same, and it is small enough for JavaScript.
+fn version(spec: &v1::Tool, source_version: i64) -> i64 {
+    let defined = [&spec.encode_to_vec()[..], &source_version.to_be_bytes()].concat();
+    digest(&SHA256, &defined).as_ref()[..6].iter().fold(0, |sum, byte| sum << 8 | i64::from(*byte))
+}

@@ -1,0 +1,108 @@
+//! What a model is given of a tool's answer.
+
+use reins_filter::Filter;
+use reins_proto::v1::{CallStatus, ToolResult};
+use serde::Deserialize;
+
+use crate::tool::Tool;
+
+const MAX_MEMORIES: usize = 16;
+const MAX_MEMORY_BYTES: usize = 2048;
+const CUT: &str = "\n[The output was over the tool's limit, and the rest was dropped.]";
+/// The most that a result may hold, marker included.
+const MAX_RESULT_BYTES: usize = 1 << 20;
+/// How far before a cut the start of something that the filter removes is looked for.
+const MAX_SPLIT_BYTES: usize = 8192;
+
+/// A tool's answer, before filtering.
+pub struct Answer {
+    pub status: CallStatus,
+    pub text: String,
+    pub truncated: bool,
+}
+
+/// A result that Reins itself words.
+pub fn verdict(status: CallStatus, output: String) -> ToolResult {
+    ToolResult { status: status.into(), output, ..Default::default() }
+}
+
+pub async fn review(tool: &Tool, filter: &Filter, answer: Answer) -> ToolResult {
+    let Answer { status, mut text, mut truncated } = answer;
+    truncated |= cut(&mut text, tool.max_output_bytes);
+    if truncated {
+        // No rule would match the first half of a key.
+        let tail = text.floor_char_boundary(text.len().saturating_sub(MAX_SPLIT_BYTES));
+        text.truncate(tail + filter.settled_len(&text[tail..]));
+    }
+    // Neither PostgreSQL nor some model APIs take NUL in text.
+    if text.contains('\0') {
+        text = text.replace('\0', "\u{fffd}");
+    }
+    let review = filter.review(&text).await;
+    let (filter_hits, mut output) = (review.hits, review.text.into_owned());
+    let declares = tool.declares_memories && status == CallStatus::Succeeded;
+    let memories = if declares { memories(&output) } else { Vec::new() };
+    // Redaction can make a text longer.
+    if truncated || output.len() > MAX_RESULT_BYTES {
+        cut(&mut output, MAX_RESULT_BYTES - CUT.len());
+        output += CUT;
+    }
+    let untrusted = !tool.trusted_output;
+    ToolResult { status: status.into(), output, untrusted, filter_hits, memories }
+}
+
+fn cut(text: &mut String, limit: usize) -> bool {
+    let over = text.len() > limit;
+    text.truncate(text.floor_char_boundary(limit));
+    over
+}
+
+fn memories(output: &str) -> Vec<String> {
+    #[derive(Deserialize)]
+    struct Declared {
+        memories: Vec<String>,
+    }
+    let declared = serde_json::from_str(output).map_or(Vec::new(), |all: Declared| all.memories);
+    let fits = |fact: &String| !fact.trim().is_empty() && fact.len() <= MAX_MEMORY_BYTES;
+    declared.into_iter().filter(fits).take(MAX_MEMORIES).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use reins_filter::Rules;
+    use reins_proto::v1::{self, FilterStage};
+
+    use super::*;
+    use crate::tool::Performer;
+
+    async fn reviewed(spec: v1::Tool, text: &str) -> ToolResult {
+        let tool =
+            crate::definition::tool("t", 1, &spec, Performer::Search, &mut Default::default());
+        let answer = Answer { status: CallStatus::Succeeded, text: text.into(), truncated: false };
+        review(&tool, Rules::defaults().select(FilterStage::ToolResult, None), answer).await
+    }
+
+    #[tokio::test]
+    async fn output_is_untrusted_and_declares_nothing_unless_the_tool_says_so() {
+        let text = r#"{"ok": true, "memories": ["张三喜欢下午开会", " "]}"#;
+        let plain = reviewed(v1::Tool::default(), text).await;
+        assert!(plain.untrusted && plain.memories.is_empty());
+        let spec = v1::Tool { trusted_output: true, declares_memories: true, ..Default::default() };
+        let declared = reviewed(spec, text).await;
+        assert!(!declared.untrusted);
+        assert_eq!(declared.memories, ["张三喜欢下午开会"]);
+    }
+
+    #[tokio::test]
+    async fn output_past_the_limit_is_cut_between_characters_and_marked() {
+        let spec = v1::Tool { max_output_bytes: Some(7), ..Default::default() };
+        assert_eq!(reviewed(spec, "张三李四").await.output, format!("张三{CUT}"));
+    }
+
+    #[tokio::test]
+    async fn a_key_that_the_limit_splits_is_dropped_whole() {
+        let spec = v1::Tool { max_output_bytes: Some(24), ..Default::default() };
+        let output = reviewed(spec, &format!("密钥 AKIA{}", "7Q".repeat(8))).await.output;
+        assert_eq!(output, format!("密钥 {CUT}"));
+    }
+}

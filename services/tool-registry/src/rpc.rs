@@ -1,0 +1,148 @@
+//! The registry's two gRPC services.
+
+use std::time::Duration;
+
+use prost::Message;
+use reins_mesh::{caller, error, page};
+use reins_proto::role;
+use reins_proto::v1::authorize_call_response::Verdict;
+use reins_proto::v1::call_tool_response::Outcome;
+use reins_proto::v1::tool_registry_service_server::ToolRegistryService;
+use reins_proto::v1::tool_service_server::ToolService;
+use reins_proto::v1::{
+    AuthorizeCallRequest, AuthorizeCallResponse, CallStatus, CallToolRequest, CallToolResponse,
+    Caller, ListToolsRequest, ListToolsResponse, PutFilterRulesRequest, PutFilterRulesResponse,
+    ResolveToolsRequest, ResolveToolsResponse, SearchToolsRequest, SearchToolsResponse, ToolHit,
+};
+use tonic::{Request, Response, Status};
+
+use crate::call::{self, Held};
+use crate::inventory::Selection;
+use crate::result::verdict;
+use crate::{Registry, builtin};
+
+/// Keeps a page under the 4 MiB that gRPC clients accept by default.
+const MAX_PAGE_BYTES: usize = 2 << 20;
+const MAX_PATTERNS: usize = 1024;
+const DEFAULT_HITS: usize = 5;
+const MAX_HITS: usize = 100;
+/// How long a search waits for the tools to be embedded, before it makes do with their words.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl ToolRegistryService for Registry {
+    async fn resolve_tools(
+        &self,
+        request: Request<ResolveToolsRequest>,
+    ) -> Reply<ResolveToolsResponse> {
+        Ok(Response::new(self.offer(&caller(&request)?, request.into_inner()).await?))
+    }
+
+    async fn authorize_call(
+        &self,
+        request: Request<AuthorizeCallRequest>,
+    ) -> Reply<AuthorizeCallResponse> {
+        let caller = caller(&request)?;
+        let mut call = request.into_inner().invocation.unwrap_or_default();
+        let scope = call.scope.take().unwrap_or_default();
+        let shelf = self.inventory.shelf(&caller.tenant, scope.revision).await?;
+        let verdict = match call::authorize(&caller, &shelf, &scope, &call).await {
+            Ok(allowed) => Verdict::Allowed(allowed.tool.resolved()),
+            Err(Held::NeedsApproval(needed)) => Verdict::ApprovalNeeded(needed),
+            Err(Held::Refused(result)) => Verdict::Refused(result),
+            Err(Held::Unavailable(reason)) => Verdict::Refused(verdict(CallStatus::Failed, reason)),
+        };
+        Ok(Response::new(AuthorizeCallResponse { verdict: Some(verdict) }))
+    }
+
+    async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
+        let outcome = self.call(&caller(&request)?, request.into_inner()).await;
+        // An error status would leave the runtime in doubt about a call that was never sent.
+        let outcome = outcome.unwrap_or_else(|status| match status.message().to_owned() {
+            reason if error::is_transient(&status) => Outcome::NotStarted(reason),
+            reason => Outcome::Result(verdict(CallStatus::Failed, reason)),
+        });
+        Ok(Response::new(CallToolResponse { outcome: Some(outcome) }))
+    }
+
+    async fn put_filter_rules(
+        &self,
+        request: Request<PutFilterRulesRequest>,
+    ) -> Reply<PutFilterRulesResponse> {
+        let tenant = caller(&request)?.tenant;
+        let PutFilterRulesRequest { version, rules } = request.into_inner();
+        self.filters.put(&tenant, &version, rules.unwrap_or_default()).await?;
+        Ok(Response::new(PutFilterRulesResponse {}))
+    }
+}
+
+#[tonic::async_trait]
+impl ToolService for Registry {
+    async fn list_tools(&self, request: Request<ListToolsRequest>) -> Reply<ListToolsResponse> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        let size = page::size(request.page_size)?;
+        let after = page::after::<String>(&request.page_token)?;
+        let Selection { mut tools, warnings, .. } = self.select(&caller, &request.patterns).await?;
+        let named = |name: &&str| request.patterns.iter().any(|pattern| pattern == name);
+        tools.extend(builtin::OPTIONAL.into_iter().filter(named).filter_map(builtin::get).cloned());
+        tools.sort_by(|a, b| a.name.cmp(&b.name));
+
+        let visible = (tools.iter())
+            .filter(|tool| Some(&tool.name) > after.as_ref())
+            .filter(|tool| tool.policy.admits(&caller) || caller.has_role(role::ADMIN));
+        let mut tools: Vec<_> = visible.take(size + 1).map(|tool| tool.info()).collect();
+        let mut bytes = 0;
+        let fitting = tools.iter().take_while(|tool| {
+            bytes += tool.encoded_len();
+            bytes <= MAX_PAGE_BYTES
+        });
+        let size = fitting.count().clamp(1, size);
+        let next_page_token = page::finish(&mut tools, size, |tool| tool.name.clone());
+        Ok(Response::new(ListToolsResponse { tools, next_page_token, warnings }))
+    }
+
+    async fn search_tools(
+        &self,
+        request: Request<SearchToolsRequest>,
+    ) -> Reply<SearchToolsResponse> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        if request.query.trim().is_empty() {
+            return Err(error::invalid("query", "must say what the tool should do"));
+        }
+        let limit = match usize::try_from(request.limit) {
+            Ok(0) => DEFAULT_HITS,
+            Ok(limit) => limit.min(MAX_HITS),
+            Err(_) => return Err(error::invalid("limit", "must not be negative")),
+        };
+        let Selection { mut tools, mut warnings, .. } =
+            self.select(&caller, &request.patterns).await?;
+        tools.retain(|tool| tool.policy.admits(&caller));
+        let found =
+            self.search.rank(&caller.tenant, tools, &request.query, limit, PATIENCE).await?;
+        let hits = found.hits.into_iter().map(|(tool, score)| ToolHit {
+            name: tool.name.clone(),
+            description: tool.offer.description.clone(),
+            score: score.into(),
+        });
+        warnings.extend(found.shortfall.map(|cause| format!("ranked by words alone: {cause}")));
+        Ok(Response::new(SearchToolsResponse {
+            hits: hits.collect(),
+            warnings,
+            semantic: found.semantic,
+        }))
+    }
+}
+
+impl Registry {
+    /// The current tools that match a public request's patterns. None means all.
+    async fn select(&self, caller: &Caller, patterns: &[String]) -> Result<Selection, Status> {
+        if patterns.len() > MAX_PATTERNS {
+            return Err(error::invalid("patterns", format!("may be at most {MAX_PATTERNS}")));
+        }
+        let shelf = self.inventory.shelf(&caller.tenant, 0).await?;
+        let all = ["*".to_owned()];
+        Ok(shelf.select(if patterns.is_empty() { &all } else { patterns }).await)
+    }
+}
