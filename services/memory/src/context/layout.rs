@@ -1,0 +1,211 @@
+//! How a conversation's messages are shown. A position counts messages from the conversation's
+//! start. These types are stored, in conversations and in journals, so their tags never change.
+
+use std::borrow::Cow;
+use std::iter;
+
+use reins_proto::v1::{Message, PromptSize, Role};
+
+use crate::text::clip;
+
+/// The bytes that an old tool result keeps.
+const SHRUNK_BYTES: usize = 120;
+
+/// What compactions have decided. It passes from each turn to the next.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Layout {
+    /// The position of the first message shown, which is a user's.
+    #[prost(uint64, tag = "1")]
+    pub head: u64,
+    /// How many messages are left out just after it.
+    #[prost(uint64, tag = "2")]
+    pub skipped: u64,
+    #[prost(string, tag = "3")]
+    pub summary: String,
+    /// How many of the hidden messages the summary covers.
+    #[prost(uint64, tag = "4")]
+    pub summarized: u64,
+    /// Tool results before this position keep only their start.
+    #[prost(uint64, tag = "5")]
+    pub shrunk_until: u64,
+    /// The number of messages at the latest compaction.
+    #[prost(uint64, tag = "6")]
+    pub compacted_at: u64,
+    /// The most bytes of the results that were newest then, if they had to be cut.
+    #[prost(uint64, optional, tag = "7")]
+    pub newest_bytes: Option<u64>,
+    #[prost(bool, tag = "8")]
+    pub untrusted: bool,
+    /// The provider's count for the latest prompt, which ended before `reported_until`.
+    #[prost(uint64, tag = "9")]
+    pub reported_tokens: u64,
+    #[prost(uint64, tag = "10")]
+    pub reported_until: u64,
+    /// How much the provider's counts exceed ours, as a fraction.
+    #[prost(float, tag = "11")]
+    pub excess: f32,
+}
+
+impl Layout {
+    /// How many messages are not shown.
+    pub fn hidden(&self) -> u64 {
+        self.head + self.skipped
+    }
+
+    /// The position of the second message shown.
+    pub(super) fn resume(&self) -> usize {
+        self.hidden() as usize + 1
+    }
+
+    fn preface(&self) -> String {
+        let mut preface = String::new();
+        if !self.summary.is_empty() {
+            preface = format!(
+                "<summary>\nWhat happened in the messages that are no longer shown:\n{}\n</summary>\n",
+                self.summary
+            );
+        }
+        if self.hidden() > self.summarized {
+            preface.push_str("Some earlier messages were left out to save room.\n");
+        }
+        preface
+    }
+}
+
+/// Names one context of a run. With the run's messages, it is enough to assemble it again.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Reference {
+    #[prost(message, required, tag = "1")]
+    pub layout: Layout,
+    /// The position of the run's first message, its request.
+    #[prost(uint64, tag = "2")]
+    pub base: u64,
+    /// What memory adds to the request's note.
+    #[prost(string, tag = "3")]
+    pub note: String,
+    #[prost(string, repeated, tag = "4")]
+    pub memory_ids: Vec<String>,
+    #[prost(string, repeated, tag = "5")]
+    pub episode_ids: Vec<String>,
+    #[prost(string, repeated, tag = "6")]
+    pub warnings: Vec<String>,
+    /// After the provider has refused a prompt, the most tokens for the rest of the run.
+    #[prost(uint64, tag = "7")]
+    pub ceiling: u64,
+}
+
+impl Reference {
+    /// Notes the provider's count for a prompt of this run.
+    pub fn report(&mut self, reported: Option<PromptSize>) {
+        if let Some(size) = reported.filter(|size| size.input_tokens > 0) {
+            self.layout.reported_tokens = size.input_tokens as u64;
+            self.layout.reported_until = self.base + size.messages.max(0) as u64;
+        }
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) && self.warnings.len() < 8 {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Makes the run's request the start of the conversation, whose earlier turns are gone.
+    pub fn forget_history(&mut self) {
+        self.layout = Layout { untrusted: self.layout.untrusted, ..Default::default() };
+        self.base = 0;
+    }
+
+    /// Gives the request the note that the model reads with it.
+    pub fn annotate(&self, request: &mut Message) {
+        if !request.note.is_empty() && !self.note.is_empty() {
+            request.note.push('\n');
+        }
+        request.note.push_str(&self.note);
+    }
+
+    pub(super) fn drop_note(&mut self) {
+        (self.note, self.memory_ids, self.episode_ids) = Default::default();
+        self.warn("what was recalled was left out to save room".into());
+    }
+}
+
+/// The latest messages of a conversation: some history, then the run's own.
+pub struct Thread {
+    first: usize,
+    /// The position of the run's request.
+    pub(super) base: usize,
+    messages: Vec<Message>,
+}
+
+impl Thread {
+    /// `history` ends just before the position `base`, and `own` is not empty.
+    pub fn new(mut history: Vec<Message>, base: u64, own: Vec<Message>) -> Self {
+        let first = base as usize - history.len();
+        history.extend(own);
+        Self { first, base: base as usize, messages: history }
+    }
+
+    /// The position after the last message.
+    pub(super) fn end(&self) -> usize {
+        self.first + self.messages.len()
+    }
+
+    pub(super) fn at(&self, position: usize) -> &Message {
+        &self.messages[position - self.first]
+    }
+
+    pub fn request(&self) -> &Message {
+        self.at(self.base)
+    }
+
+    pub(super) fn is_untrusted(&self) -> bool {
+        self.messages.iter().any(|message| message.untrusted)
+    }
+
+    /// The positions that a layout shows.
+    pub(super) fn positions(&self, layout: &Layout) -> impl Iterator<Item = usize> + use<> {
+        iter::once(layout.head as usize).chain(layout.resume()..self.end())
+    }
+
+    /// The context that a reference names, with each message's position.
+    pub(super) fn show<'a>(
+        &'a self,
+        reference: &'a Reference,
+    ) -> impl Iterator<Item = (usize, Cow<'a, Message>)> {
+        let layout = &reference.layout;
+        self.positions(layout).map(move |position| {
+            let mut message = self.shrunk(position, layout);
+            if position == self.base && !reference.note.is_empty() {
+                reference.annotate(message.to_mut());
+            }
+            if position == layout.head as usize && layout.hidden() > 0 {
+                message.to_mut().note.insert_str(0, &layout.preface());
+            }
+            (position, message)
+        })
+    }
+
+    /// A message, cut short if it is a result that the layout has no room for.
+    pub(super) fn shrunk(&self, position: usize, layout: &Layout) -> Cow<'_, Message> {
+        let message = self.at(position);
+        let bytes = match layout.newest_bytes {
+            _ if message.role() != Role::Tool => return Cow::Borrowed(message),
+            _ if position < layout.shrunk_until as usize => SHRUNK_BYTES,
+            Some(bytes) if position < layout.compacted_at as usize => bytes as usize,
+            _ => return Cow::Borrowed(message),
+        };
+        let length = message.text.len();
+        let text = format!("{} [cut from {length} bytes to save room]", clip(&message.text, bytes));
+        if text.len() >= length {
+            return Cow::Borrowed(message);
+        }
+        Cow::Owned(Message {
+            role: message.role,
+            text,
+            call_id: message.call_id.clone(),
+            is_error: message.is_error,
+            untrusted: message.untrusted,
+            ..Default::default()
+        })
+    }
+}

@@ -1,0 +1,228 @@
+//! Working memory: fits a conversation into a model's window. Nothing here does I/O.
+//!
+//! Stored messages never change. A [`Layout`] says how they are shown, and only a compaction
+//! changes it, so between compactions each context extends the one before.
+
+mod compaction;
+mod layout;
+mod note;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use prost::Message as _;
+use reins_mesh::error;
+use reins_proto::v1::assemble_context_response::Result as Assembled;
+use reins_proto::v1::{
+    AssembleContextRequest, Context, ContextAssembled, ContextReport, MemoryPolicy, Role,
+};
+use tonic::{Code, Status};
+
+use self::compaction::Compaction;
+pub use self::layout::{Layout, Reference, Thread};
+pub use self::note::Recalled;
+use self::tokens::Counter;
+use crate::text;
+
+/// Tokens for the lines that introduce a summary, or say that messages are missing.
+const PREFACE: usize = 64;
+
+/// All that a context is assembled from.
+pub struct Assembly {
+    /// Its messages have moved to `thread`.
+    pub request: AssembleContextRequest,
+    pub reference: Reference,
+    pub thread: Thread,
+    /// Set at the start of a turn.
+    pub recalled: Option<Recalled>,
+}
+
+impl Assembly {
+    /// Whether the context is so far below its budget that nothing needs tokenizing.
+    pub fn is_roomy(&self) -> bool {
+        let reported = self.reference.layout.reported_tokens as usize;
+        !self.request.overflowed && self.upper_bound().max(reported) + PREFACE <= self.limit() / 2
+    }
+
+    /// The context, or the summary that it needs first. Slow unless [`Self::is_roomy`].
+    pub fn assemble(mut self) -> Result<Assembled, Status> {
+        let counter = if self.is_roomy() { Counter::Estimate } else { Counter::Exact };
+        if self.request.restore {
+            return Ok(self.finish(counter, false));
+        }
+        let request = counter.message(self.thread.request());
+        let floor = self.setup(counter) + request + PREFACE;
+        if floor > self.budget() {
+            return Err(self.too_long(request, floor));
+        }
+        if counter == Counter::Exact {
+            self.calibrate();
+        }
+        if self.request.overflowed {
+            let spare = self.total(counter).saturating_sub(floor);
+            if spare == 0 {
+                return Err(overflow(format!(
+                    "the model refused even the message alone, at about {floor} tokens; shorten \
+                     it, and check the Model's context_window"
+                )));
+            }
+            self.reference.ceiling = (floor + spare * 7 / 10) as u64;
+        }
+
+        let limit = self.limit().max(floor);
+        let room = limit - floor;
+        if let Some(recalled) = self.recalled.take() {
+            recalled.write(&mut self.reference, counter, room / 4);
+        }
+        if self.total(counter) <= limit {
+            return Ok(self.finish(counter, false));
+        }
+        if counter.text(&self.reference.note) > room / 2 {
+            self.reference.drop_note();
+        }
+        let note = counter.text(&self.reference.note);
+        let compaction = Compaction::plan(&self.thread, &self.reference.layout, room, note);
+        let summary = self.request.summary.take();
+        if summary.is_none()
+            && self.policy().summarize != Some(false)
+            && let Some(task) = compaction.summary_task(&self.thread, limit)
+        {
+            return Ok(Assembled::Summarize(task));
+        }
+        if let Some(failed) = summary.as_ref().filter(|summary| summary.text.trim().is_empty()) {
+            let cause = text::clip(&failed.error, 300);
+            self.reference.warn(format!("old messages were left out, with no summary: {cause}"));
+        }
+        self.reference.layout = compaction.apply(summary.unwrap_or_default().text.trim());
+        Ok(self.finish(counter, true))
+    }
+
+    fn policy(&self) -> MemoryPolicy {
+        self.request.turn.as_ref().and_then(|turn| turn.policy).unwrap_or_default()
+    }
+
+    /// The provider's tokens that a prompt may take.
+    fn budget(&self) -> usize {
+        let window = self.request.context_window.max(0);
+        let reply = match self.request.max_output_tokens {
+            ..=0 => (window / 4).min(16_384),
+            limit if limit < window => limit,
+            _ => window / 2,
+        };
+        let chosen = self.policy().max_prompt_tokens.filter(|&tokens| tokens > 0);
+        (window - reply).min(chosen.unwrap_or(i64::MAX)) as usize
+    }
+
+    /// The budget in our own tokens, which the provider may count as more.
+    fn limit(&self) -> usize {
+        let limit = (self.budget() as f32 / (1.0 + self.reference.layout.excess)) as usize;
+        match self.reference.ceiling {
+            0 => limit.min(self.budget()),
+            ceiling => limit.min(ceiling as usize),
+        }
+    }
+
+    /// Compares the provider's count for the latest prompt with ours. The correction only ever
+    /// adds, since a server that truncates in silence reports too few.
+    fn calibrate(&mut self) {
+        let layout = &self.reference.layout;
+        if layout.reported_tokens > 0 && layout.reported_until >= layout.compacted_at {
+            let until = layout.reported_until as usize;
+            let messages = self.thread.show(&self.reference).take_while(|(at, _)| *at < until);
+            let counted = self.setup(Counter::Exact)
+                + messages.map(|(_, message)| Counter::Exact.message(&message)).sum::<usize>();
+            // In a short prompt, the difference is mostly the provider's fixed overhead.
+            let excess =
+                (layout.reported_tokens as f32 - counted as f32) / counted.max(1000) as f32;
+            self.reference.layout.excess = excess.clamp(0.0, 3.0);
+        }
+    }
+
+    fn setup(&self, counter: Counter) -> usize {
+        counter.text(&self.request.instructions) + counter.tools(&self.request.tools)
+    }
+
+    fn total(&self, counter: Counter) -> usize {
+        let messages = self.thread.show(&self.reference);
+        self.setup(counter) + messages.map(|(_, message)| counter.message(&message)).sum::<usize>()
+    }
+
+    fn upper_bound(&self) -> usize {
+        self.total(Counter::Bytes) + self.recalled.as_ref().map_or(0, Recalled::bytes)
+    }
+
+    fn too_long(&self, request: usize, floor: usize) -> Status {
+        overflow(format!(
+            "the message takes {request} tokens and the agent's instructions and tools {}, but a \
+             prompt has room for {} in a context window of {}; shorten the message, or use a \
+             model with a larger window",
+            floor - request,
+            self.budget(),
+            self.request.context_window,
+        ))
+    }
+
+    fn finish(mut self, counter: Counter, compacted: bool) -> Assembled {
+        let used = match counter {
+            Counter::Exact => self.total(counter),
+            _ => self.upper_bound().max(self.reference.layout.reported_tokens as usize),
+        };
+        let allowance = self.limit().saturating_sub(used) as i64;
+        let report = ContextReport { compacted, ..self.report(counter) };
+        self.reference.layout.untrusted |=
+            self.thread.is_untrusted() || self.request.turn.is_some_and(|turn| turn.untrusted);
+        let messages = self.thread.show(&self.reference);
+        Assembled::Context(Context {
+            messages: messages.map(|(_, message)| message.into_owned()).collect(),
+            record: Some(ContextAssembled {
+                report: Some(report),
+                reference: self.reference.encode_to_vec(),
+                allowance,
+                untrusted: self.reference.layout.untrusted,
+            }),
+        })
+    }
+
+    fn report(&self, counter: Counter) -> ContextReport {
+        let (reference, layout) = (&self.reference, &self.reference.layout);
+        let (mut included, mut shrunk, mut said, mut results) = (0, 0, 0, 0);
+        for (position, message) in self.thread.show(reference) {
+            included += 1;
+            if message.role() == Role::Tool {
+                shrunk += i32::from(message.text.len() < self.thread.at(position).text.len());
+                results += counter.message(&message);
+            } else {
+                said += counter.message(&message);
+            }
+        }
+        let (memories, summary) = (counter.text(&reference.note), counter.text(&layout.summary));
+        let tokens = [
+            ("instructions", counter.text(&self.request.instructions)),
+            ("tools", counter.tools(&self.request.tools)),
+            ("memories", memories),
+            ("summary", summary),
+            ("history", said.saturating_sub(memories + summary)),
+            ("tool_results", results),
+        ];
+        let scaled = |tokens: usize| (tokens as f32 * (1.0 + layout.excess)) as i64;
+        let tokens = tokens.into_iter().filter(|&(_, tokens)| tokens > 0);
+        ContextReport {
+            tokens: tokens.map(|(part, n)| (part.to_owned(), scaled(n))).collect(),
+            budget: self.budget() as i64,
+            estimated: counter != Counter::Exact,
+            memory_ids: reference.memory_ids.clone(),
+            episode_ids: reference.episode_ids.clone(),
+            included_messages: included,
+            shrunk_results: shrunk,
+            summarized_messages: layout.summarized as i32,
+            dropped_messages: (layout.hidden() - layout.summarized) as i32,
+            warnings: reference.warnings.clone(),
+            ..Default::default()
+        }
+    }
+}
+
+fn overflow(message: String) -> Status {
+    error::status(Code::OutOfRange, "CONTEXT_OVERFLOW", message)
+}

@@ -1,0 +1,244 @@
+//! Stored conversations: a row for each, and a row for each of its finished turns.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use prost::Message as _;
+use reins_mesh::page;
+use reins_proto::time::{self, timestamp};
+use reins_proto::v1::{Caller, Conversation, ConversationMessage, Message, Turn};
+use reins_store::{Batch, Db, Error, Result, Row, Value, params};
+
+use crate::context::{Layout, Reference};
+use crate::text::clip;
+
+/// The most bytes of messages in a page, unless it has only one.
+const PAGE_BYTES: usize = 2 << 20;
+
+#[derive(prost::Message)]
+struct Body {
+    #[prost(message, repeated, tag = "1")]
+    messages: Vec<Message>,
+}
+
+/// Sorted, so that the same state is always shown the same way.
+#[derive(prost::Message)]
+pub struct State {
+    #[prost(btree_map = "string, string", tag = "1")]
+    pub values: BTreeMap<String, String>,
+}
+
+/// What the next turn starts from.
+#[derive(Default)]
+pub struct Head {
+    pub messages: u64,
+    pub layout: Layout,
+    pub state: State,
+}
+
+/// One conversation of one user, whether or not it exists.
+#[derive(Clone, Copy)]
+pub struct Stored<'a> {
+    pub db: &'a Db,
+    pub caller: &'a Caller,
+    pub id: &'a str,
+}
+
+impl Stored<'_> {
+    /// The parameters `$1` to `$3`, followed by `more`.
+    fn key(self, more: Vec<Value>) -> Vec<Value> {
+        [params![&self.caller.tenant, &self.caller.user, self.id], more].concat()
+    }
+
+    pub async fn head(self) -> Result<Head> {
+        let sql = "SELECT messages, layout, state FROM conversations
+                   WHERE tenant = $1 AND owner = $2 AND id = $3";
+        let Some(row) = self.db.first(sql, self.key(vec![])).await? else {
+            return Ok(Head::default());
+        };
+        let messages = row.get::<i64>(0)? as u64;
+        Ok(Head { messages, layout: row.message(1)?, state: row.message(2)? })
+    }
+
+    /// The earlier messages that a reference needs, or `None` if they have been deleted since.
+    pub async fn history(self, reference: &Reference) -> Result<Option<Vec<Message>>> {
+        let (head, base) = (reference.layout.head as i64, reference.base as i64);
+        if head >= base {
+            return Ok(Some(Vec::new()));
+        }
+        let sql = "SELECT until, body FROM turns
+                   WHERE tenant = $1 AND owner = $2 AND conversation = $3
+                     AND until > $4 AND until <= $5 ORDER BY until";
+        let (mut messages, mut until) = (Vec::new(), 0);
+        for row in self.db.query(sql, self.key(params![head, base])).await? {
+            until = row.get(0)?;
+            messages.extend(row.message::<Body>(1)?.messages);
+        }
+        Ok((until == base).then_some(messages))
+    }
+
+    /// Appends a turn. The batch conflicts unless the conversation has `base` messages.
+    pub fn append(
+        self,
+        batch: &mut Batch,
+        turn: &Turn,
+        base: u64,
+        layout: &Layout,
+        body: &TurnBody,
+    ) {
+        let (base, now) = (base as i64, time::now());
+        let (until, started_at) = (base + body.count, turn.start_time.map(|t| time::millis(&t)));
+        let values =
+            params![&turn.agent, until, now, body.title.as_bytes(), Value::message(layout)];
+        // A conversation that has only a state exists with no messages.
+        match base {
+            0 => batch.require(
+                "INSERT INTO conversations VALUES ($1, $2, $3, $4, 1, $5, $6, $6, $7, $9, $8)
+                 ON CONFLICT (tenant, owner, id) DO UPDATE
+                 SET agent = $4, turns = 1, messages = $5, updated_at = $6, title = $7, layout = $8
+                 WHERE conversations.messages = 0",
+                self.key([values, params![Vec::new()]].concat()),
+            ),
+            _ => batch.require(
+                "UPDATE conversations
+                 SET agent = $4, turns = turns + 1, messages = $5, updated_at = $6, layout = $7
+                 WHERE tenant = $1 AND owner = $2 AND id = $3 AND messages = $8",
+                self.key(params![&turn.agent, until, now, Value::message(layout), base]),
+            ),
+        };
+        let mut values = self.key(params![until, &turn.run_id, started_at.unwrap_or(now)]);
+        values.push(body.encoded.as_slice().into());
+        batch.execute("INSERT INTO turns VALUES ($1, $2, $3, $4, $5, $6, $7)", values);
+    }
+
+    pub async fn has_turn(self, run_id: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM turns
+                   WHERE tenant = $1 AND owner = $2 AND conversation = $3 AND run_id = $4";
+        Ok(self.db.first(sql, self.key(params![run_id])).await?.is_some())
+    }
+
+    pub async fn get(self) -> Result<Option<Conversation>> {
+        let sql = "SELECT id, agent, turns, created_at, updated_at, title, layout, state
+                   FROM conversations WHERE tenant = $1 AND owner = $2 AND id = $3";
+        let Some(row) = self.db.first(sql, self.key(vec![])).await? else { return Ok(None) };
+        Ok(Some(Conversation {
+            summary: row.message::<Layout>(6)?.summary,
+            state: row.message::<State>(7)?.values.into_iter().collect(),
+            ..outline(&row)?
+        }))
+    }
+
+    /// A page of messages from the position `from`, and the next page's token.
+    pub async fn page(self, from: i64, size: usize) -> Result<(Vec<ConversationMessage>, String)> {
+        let sql = "SELECT until, run_id, started_at, body FROM turns
+                   WHERE tenant = $1 AND owner = $2 AND conversation = $3 AND until > $4
+                   ORDER BY until LIMIT 1";
+        let (mut found, mut bytes, mut next) = (Vec::new(), 0, from);
+        while let Some(row) = self.db.first(sql, self.key(params![next])).await? {
+            let mut messages = row.message::<Body>(3)?.messages;
+            let wanted = (row.get::<i64>(0)? - next) as usize;
+            for mut message in messages.split_off(messages.len().saturating_sub(wanted)) {
+                message.provider_data = None;
+                bytes += message.encoded_len();
+                if found.len() == size || (bytes > PAGE_BYTES && !found.is_empty()) {
+                    return Ok((found, page::token(next)));
+                }
+                let (run_id, create_time) = (row.get(1)?, Some(timestamp(row.get(2)?)));
+                found.push(ConversationMessage { run_id, message: Some(message), create_time });
+                next += 1;
+            }
+        }
+        Ok((found, String::new()))
+    }
+
+    /// Fails with a conflict unless the state is still `old`.
+    pub async fn replace_state(self, old: &State, new: &State) -> Result<()> {
+        let mut batch = Batch::new();
+        batch.require(
+            "INSERT INTO conversations VALUES ($1, $2, $3, '', 0, 0, $4, $4, $7, $5, $7)
+             ON CONFLICT (tenant, owner, id) DO UPDATE SET updated_at = $4, state = $5
+             WHERE conversations.state = $6",
+            self.key(params![time::now(), Value::message(new), Value::message(old), Vec::new()]),
+        );
+        self.db.commit(batch).await.map(drop)
+    }
+
+    /// Whether there was a conversation to delete.
+    pub async fn delete(self) -> Result<bool> {
+        let mut batch = Batch::new();
+        let conversation = "DELETE FROM conversations WHERE tenant = $1 AND owner = $2 AND id = $3";
+        let turns = "DELETE FROM turns WHERE tenant = $1 AND owner = $2 AND conversation = $3";
+        batch.require(conversation, self.key(vec![])).execute(turns, self.key(vec![]));
+        match self.db.commit(batch).await {
+            Err(Error::Conflict) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+}
+
+/// A turn's messages, ready to be stored.
+pub struct TurnBody {
+    count: i64,
+    title: String,
+    encoded: Vec<u8>,
+}
+
+impl TurnBody {
+    pub fn new(messages: Vec<Message>) -> Self {
+        let title = messages.first().map_or("", |request| clip(&request.text, 200)).to_owned();
+        Self { count: messages.len() as i64, title, encoded: Body { messages }.encode_to_vec() }
+    }
+}
+
+/// Where a list of conversations goes on: after this time of change and this id.
+pub struct Cursor(i64, String);
+
+impl FromStr for Cursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (time, id) = text.split_once(' ').ok_or(())?;
+        Ok(Self(time.parse().map_err(drop)?, id.to_owned()))
+    }
+}
+
+/// A page of the user's conversations, and the next page's token.
+pub async fn list(
+    db: &Db,
+    caller: &Caller,
+    after: Option<Cursor>,
+    size: usize,
+) -> Result<(Vec<Conversation>, String)> {
+    let Cursor(time, id) = after.unwrap_or(Cursor(i64::MAX, String::new()));
+    let sql = "SELECT id, agent, turns, created_at, updated_at, title, layout FROM conversations
+               WHERE tenant = $1 AND owner = $2 AND (updated_at, id) < ($3, $4)
+               ORDER BY updated_at DESC, id DESC LIMIT $5";
+    let rows = db.query(sql, params![&caller.tenant, &caller.user, time, id, size as i64 + 1]);
+    let mut found = rows.await?.iter().map(outline).collect::<Result<Vec<_>>>()?;
+    let token = page::finish(&mut found, size, |last| {
+        format!("{} {}", time::millis(&last.update_time.unwrap_or_default()), last.id)
+    });
+    Ok((found, token))
+}
+
+/// Deletes all of a user's conversations.
+pub fn erase(batch: &mut Batch, tenant: &str, user: &str) {
+    batch.execute(
+        "DELETE FROM conversations WHERE tenant = $1 AND owner = $2",
+        params![tenant, user],
+    );
+    batch.execute("DELETE FROM turns WHERE tenant = $1 AND owner = $2", params![tenant, user]);
+}
+
+fn outline(row: &Row) -> Result<Conversation> {
+    Ok(Conversation {
+        id: row.get(0)?,
+        agent: row.get(1)?,
+        turns: row.get(2)?,
+        create_time: Some(timestamp(row.get(3)?)),
+        update_time: Some(timestamp(row.get(4)?)),
+        title: String::from_utf8_lossy(row.get(5)?).into_owned(),
+        untrusted: row.message::<Layout>(6)?.untrusted,
+        ..Default::default()
+    })
+}

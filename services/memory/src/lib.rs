@@ -1,0 +1,82 @@
+//! The memory service: what goes into a context, and what outlives one.
+//!
+//! - [`conversations`] keeps finished turns, and [`context`] fits them into a model's window.
+//! - [`memories`] and [`episodes`] are kept on [`shelf`]s, which can be searched by their words
+//!   and, through [`vectors`], by meaning. SQL holds the truth; both indexes derive from it.
+
+mod context;
+mod conversations;
+mod episodes;
+mod extraction;
+mod memories;
+mod rpc;
+mod shelf;
+mod text;
+mod vectors;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use reins_mesh::Node;
+use reins_search::{Embedder, EmbeddingArgs};
+use reins_store::{Db, Migrations};
+
+use crate::shelf::Shelves;
+use crate::vectors::QdrantArgs;
+
+const MIGRATIONS: Migrations =
+    Migrations { component: "memory", steps: &[include_str!("schema.sql")] };
+
+/// The memory service's settings.
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "memory")]
+pub struct Config {
+    #[command(flatten)]
+    embedding: EmbeddingArgs,
+    #[command(flatten)]
+    qdrant: QdrantArgs,
+    /// Where the embedded Qdrant keeps vectors [default: `vectors` beside the SQLite file, or a
+    /// temporary folder]
+    #[arg(long, env = "REINS_VECTOR_DIR", value_name = "DIR")]
+    vector_dir: Option<PathBuf>,
+    /// The cosine from which a memory is relevant to a message that shares no word with it. It
+    /// depends on the embedding model
+    #[arg(long, env = "REINS_RECALL_SIMILARITY", default_value_t = 0.4, value_name = "COSINE")]
+    #[arg(value_parser = cosine)]
+    recall_similarity: f32,
+    /// How long an episode is kept
+    #[arg(long, env = "REINS_EPISODE_RETENTION", default_value = "90d", value_name = "DURATION")]
+    episode_retention: humantime::Duration,
+}
+
+fn cosine(text: &str) -> Result<f32, &'static str> {
+    text.parse().ok().filter(|it| (0.0..=1.0).contains(it)).ok_or("must be a number from 0 to 1")
+}
+
+/// What every handler works with.
+#[derive(Clone)]
+struct Service {
+    db: Db,
+    shelves: Arc<Shelves>,
+    episode_retention: Duration,
+}
+
+/// Serves until shutdown.
+pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
+    let db = node.database(&[MIGRATIONS]).await?;
+    let sqlite = node.args().database.as_deref().filter(|url| !reins_store::is_postgres(url));
+    let beside = |url: &str| Path::new(url.trim_start_matches("sqlite:")).with_file_name("vectors");
+    let temporary = std::env::temp_dir().join(format!("reins-vectors-{}", uuid::Uuid::new_v4()));
+    let folder = config.vector_dir.or(sqlite.map(beside)).unwrap_or_else(|| temporary.clone());
+    let store = vectors::store(config.qdrant, folder)?;
+    let embedder = Embedder::start(&config.embedding)?;
+    let shelves = Arc::new(Shelves::new(db.clone(), embedder, store, config.recall_similarity));
+    tokio::spawn(shelves.clone().maintain());
+
+    let episode_retention = config.episode_retention.into();
+    let served = node.serve(rpc::routes(Service { db, shelves, episode_retention })).await;
+    // No later erasure could reach what stayed there.
+    let _ = tokio::fs::remove_dir_all(temporary).await;
+    served
+}

@@ -1,0 +1,129 @@
+//! Long-term memories: reading and forgetting them. [`write`] stores them.
+
+mod draft;
+mod write;
+
+use prost::Message;
+use reins_mesh::{error, page};
+use reins_proto::time;
+use reins_proto::v1::{Caller, Memory};
+use reins_store::{Batch, Db, Result, Row, params};
+use tonic::{Code, Status};
+
+pub use self::draft::{Draft, TEXT_BYTES};
+pub use self::write::{Outcome, write};
+use crate::shelf::{Document, Search, Shelf, Shelves};
+use crate::text::{clip, date_time};
+
+/// The most bytes of memories in a page.
+const PAGE_BYTES: usize = 2 << 20;
+
+const COLUMNS: &str = "seq, latest, id, superseded_by, body, fingerprint, expires_at";
+
+/// A row of [`COLUMNS`].
+#[derive(Clone)]
+struct Entry {
+    seq: i64,
+    latest: i64,
+    fingerprint: String,
+    expires_at: Option<i64>,
+    memory: Memory,
+}
+
+impl Entry {
+    fn read(row: &Row) -> Result<Self> {
+        let superseded_by = row.get::<Option<String>>(3)?.unwrap_or_default();
+        Ok(Self {
+            seq: row.get(0)?,
+            latest: row.get(1)?,
+            memory: Memory { id: row.get(2)?, superseded_by, ..row.message(4)? },
+            fingerprint: row.get(5)?,
+            expires_at: row.get(6)?,
+        })
+    }
+
+    fn is_expired(&self) -> bool {
+        self.expires_at.is_some_and(|expires_at| expires_at <= time::now())
+    }
+
+    async fn find(db: &Db, shelf: &Shelf, id: &str) -> Result<Self, Status> {
+        let sql =
+            format!("SELECT {COLUMNS} FROM entries WHERE tenant = $1 AND shelf = $2 AND id = $3");
+        let entry = db.first(sql, shelf.key(params![id])).await?.as_ref().map(Self::read);
+        entry.transpose()?.filter(|entry| !entry.is_expired()).ok_or_else(|| not_found(id))
+    }
+}
+
+fn not_found(id: &str) -> Status {
+    let message = format!("there is no memory `{}`; list or search them for its id", clip(id, 128));
+    error::status(Code::NotFound, "MEMORY_NOT_FOUND", message)
+}
+
+/// What search reads of a memory. Its date is spelt out, since people ask about "last May".
+pub fn document(memory: Memory) -> Document {
+    let date = date_time(memory.event_time).date();
+    let label = date.strftime("%-d %B %Y").to_string();
+    let (text, spoken_at) = match memory.speaker.as_str() {
+        "" => (memory.text, None),
+        speaker => (format!("{speaker}: {}", memory.text), memory.event_time.map(|it| it.seconds)),
+    };
+    Document { text, label, spoken_at, author: memory.speaker }
+}
+
+/// The best of the caller's own and the shared memories.
+pub async fn search(search: &mut Search<'_>, caller: &Caller, limit: usize) -> Result<Vec<Memory>> {
+    let among = [Shelf::memories(&caller.tenant, &caller.user), Shelf::shared(&caller.tenant)];
+    let hits = search.find::<Memory>(&among, None, limit).await?.into_iter();
+    Ok(hits.map(|hit| Memory { score: hit.score, relevant: hit.relevant, ..hit.entry }).collect())
+}
+
+/// A memory, and those that it corrected.
+pub async fn get(db: &Db, shelf: &Shelf, id: &str) -> Result<(Memory, Vec<Memory>), Status> {
+    let entry = Entry::find(db, shelf, id).await?;
+    let sql = format!(
+        "SELECT {COLUMNS} FROM entries WHERE tenant = $1 AND shelf = $2 AND latest = $3 AND seq < $4
+         ORDER BY seq DESC LIMIT 100"
+    );
+    let rows = db.query(sql, shelf.key(params![entry.latest, entry.seq])).await?;
+    let history = rows.iter().map(|row| Ok(Entry::read(row)?.memory)).collect::<Result<_>>()?;
+    Ok((entry.memory, history))
+}
+
+/// A page of the memories written before `seq`, and the next page's token.
+pub async fn list(
+    db: &Db,
+    shelf: &Shelf,
+    superseded: bool,
+    before: Option<i64>,
+    size: usize,
+) -> Result<(Vec<Memory>, String)> {
+    let sql = format!(
+        "SELECT {COLUMNS} FROM entries WHERE tenant = $1 AND shelf = $2 AND seq < $3
+           AND (superseded_by IS NULL OR $4) AND (expires_at IS NULL OR expires_at > $5)
+         ORDER BY seq DESC LIMIT $6"
+    );
+    let values = params![before.unwrap_or(i64::MAX), superseded, time::now(), size as i64 + 1];
+    let rows = db.query(sql, shelf.key(values)).await?;
+    let mut entries = rows.iter().map(Entry::read).collect::<Result<Vec<_>>>()?;
+    let mut bytes = 0;
+    let fitting = entries.iter().take_while(|entry| {
+        bytes += entry.memory.encoded_len();
+        bytes <= PAGE_BYTES
+    });
+    let size = size.min(fitting.count());
+    let token = page::finish(&mut entries, size, |last| last.seq);
+    Ok((entries.into_iter().map(|entry| entry.memory).collect(), token))
+}
+
+/// Deletes a memory and those that it corrected.
+pub async fn forget(shelves: &Shelves, shelf: &Shelf, id: &str) -> Result<(), Status> {
+    let entry = Entry::find(&shelves.db, shelf, id).await?;
+    // `latest` is read again within the commit, since a correction may come first.
+    let history = "e.seq <= $3
+                   AND e.latest = (SELECT latest FROM entries WHERE tenant = $1 AND shelf = $2 AND seq = $3)";
+    let mut batch = Batch::new();
+    shelf.delete(&mut batch, history, params![entry.seq]);
+    shelves.db.commit(batch).await?;
+    shelves.withdrawn();
+    Ok(())
+}

@@ -1,0 +1,152 @@
+//! `LongTermMemoryService`
+
+use std::time::Duration;
+
+use reins_mesh::error::{self, invalid};
+use reins_mesh::page;
+use reins_proto::role;
+use reins_proto::v1::long_term_memory_service_server::LongTermMemoryService;
+use reins_proto::v1::{
+    Caller, CreateMemoryRequest, CreateMemoryResponse, DeleteMemoryRequest, DeleteMemoryResponse,
+    GetMemoryRequest, GetMemoryResponse, GetSearchStatusRequest, GetSearchStatusResponse,
+    ImportMemoriesRequest, ImportMemoriesResponse, ListMemoriesRequest, ListMemoriesResponse,
+    SearchEpisodesRequest, SearchEpisodesResponse, SearchMemoriesRequest, SearchMemoriesResponse,
+};
+use tonic::{Code, Request, Response, Status};
+
+use super::{Reply, open};
+use crate::memories::{self, Draft, Outcome};
+use crate::shelf::{Search, Shelf};
+use crate::{Service, episodes};
+
+/// How long a search waits for vectors before it goes by words alone.
+const PATIENCE: Duration = Duration::from_secs(20);
+const IMPORT_BATCH: usize = 1000;
+
+#[tonic::async_trait]
+impl LongTermMemoryService for Service {
+    async fn create_memory(
+        &self,
+        request: Request<CreateMemoryRequest>,
+    ) -> Reply<CreateMemoryResponse> {
+        let (caller, request) = open(request)?;
+        let shelf = writable(&caller, request.shared)?;
+        let draft =
+            Draft::new(request.memory.unwrap_or_default(), "api", request.shared, "memory")?;
+        let drafts = [draft.afresh().replacing(request.replaces)];
+        let written = memories::write(&self.shelves, &shelf, &drafts, None).await?.pop();
+        let merged = matches!(written, Some((_, Outcome::Merged)));
+        Ok(Response::new(CreateMemoryResponse { memory: written.map(|it| it.0), merged }))
+    }
+
+    async fn import_memories(
+        &self,
+        request: Request<ImportMemoriesRequest>,
+    ) -> Reply<ImportMemoriesResponse> {
+        let (caller, request) = open(request)?;
+        let shelf = writable(&caller, request.shared)?;
+        if request.memories.len() > IMPORT_BATCH {
+            return Err(invalid("memories", format!("send at most {IMPORT_BATCH} at a time")));
+        }
+        let drafts = request.memories.into_iter().enumerate().map(|(index, memory)| {
+            Draft::new(memory, "import", request.shared, &format!("memories[{index}]"))
+        });
+        let drafts = drafts.collect::<Result<Vec<_>, _>>()?;
+        if request.validate_only {
+            return Ok(Response::new(ImportMemoriesResponse::default()));
+        }
+        let written = memories::write(&self.shelves, &shelf, &drafts, None).await?;
+        let count = |outcome| written.iter().filter(|it| it.1 == outcome).count() as i32;
+        Ok(Response::new(ImportMemoriesResponse {
+            created: count(Outcome::Created),
+            corrected: count(Outcome::Corrected),
+            unchanged: count(Outcome::Merged),
+        }))
+    }
+
+    async fn search_memories(
+        &self,
+        request: Request<SearchMemoriesRequest>,
+    ) -> Reply<SearchMemoriesResponse> {
+        let (caller, request) = open(request)?;
+        let limit = checked(&request.query, request.limit)?;
+        let mut search = Search::new(&self.shelves, &request.query, PATIENCE);
+        let memories = memories::search(&mut search, &caller, limit).await?;
+        Ok(Response::new(SearchMemoriesResponse { memories, warnings: search.warnings }))
+    }
+
+    async fn list_memories(
+        &self,
+        request: Request<ListMemoriesRequest>,
+    ) -> Reply<ListMemoriesResponse> {
+        let (caller, request) = open(request)?;
+        let shelf = readable(&caller, request.shared);
+        let (before, size) = (page::after(&request.page_token)?, page::size(request.page_size)?);
+        let (memories, next_page_token) =
+            memories::list(&self.db, &shelf, request.show_superseded, before, size).await?;
+        Ok(Response::new(ListMemoriesResponse { memories, next_page_token }))
+    }
+
+    async fn get_memory(&self, request: Request<GetMemoryRequest>) -> Reply<GetMemoryResponse> {
+        let (caller, request) = open(request)?;
+        let shelf = readable(&caller, request.shared);
+        let (memory, history) = memories::get(&self.db, &shelf, &request.id).await?;
+        Ok(Response::new(GetMemoryResponse { memory: Some(memory), history }))
+    }
+
+    async fn delete_memory(
+        &self,
+        request: Request<DeleteMemoryRequest>,
+    ) -> Reply<DeleteMemoryResponse> {
+        let (caller, request) = open(request)?;
+        memories::forget(&self.shelves, &writable(&caller, request.shared)?, &request.id).await?;
+        Ok(Response::new(DeleteMemoryResponse {}))
+    }
+
+    async fn search_episodes(
+        &self,
+        request: Request<SearchEpisodesRequest>,
+    ) -> Reply<SearchEpisodesResponse> {
+        let (caller, request) = open(request)?;
+        let limit = checked(&request.query, request.limit)?;
+        let agent = Some(request.agent.as_str()).filter(|agent| !agent.is_empty());
+        let mut search = Search::new(&self.shelves, &request.query, PATIENCE);
+        let found = episodes::search(&mut search, &caller, agent, limit).await?;
+        let episodes = found.into_iter().map(|(episode, _)| episode).collect();
+        Ok(Response::new(SearchEpisodesResponse { episodes, warnings: search.warnings }))
+    }
+
+    async fn get_search_status(
+        &self,
+        _: Request<GetSearchStatusRequest>,
+    ) -> Reply<GetSearchStatusResponse> {
+        let (hybrid, detail) = self.shelves.status();
+        Ok(Response::new(GetSearchStatusResponse { hybrid, detail }))
+    }
+}
+
+fn readable(caller: &Caller, shared: bool) -> Shelf {
+    match shared {
+        true => Shelf::shared(&caller.tenant),
+        false => Shelf::memories(&caller.tenant, &caller.user),
+    }
+}
+
+/// A shared memory reaches every user's prompts, so not every user may write one.
+fn writable(caller: &Caller, shared: bool) -> Result<Shelf, Status> {
+    if shared && !caller.has_role(role::ADMIN) {
+        let message = "changing shared memories needs the role `admin`";
+        return Err(error::status(Code::PermissionDenied, "ROLE_MISSING", message));
+    }
+    Ok(readable(caller, shared))
+}
+
+/// Checks a search, and returns how many hits it wants.
+fn checked(query: &str, limit: i32) -> Result<usize, Status> {
+    match limit {
+        _ if query.trim().is_empty() => Err(invalid("query", "must not be empty")),
+        ..0 => Err(invalid("limit", "must not be negative")),
+        0 => Ok(10),
+        limit => Ok(limit.min(100) as usize),
+    }
+}

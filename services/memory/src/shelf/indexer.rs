@@ -1,0 +1,286 @@
+//! Keeps the vector index in step with SQL.
+//!
+//! Whoever needs a shelf's vectors brings them up to date: a write, a search, or the background
+//! upkeep. Progress is recorded only once the index has made it durable, so after a crash or an
+//! outage the work is simply done again.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use parking_lot::Mutex;
+use reins_search::Embedder;
+use reins_store::{Batch, Db, params};
+use tokio::sync::Notify;
+
+use super::probe::Probe;
+use super::{Locks, Shelf};
+use crate::text;
+use crate::vectors::{Collection, VectorStore};
+
+/// Entries to embed between two records of progress.
+const BATCH: usize = 256;
+
+pub(super) struct Indexer {
+    db: Db,
+    pub embedder: Option<Embedder>,
+    store: Box<dyn VectorStore>,
+    /// The collection of this embedding model.
+    name: String,
+    open: tokio::sync::Mutex<Option<Index>>,
+    /// Whether the model has been seen to be the one that filled the collection.
+    checked: tokio::sync::Mutex<bool>,
+    locks: Locks,
+    /// While this is set, requests go without vectors, and upkeep tries to clear it.
+    failure: Mutex<Option<String>>,
+    /// Tells upkeep that there is work.
+    pub wake: Notify,
+    /// Whether that work includes looking for shelves that lack vectors, which reads them all.
+    pub behind: AtomicBool,
+    /// Whether vectors have changed since upkeep last looked.
+    pub changed: AtomicBool,
+}
+
+#[derive(Clone)]
+pub(super) struct Index {
+    pub collection: Arc<dyn Collection>,
+    /// What SQL calls it: the collection's name, a slash, and its identity.
+    pub id: String,
+}
+
+impl Indexer {
+    pub fn new(db: Db, embedder: Option<Embedder>, store: Box<dyn VectorStore>) -> Self {
+        let model = embedder.as_ref().map_or("off", Embedder::model);
+        let name = format!("memory-{}", hex::encode(text::hash::<6>(&[model])));
+        let ((open, checked, locks, failure, wake, changed), behind) =
+            (Default::default(), true.into());
+        Self { db, embedder, store, name, open, checked, locks, failure, wake, behind, changed }
+    }
+
+    /// Why vectors cannot be used just now, although there is meant to be a model.
+    pub fn obstacle(&self) -> Option<String> {
+        let embedder = self.embedder.as_ref()?;
+        if !embedder.is_ready() {
+            return Some(embedder.to_string());
+        }
+        self.failure.lock().as_ref().map(|cause| format!("search is lexical for now: {cause}"))
+    }
+
+    /// Does some `work` with vectors for a request, or says why it could not.
+    pub async fn attempt<T>(
+        &self,
+        patience: Duration,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T, String> {
+        if let Some(obstacle) = self.obstacle() {
+            return Err(obstacle);
+        }
+        let outcome = tokio::time::timeout(patience, work).await;
+        let slow = || anyhow!("the embedding model or Qdrant took over {patience:?}");
+        outcome.unwrap_or_else(|_| Err(slow())).map_err(|error| {
+            self.fail(&error);
+            self.request_sweep();
+            self.obstacle().unwrap_or_default()
+        })
+    }
+
+    pub fn request_sweep(&self) {
+        self.behind.store(true, Ordering::Relaxed);
+        self.wake.notify_one();
+    }
+
+    pub fn fail(&self, error: &anyhow::Error) {
+        let cause = text::clip(&format!("{error:#}"), 300).to_owned();
+        tracing::warn!(cause, "vectors are out of use; what is written is kept, and indexed later");
+        *self.failure.lock() = Some(cause);
+        self.behind.store(true, Ordering::Relaxed);
+    }
+
+    /// After a failure, tries the model and the index afresh, and puts them back in use.
+    pub async fn recover(&self) -> Result<()> {
+        if self.failure.lock().is_some() {
+            *self.open.lock().await = None;
+            *self.checked.lock().await = false;
+            let (index, Probe(vector)) =
+                (self.checked_index().await?, Probe::take(self.model()?).await?);
+            index.collection.nearest("none", vec!["none".into()], vector, 1).await?;
+            *self.failure.lock() = None;
+            tracing::info!("vectors are in use again");
+        }
+        Ok(())
+    }
+
+    /// Matches, with `LIKE`, the id of any index of this model.
+    pub fn pattern(&self) -> String {
+        format!("{}/%", self.name)
+    }
+
+    pub fn model(&self) -> Result<&Embedder> {
+        self.embedder.as_ref().context("there is no embedding model")
+    }
+
+    /// The index, for vectors of the present model. If another model filled it, it starts afresh.
+    pub async fn checked_index(&self) -> Result<Index> {
+        let mut checked = self.checked.lock().await;
+        if !*checked {
+            let probe = Probe::take(self.model()?).await?;
+            match Probe::load(&self.db, &self.name).await? {
+                Some(known) if known.matches(&probe) => {}
+                Some(_) => {
+                    tracing::info!("the embedding model has changed, although its name has not");
+                    let mut open = self.open.lock().await;
+                    *open = None;
+                    self.retire(&self.name).await?;
+                    probe.save(&self.db, &self.name).await?;
+                    self.request_sweep();
+                }
+                None => probe.save(&self.db, &self.name).await?,
+            }
+            *checked = true;
+        }
+        drop(checked);
+        self.index().await
+    }
+
+    /// The index, which is created if need be. One that exists is opened without the model.
+    pub async fn index(&self) -> Result<Index> {
+        let mut open = self.open.lock().await;
+        if let Some(index) = &*open {
+            return Ok(index.clone());
+        }
+        let collection = match self.store.open(&self.name).await.context("cannot open Qdrant")? {
+            Some(collection) => collection,
+            None => {
+                let size = Probe::take(self.model()?).await?.0.len();
+                self.store.create(&self.name, size).await?
+            }
+        };
+        let id = format!("{}/{}", self.name, collection.identity());
+        // An earlier collection of this name took its vectors with it.
+        self.db.commit(Self::forget_indexes(&self.name, &id)).await?;
+        Ok(open.insert(Index { collection, id }).clone())
+    }
+
+    /// The `seq` up to which a shelf has its vectors, if it has been begun.
+    pub async fn progress(&self, index: &Index, shelf: &Shelf) -> Result<Option<i64>> {
+        let sql =
+            "SELECT through FROM indexed WHERE tenant = $1 AND shelf = $2 AND vector_index = $3";
+        let row = self.db.first(sql, shelf.key(params![&index.id])).await?;
+        Ok(row.map(|row| row.get(0)).transpose()?)
+    }
+
+    /// Indexes a shelf up to `last_seq` and returns true, unless more than `most` entries are
+    /// missing. Those are left to upkeep.
+    pub async fn catch_up(&self, shelf: &Shelf, last_seq: i64, most: i64) -> Result<bool> {
+        let index = self.checked_index().await?;
+        let mut through = match self.progress(&index, shelf).await? {
+            Some(through) => through,
+            // From here on, deleting an entry also discards its vector.
+            None => self.record(&index, shelf, 0).await?,
+        };
+        if last_seq - through > most {
+            self.request_sweep();
+            return Ok(false);
+        }
+        while through < last_seq {
+            through = self.advance(&index, shelf, last_seq).await?;
+        }
+        Ok(true)
+    }
+
+    /// Indexes a shelf's next batch, and returns how far that got.
+    pub async fn advance(&self, index: &Index, shelf: &Shelf, last_seq: i64) -> Result<i64> {
+        let _lock = self.locks.lock(shelf).await;
+        let from = self.progress(index, shelf).await?.unwrap_or(0);
+        if from >= last_seq {
+            return Ok(from);
+        }
+        let rows = shelf.entries_after(&self.db, from, BATCH).await?;
+        let seqs = rows.iter().map(|row| row.get(0)).collect::<Result<Vec<i64>, _>>()?;
+        let Some(&through) = seqs.last() else { return self.record(index, shelf, last_seq).await };
+        let texts = rows.iter().map(|row| Ok(shelf.document(row)?.text));
+        let vectors = self.model()?.embed(&texts.collect::<Result<Vec<_>>>()?).await?;
+        let points = seqs.iter().map(|&seq| shelf.point(seq)).zip(vectors).collect();
+        index.collection.upsert(&shelf.tenant, &shelf.id, points).await?;
+        self.changed.store(true, Ordering::Relaxed);
+
+        // An entry that was deleted meanwhile may have had its vector discarded too early.
+        let live = shelf.live(&self.db, from, through).await?;
+        let gone = seqs.iter().filter(|seq| live.binary_search(seq).is_err());
+        let gone: Vec<_> = gone.map(|&seq| shelf.point(seq)).collect();
+        if !gone.is_empty() {
+            index.collection.delete(gone).await?;
+        }
+        self.record(index, shelf, through).await
+    }
+
+    pub async fn record(&self, index: &Index, shelf: &Shelf, through: i64) -> Result<i64> {
+        let sql = "INSERT INTO indexed VALUES ($1, $2, $3, $4)
+                   ON CONFLICT (tenant, shelf, vector_index) DO UPDATE SET through = $4
+                   WHERE indexed.through < $4";
+        self.db.execute(sql, shelf.key(params![&index.id, through])).await?;
+        Ok(through)
+    }
+
+    /// Deletes the vectors of entries that are gone.
+    pub async fn discard(&self) -> Result<()> {
+        let next = "SELECT tenant, shelf, seq, vector_index FROM discards
+                    ORDER BY vector_index, tenant, shelf, seq LIMIT 1000";
+        let done = "DELETE FROM discards
+                    WHERE tenant = $1 AND shelf = $2 AND seq = $3 AND vector_index = $4";
+        loop {
+            let rows = self.db.query(next, vec![]).await?;
+            let Some(first) = rows.first() else { return Ok(()) };
+            let id: &str = first.get(3)?;
+            if !id.starts_with(&self.name) {
+                self.retire_other_models().await?;
+                continue;
+            }
+            let index = self.index().await?;
+            if id != index.id {
+                *self.open.lock().await = None;
+                bail!("the collection has been replaced, or replicas do not share a Qdrant server");
+            }
+            let (mut points, mut batch) = (Vec::new(), Batch::new());
+            for row in rows.iter().take_while(|row| row.get(3) == Ok(id)) {
+                let (shelf, seq) = (Shelf::from_row(row)?, row.get(2)?);
+                points.push(shelf.point(seq));
+                batch.execute(done, shelf.key(params![seq, id]));
+            }
+            index.collection.delete(points).await?;
+            self.changed.store(true, Ordering::Relaxed);
+            self.db.commit(batch).await?;
+        }
+    }
+
+    /// Deletes the collections of other models, which nothing can search any more.
+    pub async fn retire_other_models(&self) -> Result<()> {
+        let sql = "SELECT vector_index FROM indexed UNION SELECT vector_index FROM discards";
+        for row in self.db.query(sql, vec![]).await? {
+            let name = row.get::<&str>(0)?.split('/').next().unwrap_or_default();
+            if name != self.name {
+                tracing::info!(collection = name, "the embedding model has changed");
+                self.retire(name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn retire(&self, name: &str) -> Result<()> {
+        self.store.remove(name).await?;
+        self.db.commit(Self::forget_indexes(name, "")).await?;
+        Ok(())
+    }
+
+    /// Forgets every index that has had the collection `name`, other than `kept`.
+    fn forget_indexes(name: &str, kept: &str) -> Batch {
+        let mut batch = Batch::new();
+        for table in ["indexed", "discards"] {
+            let sql =
+                format!("DELETE FROM {table} WHERE vector_index LIKE $1 AND vector_index <> $2");
+            batch.execute(sql, params![format!("{name}/%"), kept]);
+        }
+        batch
+    }
+}

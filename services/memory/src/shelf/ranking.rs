@@ -1,0 +1,117 @@
+//! The part of a search that does no I/O. The items of its shelves are numbered as one series.
+
+use reins_proto::time;
+use reins_search::{Query, bm25, fuse, top};
+use uuid::Uuid;
+
+use super::Shelf;
+use super::search::Hit;
+use super::words::{Item, Words};
+
+/// A line of a dialogue often has its subject in the lines around it. These are the shares of its
+/// score that go to the next two lines; the two before it get half as much.
+const SPILL: [f32; 2] = [0.4, 0.2];
+/// The share of a dialogue's best score that goes to each of its lines.
+const TOPIC: f32 = 0.3;
+/// How much more an entry counts if the query names who said it.
+const NAMED: f32 = 1.5;
+
+pub(super) struct Ranking<'a> {
+    shelves: &'a [(&'a Shelf, &'a Words)],
+    query: Query,
+    items: Vec<&'a Item>,
+    /// What each item's score is multiplied by. Zero hides it.
+    weights: Vec<f32>,
+}
+
+impl<'a> Ranking<'a> {
+    /// With an `author`, the entries of others are hidden.
+    pub fn new(shelves: &'a [(&Shelf, &Words)], text: &str, author: Option<&str>) -> Self {
+        let (query, now, mut weights) = (Query::new(text), time::now(), Vec::new());
+        for (_, words) in shelves {
+            let mut by_author = vec![1.0; words.authors.len()];
+            for (name, (number, terms)) in &words.authors {
+                if author.is_some_and(|author| author != name) {
+                    by_author[*number] = 0.0;
+                } else if query.names(terms) {
+                    by_author[*number] = NAMED;
+                }
+            }
+            let weight =
+                |item: &Item| if item.expires_at > now { by_author[item.author] } else { 0.0 };
+            weights.extend(words.items.iter().map(weight));
+        }
+        let items = shelves.iter().flat_map(|(_, words)| &words.items).collect();
+        Self { shelves, query, items, weights }
+    }
+
+    /// The best entries, each as the index of its shelf and its `seq`.
+    pub fn best(
+        self,
+        near: &[(Uuid, f32)],
+        similarity: f32,
+        limit: usize,
+    ) -> Vec<Hit<(usize, i64)>> {
+        let near = near.iter().filter_map(|&(point, cosine)| Some((self.number(point)?, cosine)));
+        let near: Vec<_> = near.filter(|&(number, _)| self.weights[number] > 0.0).collect();
+        let lexicons: Vec<_> = self.shelves.iter().map(|(_, words)| &words.lexicon).collect();
+        let mut lexical = bm25(&lexicons, &self.query);
+        lexical.iter_mut().zip(&self.weights).for_each(|(score, weight)| *score *= weight.min(1.0));
+        let mut scores = self.in_context(&fuse(lexical, &near));
+        scores.iter_mut().zip(&self.weights).for_each(|(score, weight)| *score *= weight);
+
+        let is_relevant = |number: usize| {
+            let (shelf, item) = self.place(number);
+            let cosine = near.iter().find(|near| near.0 == number).map(|near| near.1);
+            // What is not among the nearest is at best as near as the last of them.
+            let at_best = cosine.or(near.last().map(|near| near.1));
+            cosine.is_some_and(|cosine| cosine >= similarity)
+                || (lexicons[shelf].mentions(item, &self.query)
+                    && at_best.is_none_or(|cosine| cosine >= similarity / 2.0))
+        };
+        let hits = top(&scores, limit).into_iter().map(|(number, score)| Hit {
+            entry: (self.place(number).0, self.items[number].seq),
+            score: score.into(),
+            relevant: is_relevant(number)
+                || (self.items[number].replies && is_relevant(number - 1)),
+        });
+        hits.collect()
+    }
+
+    /// The scores once the lines of each dialogue have shared theirs.
+    fn in_context(&self, scores: &[f32]) -> Vec<f32> {
+        let mut shared = Vec::with_capacity(scores.len());
+        for dialogue in self.items.chunk_by(|_, next| next.replies) {
+            let lines = &scores[shared.len()..][..dialogue.len()];
+            let topic = lines.iter().copied().fold(0.0, f32::max) * TOPIC;
+            let at = |line: usize| lines.get(line).copied().unwrap_or(0.0);
+            shared.extend((0..lines.len()).map(|line| {
+                let spill = (1..).zip(SPILL).map(|(distance, share)| {
+                    share * (at(line.wrapping_sub(distance)) + at(line + distance) / 2.0)
+                });
+                lines[line] + topic + spill.sum::<f32>()
+            }));
+        }
+        shared
+    }
+
+    fn number(&self, point: Uuid) -> Option<usize> {
+        let mut offset = 0;
+        for (shelf, words) in self.shelves {
+            if let Some(seq) = shelf.seq_of(point) {
+                return Some(offset + words.items.binary_search_by_key(&seq, |it| it.seq).ok()?);
+            }
+            offset += words.items.len();
+        }
+        None
+    }
+
+    /// The shelf of an item, and its number there.
+    fn place(&self, number: usize) -> (usize, usize) {
+        let (mut shelf, mut item) = (0, number);
+        while let Some(rest) = item.checked_sub(self.shelves[shelf].1.items.len()) {
+            (shelf, item) = (shelf + 1, rest);
+        }
+        (shelf, item)
+    }
+}
