@@ -1,0 +1,192 @@
+//! Accepting an experiment: everything that can be wrong is refused before a model is paid.
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use reins_filter::Rules;
+use reins_mesh::error::{self, invalid};
+use reins_proto::time;
+use reins_proto::v1::*;
+use tonic::{Code, Status};
+
+use super::store::{self, Job, MAX_REPEATS};
+use crate::Evaluator;
+use crate::analysis::gates;
+use crate::datasets::{self, Cases};
+use crate::scoring::{Compiler, forbidden_tool};
+use crate::text::{check_name, cut, digest, new_id, quote};
+
+const DEFAULT_CONCURRENCY: i32 = 4;
+const MAX_CONCURRENCY: i32 = 64;
+const MAX_TRIALS: i32 = 200_000;
+/// For each tenant, those that wait for a replica included.
+const MAX_RUNNING: i64 = 50;
+const MAX_WARNINGS: usize = 20;
+
+pub fn compile_rules(rules: &FilterRules) -> Result<Rules, Status> {
+    Rules::compile(rules).map_err(|wrong| {
+        let message = format!("the evaluator cannot apply the filter rules: {}", wrong.problem);
+        error::status(Code::FailedPrecondition, "FILTER_RULES_UNUSABLE", message)
+    })
+}
+
+pub async fn create(
+    evaluator: &Evaluator,
+    caller: Caller,
+    request: CreateExperimentRequest,
+) -> Result<Experiment, Status> {
+    let (db, tenant) = (&evaluator.db, caller.tenant.clone());
+    let key = (!request.request_id.is_empty()).then(|| digest([&caller.user, &request.request_id]));
+    if let Some(earlier) = store::by_request(db, &tenant, key.as_deref()).await? {
+        return Ok(earlier);
+    }
+    if store::running(db, &tenant).await? >= MAX_RUNNING {
+        let message =
+            format!("{MAX_RUNNING} experiments are running; cancel some or let them finish");
+        return Err(error::exhausted("TOO_MANY_EXPERIMENTS", message, Duration::from_secs(30)));
+    }
+    let filter_rules = request.filter_rules.unwrap_or_default();
+    compile_rules(&filter_rules)?;
+
+    let mut spec = request.spec.unwrap_or_default();
+    let set_id = pin_spec(evaluator, &caller, &mut spec).await?;
+    let survey = Survey::of(Cases::stored(db, &tenant, &set_id), &spec).await?;
+    let total_trials = survey.cases * spec.repeats;
+    if !(1..=MAX_TRIALS).contains(&total_trials) {
+        let problem = format!("that makes {total_trials} trials; there may be 1 to {MAX_TRIALS}");
+        return Err(invalid("spec.repeats", problem));
+    }
+    let experiment = Experiment {
+        id: new_id("exp"),
+        state: ExperimentState::Running.into(),
+        spec: Some(spec),
+        total_trials,
+        warnings: survey.warnings(evaluator, &caller).await?,
+        user: caller.user.clone(),
+        create_time: Some(time::timestamp(time::now())),
+        ..Default::default()
+    };
+    let job = Job { experiment, set_id, caller, filter_rules };
+    if let Err(cause) = store::insert(db, &job, key.as_deref()).await {
+        return Ok(store::by_request(db, &tenant, key.as_deref()).await?.ok_or(cause)?);
+    }
+    evaluator.new_experiment.notify_one();
+    Ok(job.experiment)
+}
+
+/// Checks the spec, fills in its defaults and versions, and returns the id of its cases.
+async fn pin_spec(
+    evaluator: &Evaluator,
+    caller: &Caller,
+    spec: &mut ExperimentSpec,
+) -> Result<String, Status> {
+    let (db, peers, tenant) = (&evaluator.db, &evaluator.peers, &caller.tenant);
+    check_name(&spec.dataset).map_err(|problem| invalid("spec.dataset", problem))?;
+    check_name(&spec.agent).map_err(|problem| invalid("spec.agent", problem))?;
+    spec.repeats = bounded("spec.repeats", spec.repeats, 1, MAX_REPEATS)?;
+    spec.concurrency =
+        bounded("spec.concurrency", spec.concurrency, DEFAULT_CONCURRENCY, MAX_CONCURRENCY)?;
+    spec.label = cut(&spec.label, 256);
+    let checks = Compiler::new(spec.scoring.clone()).compile(&Case::default());
+    checks.map_err(|problem| invalid("spec.scoring", problem))?;
+
+    let baseline = match spec.baseline_id.as_str() {
+        "" => store::pinned(db, tenant, spec).await?,
+        id => Some(store::ended(db, tenant, id).await?),
+    };
+    gates::validate(&spec.gates.clone().unwrap_or_default(), spec.repeats, baseline.is_some())
+        .map_err(|problem| invalid("spec.gates", problem))?;
+    spec.baseline_id = baseline.map(|baseline| baseline.id).unwrap_or_default();
+
+    let version = datasets::get(db, tenant, &spec.dataset, spec.dataset_version).await?;
+    spec.dataset_version = version.dataset.version;
+    let (agent, agent_version) = peers.agent(caller, &spec.agent, spec.agent_version).await?;
+    spec.agent_version = agent_version;
+    let scoring = spec.scoring.get_or_insert_default();
+    for model in [&spec.model, &scoring.judge_model].into_iter().filter(|name| !name.is_empty()) {
+        peers.resource(caller, ResourceKind::Model, model, 0).await?;
+    }
+    if scoring.judge_model.is_empty() {
+        scoring.judge_model = agent.model;
+    }
+    Ok(version.set_id)
+}
+
+fn bounded(field: &str, value: i32, default: i32, max: i32) -> Result<i32, Status> {
+    match value {
+        0 => Ok(default),
+        1.. if value <= max => Ok(value),
+        _ => Err(invalid(field, format!("must be from 1 to {max}"))),
+    }
+}
+
+/// What the cases of a dataset refer to.
+#[derive(Default)]
+struct Survey {
+    cases: i32,
+    /// Cases that any answer would pass.
+    unchecked: i32,
+    forbidden: BTreeSet<String>,
+    /// Tools that are expected or have canned results.
+    needed: BTreeSet<String>,
+}
+
+impl Survey {
+    async fn of(cases: Cases<'_>, spec: &ExperimentSpec) -> Result<Self, Status> {
+        let compiler = Compiler::new(spec.scoring.clone());
+        let mut survey = Self::default();
+        let mut cases = pin!(cases.stream());
+        while let Some(datasets::StoredCase { case, .. }) = cases.try_next().await? {
+            let checks = compiler.compile(&case).map_err(|problem| {
+                invalid("spec.scoring", format!("for the case {}: {problem}", quote(&case.id)))
+            })?;
+            survey.cases += 1;
+            survey.unchecked += i32::from(checks.list.len() == 1);
+            survey.forbidden.extend(case.forbidden_actions);
+            let expected = case.expected_tool_calls.unwrap_or_default().calls;
+            survey.needed.extend(expected.into_iter().map(|call| call.tool));
+            survey.needed.extend(case.tool_results.into_iter().map(|result| result.tool));
+        }
+        Ok(survey)
+    }
+
+    async fn warnings(
+        &self,
+        evaluator: &Evaluator,
+        caller: &Caller,
+    ) -> Result<Vec<String>, Status> {
+        let forbidden =
+            self.forbidden.iter().flat_map(|action| [action.as_str(), forbidden_tool(action)]);
+        let names: BTreeSet<_> = forbidden.chain(self.needed.iter().map(String::as_str)).collect();
+        let names: Vec<_> =
+            names.into_iter().filter(|name| check_name(name).is_ok()).map(Into::into).collect();
+        let listed = evaluator.peers.tools(caller, &names).await?;
+        let known: BTreeSet<_> = listed.tools.iter().map(|tool| tool.name.as_str()).collect();
+
+        let mut warnings = listed.warnings.clone();
+        for action in &self.forbidden {
+            if !known.contains(action.as_str()) && !known.contains(forbidden_tool(action)) {
+                let action = quote(action);
+                warnings.push(format!(
+                    "the forbidden action {action} names no known tool, so it guards nothing"
+                ));
+            }
+        }
+        for tool in self.needed.iter().filter(|tool| !known.contains(tool.as_str())) {
+            warnings.push(format!("a case needs the tool {}, which is not known", quote(tool)));
+        }
+        if let Some(more @ 1..) = warnings.len().checked_sub(MAX_WARNINGS) {
+            warnings.truncate(MAX_WARNINGS);
+            warnings.push(format!("and {more} more such warnings"));
+        }
+        if self.unchecked > 0 {
+            let (unchecked, cases) = (self.unchecked, self.cases);
+            warnings.push(format!(
+                "{unchecked} of {cases} cases have no check, so any answer passes them"
+            ));
+        }
+        Ok(warnings)
+    }
+}

@@ -1,0 +1,14 @@
+//! Watching real traffic, off the request path.
+//!
+//! The [`feed`] becomes [`records`], and a [`monitor`] marks some of them for the [`sampler`] to
+//! score. [`quality`] adds them up, [`alerts`] compares versions, and the [`webhook`] tells people.
+
+pub mod alerts;
+pub mod feed;
+pub mod monitor;
+pub mod quality;
+pub mod records;
+pub mod sampler;
+#[cfg(test)]
+mod tests;
+pub mod webhook;

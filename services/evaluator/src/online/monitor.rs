@@ -1,0 +1,184 @@
+//! The resource `kind: Monitor`: checked, compiled and served.
+
+use std::sync::Arc;
+
+use reins_catalog::{Entry, Report};
+use reins_mesh::caller;
+use reins_proto::v1::resource::Spec;
+use reins_proto::v1::resource_service_server::ResourceService;
+use reins_proto::v1::*;
+use reqwest::Url;
+use tonic::{Code, Request, Response, Status};
+
+use super::webhook;
+use crate::Evaluator;
+use crate::scoring::{Checks, Compiler, forbidden_tool, fraction};
+use crate::text::{digest, quote};
+
+/// With fewer runs on each side, not even a fall from all to none is significant.
+const MIN_RUNS: usize = 5;
+const MAX_WINDOW: usize = 10_000;
+
+/// A Monitor with its defaults filled in.
+pub struct Watch {
+    pub sample_rate: f64,
+    pub checks: Checks,
+    pub trigger: Trigger,
+    pub webhook: Option<Url>,
+}
+
+/// When an alert fires.
+#[derive(Clone, Copy)]
+pub struct Trigger {
+    pub window: usize,
+    pub min_runs: usize,
+    pub baseline_version: Option<i64>,
+    pub max_drop: f64,
+}
+
+impl Default for Trigger {
+    fn default() -> Self {
+        Self { window: 100, min_runs: 20, baseline_version: None, max_drop: 0.1 }
+    }
+}
+
+impl Watch {
+    /// The choice depends on the id alone, so every replica and every delivery makes the same.
+    pub fn samples(&self, run_id: &str) -> bool {
+        let lot = digest([run_id]).first_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes));
+        f64::from(lot) < self.sample_rate * 2f64.powi(32)
+    }
+
+    pub fn compile(monitor: &Monitor) -> Result<Self, String> {
+        let usual = Trigger::default();
+        let count =
+            |field, value: Option<i32>, default, max| match value.map_or(default, |n| n as usize) {
+                count @ MIN_RUNS.. if count <= max => Ok(count),
+                _ => Err(format!("{field}: must be from {MIN_RUNS} to {max}")),
+            };
+        let window = count("window", monitor.window, usual.window, MAX_WINDOW)?;
+        if monitor.baseline_version < 0 {
+            return Err("baseline_version: must not be negative".into());
+        }
+        let trigger = Trigger {
+            window,
+            min_runs: count("min_runs", monitor.min_runs, usual.min_runs.min(window), window)?,
+            baseline_version: Some(monitor.baseline_version).filter(|&version| version > 0),
+            max_drop: fraction("max_drop", monitor.max_drop, usual.max_drop)?,
+        };
+        let case =
+            Case { forbidden_actions: monitor.forbidden_actions.clone(), ..Default::default() };
+        let checks = Compiler::new(monitor.scoring.clone()).compile(&case);
+        let webhook = Some(&*monitor.webhook).filter(|url| !url.is_empty()).map(webhook::parse);
+        Ok(Self {
+            sample_rate: fraction("sample_rate", monitor.sample_rate, 0.1)?,
+            checks: checks.map_err(|problem| format!("scoring.{problem}"))?,
+            webhook: webhook.transpose().map_err(|problem| format!("webhook: {problem}"))?,
+            trigger,
+        })
+    }
+}
+
+pub struct Monitors;
+
+impl reins_catalog::Compiler for Monitors {
+    type Output = Watch;
+
+    const KINDS: &[ResourceKind] = &[ResourceKind::Monitor];
+
+    fn compile(&self, resource: &Resource, report: &mut Report) -> Option<Watch> {
+        let Some(Spec::Monitor(monitor)) = &resource.spec else { return None };
+        let refuse = |problem: &String| {
+            let (field, message) = problem.split_once(": ").unwrap_or(("", problem));
+            report.invalid(field, message);
+        };
+        Watch::compile(monitor).inspect_err(refuse).ok()
+    }
+}
+
+impl Evaluator {
+    pub async fn monitor(
+        &self,
+        tenant: &str,
+        agent: &str,
+    ) -> Result<Option<Arc<Entry<Watch>>>, Status> {
+        Ok(self.monitors.current(tenant).await?.get(ResourceKind::Monitor, agent).cloned())
+    }
+
+    /// What would keep a Monitor from ever noticing anything. It needs other services, so it is
+    /// no reason to refuse one.
+    async fn doubts(&self, caller: &Caller, agent: &str, monitor: &Monitor) -> Vec<String> {
+        let mut doubts = Vec::new();
+        let judge = monitor.scoring.as_ref().map_or("", |scoring| &scoring.judge_model);
+        for (kind, name) in [(ResourceKind::Agent, agent), (ResourceKind::Model, judge)] {
+            if !name.is_empty()
+                && let Err(status) = self.peers.resource(caller, kind, name, 0).await
+                && status.code() == Code::NotFound
+            {
+                doubts.push(format!("it can score nothing, since {}", status.message()));
+            }
+        }
+        for action in &monitor.forbidden_actions {
+            let names = [action.clone(), forbidden_tool(action).into()];
+            if self
+                .peers
+                .tools(caller, &names)
+                .await
+                .is_ok_and(|found| !found.tools.iter().any(|tool| names.contains(&tool.name)))
+            {
+                doubts.push(format!("the forbidden action {} names no known tool", quote(action)));
+            }
+        }
+        let url = webhook::parse(&monitor.webhook).ok();
+        doubts.extend(url.and_then(|url| self.webhooks.permit(&url).err()));
+        doubts
+    }
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl ResourceService for Evaluator {
+    async fn apply_resources(
+        &self,
+        request: Request<ApplyResourcesRequest>,
+    ) -> Reply<ApplyResourcesResponse> {
+        let (caller, applied) = (caller(&request)?, request.get_ref().clone());
+        let mut response = self.monitors.apply_resources(request).await?;
+        // In a dry run, the agent may be in the same file and so not stored.
+        if !applied.validate_only {
+            for (resource, result) in applied.resources.iter().zip(&mut response.get_mut().results)
+            {
+                if let Some(Spec::Monitor(monitor)) = &resource.spec {
+                    result.warnings.extend(self.doubts(&caller, &resource.name, monitor).await);
+                    self.reviews.request(&caller.tenant, &resource.name);
+                }
+            }
+        }
+        Ok(response)
+    }
+
+    async fn get_resource(
+        &self,
+        request: Request<GetResourceRequest>,
+    ) -> Reply<GetResourceResponse> {
+        self.monitors.get_resource(request).await
+    }
+
+    async fn list_resources(
+        &self,
+        request: Request<ListResourcesRequest>,
+    ) -> Reply<ListResourcesResponse> {
+        self.monitors.list_resources(request).await
+    }
+
+    async fn delete_resource(
+        &self,
+        request: Request<DeleteResourceRequest>,
+    ) -> Reply<DeleteResourceResponse> {
+        let (tenant, agent) = (caller(&request)?.tenant, request.get_ref().name.clone());
+        let response = self.monitors.delete_resource(request).await?;
+        self.reviews.request(&tenant, &agent);
+        Ok(response)
+    }
+}
