@@ -1,0 +1,91 @@
+//! Chains what runs do, whether or not a client is connected. The runtime commits each event
+//! together with its journal, and keeps it until it is acknowledged here.
+
+use std::time::Duration;
+
+use reins_mesh::Channel;
+use reins_proto::time;
+use reins_proto::v1::runtime_service_client::RuntimeServiceClient;
+use reins_proto::v1::{AuditEntry, FeedItem, TakeFeedRequest, feed_item};
+use tonic::{Request, Status};
+
+use super::{Log, attribute};
+
+const BATCH: usize = 1000;
+const LONG_POLL: Duration = Duration::from_secs(25);
+/// How much longer than its wait a call may take.
+const GRACE: Duration = Duration::from_secs(3);
+/// Between takes, so that a busy runtime's events share commits on both sides.
+const GATHER: Duration = Duration::from_millis(250);
+const RETRY: Duration = Duration::from_secs(1);
+
+impl Log {
+    pub async fn follow_feed(&self, runtime: &Channel) {
+        let mut chained = Vec::new();
+        loop {
+            match self.take_feed(runtime, chained.clone(), LONG_POLL).await {
+                Ok(ids) => chained = ids,
+                Err(status) => {
+                    tracing::debug!(error = status.message(), "cannot chain the runtime's events");
+                    tokio::time::sleep(RETRY).await;
+                }
+            }
+            if chained.len() < BATCH {
+                tokio::time::sleep(GATHER).await;
+            }
+        }
+    }
+
+    /// Brings the log up to date for a reader, as far as that is quick.
+    pub(super) async fn catch_up(&self, runtime: &Channel) -> Result<(), Status> {
+        if let Err(status) = self.take_feed(runtime, Vec::new(), Duration::ZERO).await {
+            tracing::debug!(error = status.message(), "the log may lack the latest events of runs");
+        }
+        self.flush().await
+    }
+
+    /// Returns the ids of the items that are now in the log.
+    async fn take_feed(
+        &self,
+        runtime: &Channel,
+        acknowledged_ids: Vec<String>,
+        wait: Duration,
+    ) -> Result<Vec<String>, Status> {
+        self.check_health()?;
+        let (limit, wait_field) = (BATCH as i32, time::duration_field(wait));
+        let mut request =
+            Request::new(TakeFeedRequest { acknowledged_ids, limit, wait: wait_field });
+        request.set_timeout(wait + GRACE);
+        let mut runtime = RuntimeServiceClient::new(runtime.clone())
+            .max_decoding_message_size(reins_mesh::MAX_MESSAGE);
+        let items = runtime.take_feed(request).await?.into_inner().items;
+        let ids: Vec<_> = items.iter().map(|item| item.id.clone()).collect();
+        if !ids.is_empty() {
+            items.into_iter().for_each(|item| self.record_item(item));
+            self.flush().await?;
+        }
+        Ok(ids)
+    }
+
+    fn record_item(&self, item: FeedItem) {
+        let (Some(caller), Some(feed_item::Kind::Action(action))) = (item.caller, item.kind) else {
+            return;
+        };
+        let has_content = !action.digest.is_empty();
+        let digest = has_content.then(|| self.0.signer.digest(&caller.tenant, &action.digest));
+        let mut entry = AuditEntry {
+            time: item.time.map(|exact| time::timestamp(time::millis(&exact))),
+            action: action.action,
+            resource: action.resource,
+            decision: action.decision,
+            run_id: item.run_id,
+            call_id: action.call_id,
+            trace_id: item.trace_id,
+            digest: digest.unwrap_or_default(),
+            filter_hits: action.filter_hits,
+            ..Default::default()
+        };
+        attribute(&mut entry, &caller);
+        self.record_once(item.id, entry);
+    }
+}

@@ -1,0 +1,61 @@
+//! The services behind the gateway, and calls to them whose messages stay encoded.
+
+use bytes::Bytes;
+use http::uri::PathAndQuery;
+use reins_mesh::{Channel, Encoded, MAX_MESSAGE, Node, Service, error};
+use tonic::client::Grpc;
+use tonic::{Code, Request, Status, Streaming};
+
+pub(crate) struct Backends {
+    pub runtime: Channel,
+    pub registry: Channel,
+    pub memory: Channel,
+    pub evaluator: Channel,
+    /// Only ever asked for its health, so its address is optional.
+    pub executor: Option<Channel>,
+}
+
+impl Backends {
+    pub fn new(node: &Node) -> anyhow::Result<Self> {
+        Ok(Self {
+            runtime: node.channel(Service::Runtime)?,
+            registry: node.channel(Service::ToolRegistry)?,
+            memory: node.channel(Service::Memory)?,
+            evaluator: node.channel(Service::Evaluator)?,
+            executor: node.channel(Service::ToolExecutor).ok(),
+        })
+    }
+}
+
+pub(crate) async fn unary(
+    channel: &Channel,
+    path: &PathAndQuery,
+    request: Request<Bytes>,
+) -> Result<Bytes, Status> {
+    let response = client(channel).unary(request, path.clone(), Encoded).await;
+    Ok(response.map_err(explain_break)?.into_inner())
+}
+
+pub(crate) async fn stream(
+    channel: &Channel,
+    path: &PathAndQuery,
+    request: Request<Bytes>,
+) -> Result<Streaming<Bytes>, Status> {
+    let response = client(channel).server_streaming(request, path.clone(), Encoded).await;
+    Ok(response.map_err(explain_break)?.into_inner())
+}
+
+/// A connection that breaks in mid-call is known only by the error's source, which no client gets.
+pub(crate) fn explain_break(status: Status) -> Status {
+    if matches!(status.code(), Code::Unknown | Code::Internal) && error::is_transient(&status) {
+        let message = "a service behind the gateway stopped during the call; runs go on, and a \
+                       stream can be resumed from its cursor";
+        return error::status(Code::Unavailable, "CONNECTION_LOST", message);
+    }
+    status
+}
+
+/// A mesh channel is always ready, so its callers need not ask.
+fn client(channel: &Channel) -> Grpc<Channel> {
+    Grpc::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE)
+}

@@ -1,0 +1,91 @@
+//! The gateway's settings.
+
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use reins_mesh::Node;
+
+/// The gateway's own flags.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Config {
+    /// A file with the first API key: user `admin` of tenant `default`, with every built-in role
+    #[arg(long, env = "REINS_ADMIN_KEY_FILE", value_name = "FILE")]
+    pub admin_key_file: Option<PathBuf>,
+    /// The key that signs the audit log, the same for all replicas. Created if it is missing
+    /// [default: audit.key, beside the admin key or else the SQLite file]
+    #[arg(long, env = "REINS_AUDIT_KEY_FILE", value_name = "FILE")]
+    pub audit_key_file: Option<PathBuf>,
+    /// A folder with a tls.crt and a tls.key to show to clients in place of the mesh's certificate
+    #[arg(long, env = "REINS_PUBLIC_TLS_DIR", value_name = "DIR")]
+    pub public_tls_dir: Option<PathBuf>,
+    /// Also serve the console in plain HTTP on this loopback address, for a browser on this machine
+    #[arg(long, env = "REINS_CONSOLE_LISTEN", value_name = "ADDR")]
+    #[arg(value_parser = crate::console::parse_address)]
+    pub console_listen: Option<SocketAddr>,
+    /// The longest that a call may take, unless it waits for a run or streams
+    #[arg(long, env = "REINS_CALL_TIMEOUT", default_value = "5m", value_name = "DURATION")]
+    pub call_timeout: humantime::Duration,
+    #[command(flatten)]
+    pub limits: LimitsConfig,
+    #[command(flatten)]
+    pub oidc: OidcConfig,
+}
+
+/// What one replica admits.
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[command(next_help_heading = "Limits, for each replica")]
+pub struct LimitsConfig {
+    /// Calls per second for each tenant, in bursts of up to ten seconds' worth
+    #[arg(long, env = "REINS_TENANT_RATE", default_value = "2000", value_name = "N")]
+    pub tenant_rate: NonZeroU32,
+    /// Calls and streams that a tenant may have open
+    #[arg(long, env = "REINS_TENANT_OPEN_CALLS", default_value = "12000", value_name = "N")]
+    pub tenant_open_calls: NonZeroU32,
+    /// Calls and streams that all tenants together may have open
+    #[arg(long, env = "REINS_OPEN_CALLS", default_value = "24000", value_name = "N")]
+    pub open_calls: NonZeroU32,
+    /// The largest request, in bytes
+    #[arg(long, env = "REINS_MAX_REQUEST_BYTES", default_value = "16777216", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1024..=reins_mesh::MAX_MESSAGE as i64))]
+    pub max_request_bytes: u32,
+}
+
+/// The identity provider whose tokens are accepted.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "OpenID Connect")]
+pub struct OidcConfig {
+    /// Accept JWTs from this issuer
+    #[arg(long, env = "REINS_OIDC_ISSUER", value_name = "URL", requires = "oidc_audience")]
+    pub oidc_issuer: Option<String>,
+    /// The audience that a JWT must name
+    #[arg(long, env = "REINS_OIDC_AUDIENCE", value_name = "NAME", requires = "oidc_issuer")]
+    pub oidc_audience: Option<String>,
+    /// Where the issuer's keys are [default: from its discovery document]
+    #[arg(long, env = "REINS_OIDC_JWKS_URL", value_name = "URL")]
+    pub oidc_jwks_url: Option<String>,
+    /// The claim that names the user
+    #[arg(long, env = "REINS_OIDC_USER_CLAIM", default_value = "sub", value_name = "CLAIM")]
+    pub oidc_user_claim: String,
+    /// The claim that lists the user's roles, such as `realm_access.roles`
+    #[arg(long, env = "REINS_OIDC_ROLES_CLAIM", default_value = "roles", value_name = "CLAIM")]
+    pub oidc_roles_claim: String,
+    /// The claim that names the tenant
+    #[arg(long, env = "REINS_OIDC_TENANT_CLAIM", default_value = "tenant", value_name = "CLAIM")]
+    pub oidc_tenant_claim: String,
+    /// The tenant of a JWT without that claim, which is otherwise refused
+    #[arg(long, env = "REINS_OIDC_DEFAULT_TENANT", value_name = "NAME")]
+    pub oidc_default_tenant: Option<String>,
+}
+
+impl Config {
+    pub(crate) fn audit_key_path(&self, node: &Node) -> anyhow::Result<PathBuf> {
+        let sqlite = node.args().database.as_deref().filter(|url| !reins_store::is_postgres(url));
+        let sqlite = sqlite.map(|url| PathBuf::from(url.trim_start_matches("sqlite:")));
+        let beside = self.admin_key_file.clone().or(sqlite);
+        (self.audit_key_file.clone())
+            .or(beside.map(|file| file.with_file_name("audit.key")))
+            .context("set --audit-key-file to a secret file that all replicas share")
+    }
+}

@@ -1,0 +1,160 @@
+//! Turns a credential into a [`Caller`].
+
+mod keyring;
+pub(crate) mod keys;
+mod names;
+mod oidc;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use reins_mesh::error;
+use reins_proto::v1::{Caller, OnBehalfOf};
+use reins_proto::{role, time};
+use reins_store::Db;
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status};
+
+use self::keyring::Keyring;
+pub use self::keyring::generate_key;
+pub(crate) use self::keyring::{TABLES, random_hex};
+pub(crate) use self::names::check_user;
+use self::oidc::Issuer;
+use crate::{Config, audit};
+
+/// The tenant of the first key. Its audit log also has the calls that no tenant can be found for.
+pub(crate) const DEFAULT_TENANT: &str = "default";
+
+/// Among the first key's grantable roles, stands for all of them, a tenant's own included.
+const ANY_ROLE: &str = "*";
+
+/// The holder of a credential.
+pub struct Principal {
+    pub(crate) caller: Caller,
+    grantable_roles: Vec<String>,
+    expire_time: Option<i64>,
+    revoked: CancellationToken,
+}
+
+impl Principal {
+    /// Who the holder is, when they act for themselves.
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    fn check(&self) -> Result<(), Status> {
+        if self.revoked.is_cancelled() {
+            Err(revoked())
+        } else if self.expire_time.is_some_and(|end| end <= time::now()) {
+            Err(expired())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Waits until the credential is revoked or expires.
+    pub(crate) async fn lapsed(&self) -> Status {
+        let left = self.expire_time.map_or(Duration::MAX, |end| {
+            Duration::from_millis(end.saturating_sub(time::now()).try_into().unwrap_or(0))
+        });
+        tokio::time::timeout(left, self.revoked.cancelled())
+            .await
+            .map_or_else(|_| expired(), |()| revoked())
+    }
+
+    /// Awaits `work`, and gives it up if the credential is revoked first.
+    pub(crate) async fn unless_revoked<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Status> {
+        self.revoked.run_until_cancelled(work).await.ok_or_else(revoked)
+    }
+
+    /// The caller of a request that may name an end user.
+    pub(crate) fn act_for(&self, end_user: OnBehalfOf) -> Result<Caller, Status> {
+        let OnBehalfOf { user, mut roles } = end_user;
+        if roles.is_empty() && (user.is_empty() || user == self.caller.user) {
+            return Ok(self.caller.clone());
+        }
+        let denied = |message| error::status(Code::PermissionDenied, "DELEGATION_REFUSED", message);
+        if !self.caller.has_role(role::DELEGATE) {
+            return Err(denied("only a credential with the role delegate may name a user".into()));
+        }
+        check_user("on_behalf_of.user", &user)?;
+        names::check_roles("on_behalf_of.roles", &mut roles)?;
+        let may_grant =
+            |role| self.grantable_roles.iter().any(|own| own == role || own == ANY_ROLE);
+        if let Some(role) = roles.iter().find(|role| !may_grant(*role)) {
+            let grantable = self.grantable_roles.join(", ");
+            return Err(denied(format!("this credential may grant {grantable}, and not {role}")));
+        }
+        Ok(Caller { user, roles, delegate: self.caller.user.clone(), ..self.caller.clone() })
+    }
+}
+
+pub(crate) struct Identities {
+    keyring: Keyring,
+    issuer: Option<Arc<Issuer>>,
+}
+
+impl Identities {
+    pub async fn open(db: Db, config: &Config, audit: &audit::Log) -> anyhow::Result<Self> {
+        let keyring = Keyring::new(db);
+        if let Some(file) = &config.admin_key_file {
+            keyring.register_admin_key(file, audit).await?;
+        }
+        Ok(Self { keyring, issuer: Issuer::new(&config.oidc)?.map(Arc::new) })
+    }
+
+    /// The holder of a credential that is valid now.
+    pub async fn authenticate(&self, token: &str) -> Result<Arc<Principal>, Status> {
+        let principal = self.recognise(token).await?;
+        self.check(&principal).await?;
+        Ok(principal)
+    }
+
+    /// The holder of a credential, which may have lapsed since.
+    pub async fn recognise(&self, token: &str) -> Result<Arc<Principal>, Status> {
+        let is_jwt = token.starts_with("eyJ") && token.matches('.').count() == 2;
+        match &self.issuer {
+            Some(issuer) if is_jwt => issuer.verify(token).await.map(Arc::new),
+            None if is_jwt => {
+                Err(refused("INVALID_TOKEN", "no issuer of JWTs is set; use an API key"))
+            }
+            _ => self.keyring.find(token).await,
+        }
+    }
+
+    pub async fn check(&self, principal: &Principal) -> Result<(), Status> {
+        self.keyring.ensure_fresh().await?;
+        principal.check()
+    }
+
+    pub async fn follow_revocations(&self) {
+        self.keyring.follow_revocations().await;
+    }
+}
+
+/// The credential in an `authorization` header.
+pub(crate) fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
+    (headers.get(http::header::AUTHORIZATION))
+        .and_then(|value| value.to_str().ok()?.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim())
+        .ok_or_else(|| {
+            refused("NO_CREDENTIAL", "send an API key or a JWT as `authorization: Bearer TOKEN`")
+        })
+}
+
+fn refused(reason: &str, message: impl Into<String>) -> Status {
+    error::status(Code::Unauthenticated, reason, message)
+}
+
+fn revoked() -> Status {
+    refused("CREDENTIAL_REVOKED", "the API key was revoked; ask an admin for a new one")
+}
+
+fn expired() -> Status {
+    refused("CREDENTIAL_EXPIRED", "the credential has expired; get a new one")
+}

@@ -1,0 +1,126 @@
+//! The gateway's own catalogue: each tenant's policies, and the filter rules that they add up to.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use reins_catalog::{Catalog, Compiler, Entry, Report, Snapshot};
+use reins_filter::{MAX_RULES, Rules};
+use reins_mesh::Channel;
+use reins_proto::v1::resource::Spec;
+use reins_proto::v1::tool_registry_service_client::ToolRegistryServiceClient;
+use reins_proto::v1::{Caller, FilterRules, Policy, PutFilterRulesRequest, Resource, ResourceKind};
+use reins_store::Db;
+use tokio::sync::OnceCell;
+use tonic::Status;
+
+/// The most agents that a tenant's policies may name between them.
+const MAX_AGENTS: usize = 256;
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Policies {
+    pub catalog: Catalog<PolicyCompiler>,
+    registry: Channel,
+    by_tenant: Mutex<HashMap<String, Arc<InForce>>>,
+}
+
+/// A tenant's rules at one revision of its catalogue.
+pub(crate) struct InForce {
+    revision: i64,
+    /// For `Caller.filter_version`.
+    pub version: String,
+    pub source: FilterRules,
+    pub rules: Rules,
+    published: OnceCell<()>,
+}
+
+impl Policies {
+    pub async fn open(db: Db, registry: Channel) -> anyhow::Result<Self> {
+        let catalog = Catalog::open(db, PolicyCompiler, None).await?;
+        Ok(Self { catalog, registry, by_tenant: Mutex::default() })
+    }
+
+    pub async fn in_force(&self, tenant: &str) -> Result<Arc<InForce>, Status> {
+        let snapshot = self.catalog.current(tenant).await?;
+        let revision = snapshot.revision();
+        if let Some(known) = self.by_tenant.lock().get(tenant).filter(|it| it.revision >= revision)
+        {
+            return Ok(known.clone());
+        }
+        let source = FilterRules { policies: policies(&snapshot).cloned().collect() };
+        let rules = Rules::compile(&source)
+            .map_err(|error| Status::internal(format!("a stored Policy is not valid: {error}")))?;
+        let version = reins_filter::version(&source);
+        let in_force =
+            Arc::new(InForce { revision, version, source, rules, published: OnceCell::new() });
+        self.by_tenant.lock().insert(tenant.to_owned(), in_force.clone());
+        Ok(in_force)
+    }
+
+    /// Makes sure that the registry has the rules, which it needs for the results of tools. Each
+    /// replica does so before it first starts a run with them, in case the one that applied them died.
+    pub async fn publish(&self, caller: &Caller, policy: &InForce) -> Result<(), Status> {
+        if policy.version.is_empty() {
+            return Ok(());
+        }
+        let put = async || {
+            let (version, rules) = (policy.version.clone(), Some(policy.source.clone()));
+            let mut request = reins_mesh::request(caller, PutFilterRulesRequest { version, rules });
+            request.set_timeout(PUBLISH_TIMEOUT);
+            let mut registry = ToolRegistryServiceClient::new(self.registry.clone());
+            registry.put_filter_rules(request).await.map(drop)
+        };
+        policy.published.get_or_try_init(put).await.copied()
+    }
+
+    /// After a change to the tenant's policies.
+    pub async fn publish_current(&self, caller: &Caller) -> Result<(), Status> {
+        self.publish(caller, &*self.in_force(&caller.tenant).await?).await
+    }
+}
+
+fn policies(snapshot: &Snapshot<Policy>) -> impl Iterator<Item = &Policy> {
+    snapshot.of_kind(ResourceKind::Policy).iter().map(|entry| &entry.compiled)
+}
+
+pub(crate) struct PolicyCompiler;
+
+impl Compiler for PolicyCompiler {
+    type Output = Policy;
+    const KINDS: &[ResourceKind] = &[ResourceKind::Policy];
+
+    fn compile(&self, resource: &Resource, report: &mut Report) -> Option<Policy> {
+        let Some(Spec::Policy(policy)) = &resource.spec else { return None };
+        if policy.rules.is_empty() && policy.disable.is_empty() {
+            report.invalid("rules", "give at least one rule, or name one in `disable`");
+        }
+        if policy.agents.iter().any(|agent| agent.is_empty() || agent.contains('*')) {
+            report.invalid("agents", "name each agent in full, or leave `agents` out for all");
+        }
+        let alone = FilterRules { policies: vec![Policy { agents: Vec::new(), ..policy.clone() }] };
+        if let Err(error) = Rules::compile(&alone) {
+            report.invalid(error.field, error.problem);
+        }
+        Some(policy.clone())
+    }
+
+    fn review(&self, entry: &Entry<Policy>, all: &Snapshot<Policy>, report: &mut Report) {
+        let rules = || policies(all).flat_map(|policy| &policy.rules);
+        if rules().count() > MAX_RULES {
+            report.invalid(
+                "rules",
+                format!("a tenant has at most {MAX_RULES} rules; join some with `|`"),
+            );
+        }
+        if policies(all).map(|policy| policy.agents.len()).sum::<usize>() > MAX_AGENTS {
+            report
+                .invalid("agents", format!("a tenant's policies name at most {MAX_AGENTS} agents"));
+        }
+        for name in &entry.compiled.disable {
+            if !reins_filter::is_built_in(name) && !rules().any(|rule| rule.name == *name) {
+                report.warn(format!("`disable` names `{name}`, and no rule has that name"));
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Output review. It changes only the client's copy: what is stored and what executes stay exact.
+
+use prost_reflect::{DynamicMessage, ReflectMessage, Value};
+use reins_filter::{Filter, Rules};
+use reins_proto::role;
+use reins_proto::v1::{Caller, FilterStage};
+use tonic::Status;
+
+use super::{apply, error, text_at, values};
+use crate::audit::Record;
+
+/// Fields that a client hands back or matches on, besides those named `id`, `*_id` and `*_ids`.
+const IDENTIFIERS: &[&str] = &[
+    "agent",
+    "approver_role",
+    "dataset",
+    "decided_by",
+    "idempotency_key",
+    "next_page_token",
+    "requested_by",
+    "resolved_by",
+    "rule",
+    "superseded_by",
+    "time_zone",
+    "user",
+];
+
+/// Messages whose `agent` wrote all of their text.
+const OF_ONE_AGENT: &[&str] = &["Run", "PendingCall", "Episode", "RunRecord"];
+
+/// Fields that never leave the mesh.
+const PRIVATE: &[(&str, &str)] = &[("Message", "provider_data"), ("ContextAssembled", "reference")];
+
+/// Fields that their service cuts to so many bytes, perhaps within a match. `Run`'s are whole
+/// except in a list.
+const EXCERPTS: &[(&str, &str, usize)] = &[
+    ("Run", "input", 1000),
+    ("Run", "output", 1000),
+    ("Run", "error", 1000),
+    ("Conversation", "title", 200),
+    ("Episode", "task", 2048),
+];
+
+/// The review of one call's responses.
+pub(crate) struct Output {
+    rules: Rules,
+    agent: Option<String>,
+    caller: Caller,
+}
+
+/// The texts of a response, grouped by the filter that applies to them.
+type Texts<'a> = Vec<(&'a Filter, Vec<&'a mut String>)>;
+
+impl Output {
+    pub fn new(rules: Rules, agent: Option<String>, caller: Caller) -> Self {
+        Self { rules, agent, caller }
+    }
+
+    pub(super) fn filter(&self) -> &Filter {
+        self.rules.select(FilterStage::Output, self.agent.as_deref())
+    }
+
+    pub async fn review(&self, response: &mut DynamicMessage, record: &mut Record) {
+        record.describe_response(response);
+        let mut texts = Texts::new();
+        self.collect(response, "", self.filter(), &mut texts);
+        for (filter, texts) in texts {
+            apply(filter, texts, record).await;
+        }
+    }
+
+    pub fn error(&self, status: &Status, record: &mut Record) -> Status {
+        let (status, hits) = error(self.filter(), status);
+        record.add_filter_hits(hits);
+        status
+    }
+
+    fn collect<'a>(
+        &'a self,
+        message: &'a mut DynamicMessage,
+        parent: &str,
+        outer: &'a Filter,
+        texts: &mut Texts<'a>,
+    ) {
+        let descriptor = message.descriptor();
+        let kind = descriptor.name();
+        for (_, field) in PRIVATE.iter().filter(|(owner, _)| *owner == kind) {
+            message.clear_field_by_name(field);
+        }
+        let filter = if OF_ONE_AGENT.contains(&kind) {
+            self.rules.select(FilterStage::Output, text_at(message, &["agent"]).or(Some("")))
+        } else {
+            outer
+        };
+        if kind != "Run" || parent == "ListRunsResponse" {
+            for (_, field, limit) in EXCERPTS.iter().filter(|(owner, ..)| *owner == kind) {
+                if let Some(Value::String(text)) = message.get_field_by_name_mut(field)
+                    && text.len() + char::MAX_LEN_UTF8 > *limit
+                {
+                    text.truncate(filter.settled_len(text));
+                }
+            }
+        }
+        let exact_arguments = kind == "PendingCall" && self.may_decide(message);
+
+        for (field, value) in message.fields_mut() {
+            let exempt =
+                is_identifier(field.name()) || (exact_arguments && field.name() == "arguments");
+            for value in values(value) {
+                match value {
+                    Value::Message(inner) => self.collect(inner, kind, filter, texts),
+                    Value::String(text) if !exempt => {
+                        match texts.iter_mut().find(|(known, _)| known.is(filter)) {
+                            Some((_, group)) => group.push(text),
+                            None => texts.push((filter, vec![text])),
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// Whoever may approve a call must see exactly what it will do. Nobody else needs to.
+    fn may_decide(&self, pending: &DynamicMessage) -> bool {
+        match text_at(pending, &["approver_role"]) {
+            Some(role) => self.caller.has_role(role),
+            None => {
+                self.caller.has_role(role::APPROVER)
+                    || text_at(pending, &["user"]) == Some(&self.caller.user)
+            }
+        }
+    }
+}
+
+fn is_identifier(field: &str) -> bool {
+    field == "id"
+        || field.ends_with("_id")
+        || field.ends_with("_ids")
+        || IDENTIFIERS.contains(&field)
+}
