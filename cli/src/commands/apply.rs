@@ -1,0 +1,54 @@
+//! `reins apply`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use reins_proto::v1::resource_service_client::ResourceServiceClient;
+use reins_proto::v1::{ApplyResourcesRequest, ApplyResourcesResponse};
+
+use crate::client::{Connection, Context};
+use crate::document::resource::Files;
+use crate::output::{self, Style};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A YAML or JSON file, a folder of them, or - for standard input. Repeat for more
+    #[arg(short, long = "file", value_name = "FILE", required = true, num_args = 1..)]
+    files: Vec<PathBuf>,
+    /// Check the resources and show what would change, but store nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(args: Args, cx: &Context) -> Result<()> {
+    let files = Files::read(&args.files)?;
+    let applied = apply(cx.connect().await?, &files, args.dry_run).await?;
+    if cx.json {
+        return output::json(&applied);
+    }
+    print(&applied, args.dry_run);
+    Ok(())
+}
+
+pub async fn apply(
+    connection: Connection,
+    files: &Files,
+    validate_only: bool,
+) -> Result<ApplyResourcesResponse> {
+    let request = ApplyResourcesRequest { resources: files.resources.clone(), validate_only };
+    let mut client =
+        ResourceServiceClient::new(connection).max_decoding_message_size(reins_mesh::MAX_MESSAGE);
+    Ok(client.apply_resources(request).await.map_err(|status| files.explain(status))?.into_inner())
+}
+
+pub fn print(applied: &ApplyResourcesResponse, dry_run: bool) {
+    let note = if dry_run { ", dry run" } else { "" };
+    for result in &applied.results {
+        let subject = format!("{} {}", result.kind(), result.name);
+        let change = output::enum_word(result.change());
+        outln!("{subject} {change} (version {}{note})", result.version);
+        for warning in &result.warnings {
+            output::note(Style::Attention, &format!("warning: {subject}: {warning}"));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! CSV as spreadsheets save it: any delimiter, rows above the header, and blank rows.
+
+use super::case::{self, Key};
+use super::{json, parse_part};
+use crate::document::{Data, Entry, Node, Problem};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+/// How far down the header may be.
+const MOST_TITLE_ROWS: usize = 50;
+
+struct Row {
+    line: usize,
+    cells: Vec<String>,
+    /// Whether its quotes are as CSV wants them.
+    sound: bool,
+}
+
+pub fn parse(text: &str, notes: &mut Vec<String>) -> Result<Vec<Node>, Vec<Problem>> {
+    let known = |row: &Row| row.cells.iter().filter(|cell| case::key(cell).is_known()).count();
+    let headers = DELIMITERS.into_iter().flat_map(|delimiter| {
+        rows(text, delimiter)
+            .take(MOST_TITLE_ROWS)
+            .filter(is_header)
+            .map(move |row| (delimiter, row))
+    });
+    let Some((delimiter, header)) = headers.min_by_key(|(_, row)| std::cmp::Reverse(known(row)))
+    else {
+        return Err(vec![Problem::new(1, "no row is a header with a column named `input`")]);
+    };
+    let columns = columns(&header, notes)?;
+
+    let (mut nodes, mut problems) = (Vec::new(), Vec::new());
+    for row in rows(text, delimiter).filter(|row| row.line > header.line) {
+        // Sheets that were joined repeat their header.
+        if row.cells != header.cells && row.cells.iter().any(|cell| !cell.is_empty()) {
+            match read(row, &columns) {
+                Ok(node) => nodes.push(node),
+                Err(problem) => problems.push(problem),
+            }
+        }
+    }
+    if problems.is_empty() { Ok(nodes) } else { Err(problems) }
+}
+
+fn is_header(row: &Row) -> bool {
+    row.cells.iter().any(|cell| matches!(case::key(cell), Key::Known("input")))
+}
+
+/// The key of each column up to the last named one, unless it is to be ignored.
+fn columns(
+    header: &Row,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Option<&'static str>>, Vec<Problem>> {
+    let width = header.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+    let refuse = |message| Err(vec![Problem::new(header.line, message)]);
+    let mut columns = Vec::new();
+    for cell in &header.cells[..width] {
+        columns.push(match case::key(cell) {
+            Key::Known(key) if columns.contains(&Some(key)) => {
+                return refuse(format!("there are two columns named `{key}`"));
+            }
+            Key::Known(key) => Some(key),
+            Key::Note => None,
+            // Ignoring a misspelt column would drop its checks.
+            Key::Unknown if case::is_misspelt(cell) => {
+                return refuse(case::unknown("column", cell));
+            }
+            Key::Unknown => {
+                notes.extend((!cell.is_empty()).then(|| format!("the column `{cell}` is ignored")));
+                None
+            }
+        });
+    }
+    Ok(columns)
+}
+
+fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true);
+    let mut reader = builder.from_reader(text.as_bytes());
+    let (mut record, mut start, mut line) = (csv::StringRecord::new(), 0, 1);
+    std::iter::from_fn(move || {
+        // The text is in memory and is UTF-8, so reading it cannot fail.
+        reader.read_record(&mut record).ok().filter(|more| *more)?;
+        let end = reader.position().byte() as usize;
+        let raw = text.get(std::mem::replace(&mut start, end)..end)?;
+        let first = line + raw.len() - raw.trim_start_matches('\n').len();
+        line += raw.matches('\n').count();
+        // The reader forgives a quote that is never closed, by taking the next rows into the cell.
+        let intact = |cell: &str| {
+            raw.contains(&format!("\"{}\"", cell.replace('"', "\"\"")))
+                || (!cell.contains('\n') && raw.contains(cell))
+        };
+        Some(Row {
+            line: first,
+            sound: record.iter().all(intact),
+            cells: record.iter().map(tidy).collect(),
+        })
+    })
+}
+
+/// A space before an opening quote hides it from the reader.
+fn tidy(cell: &str) -> String {
+    let trimmed = cell.trim();
+    let quoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    match quoted.filter(|_| cell.starts_with(' ')) {
+        Some(inner) => inner.replace("\"\"", "\""),
+        None => trimmed.into(),
+    }
+}
+
+fn read(
+    Row { line, cells, sound }: Row,
+    columns: &[Option<&'static str>],
+) -> Result<Node, Problem> {
+    if !sound {
+        return Err(Problem::new(
+            line,
+            "a quote is not closed; inside a quoted cell, write it twice",
+        ));
+    }
+    if cells.iter().skip(columns.len()).any(|cell| !cell.is_empty()) {
+        let message =
+            "the row has more cells than the header; quote a cell that holds the delimiter";
+        return Err(Problem::new(line, message));
+    }
+    let mut entries = Vec::new();
+    for (key, cell) in columns.iter().zip(cells).filter(|(_, cell)| !cell.is_empty()) {
+        let Some(key) = key else { continue };
+        let value = value(key, cell, line)
+            .map_err(|problem| Problem::new(line, format!("{key}: {problem}")))?;
+        entries.push(Entry { key: (*key).into(), line, value });
+    }
+    Ok(Node { line, data: Data::Map(entries) })
+}
+
+/// A cell holds text, or JSON where its column takes a list or an object.
+fn value(key: &str, cell: String, line: usize) -> Result<Node, String> {
+    let structured = match key {
+        "input" | "memories" => serde_json::from_str::<Vec<String>>(&cell).is_ok(),
+        _ => case::STRUCTURED.contains(&key) && cell.starts_with(['[', '{']),
+    };
+    if !structured {
+        return Ok(Node { line, data: Data::Text(cell) });
+    }
+    match serde_json::from_str::<serde::de::IgnoredAny>(&cell) {
+        Err(_) if cell.contains(['“', '”', '‘', '’']) => {
+            Err("JSON needs straight quotes".into())
+        }
+        // YAML also reads lists as people and Python write them, such as `[a, b]` and `['a']`.
+        _ => parse_part(&cell, line).map_err(|_| json::invalid(&cell, line).message),
+    }
+}

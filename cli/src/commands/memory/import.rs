@@ -1,0 +1,112 @@
+//! `reins memory import`: has the whole file checked, and only then stores it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use reins_mesh::error::is_transient;
+use reins_proto::v1::long_term_memory_service_client::LongTermMemoryServiceClient;
+use reins_proto::v1::{ImportMemoriesRequest, ImportMemoriesResponse};
+use tonic::Status;
+use tonic_types::StatusExt;
+
+use super::jsonl::{self, Line};
+use crate::client::{Connection, Context};
+use crate::document::{self, Problem};
+use crate::output::{self, Style};
+
+/// Lines in a request. At 8 KiB each they fit one message.
+const BATCH: usize = 256;
+const FILE_MIB: u64 = 512;
+
+pub async fn run(
+    path: &Path,
+    shared: bool,
+    mut client: LongTermMemoryServiceClient<Connection>,
+    cx: &Context,
+) -> Result<()> {
+    let name = path.display().to_string();
+    let refuse = |problems: Vec<Problem>| {
+        let problems: Vec<_> = problems.iter().map(|problem| problem.at(&name)).collect();
+        document::report("nothing was imported", &problems)
+    };
+    let file = jsonl::parse(&document::read_text(path, FILE_MIB)?).map_err(refuse)?;
+    if !file.unknown_keys.is_empty() {
+        let keys = Vec::from_iter(file.unknown_keys).join(", ");
+        output::note(Style::Attention, &format!("note: ignoring {}", output::line(&keys, 200)));
+    }
+    let mut send = async |lines: &[Line], validate_only| {
+        let memories = lines.iter().map(|line| line.memory.clone()).collect();
+        let on_behalf_of = cx.on_behalf_of();
+        let request = ImportMemoriesRequest { memories, shared, validate_only, on_behalf_of };
+        send(&mut client, request).await
+    };
+
+    for lines in file.lines.chunks(BATCH) {
+        if let Err(status) = send(lines, true).await {
+            return Err(blame(&status, lines).map_or_else(
+                || {
+                    let (first, last) = (lines[0].number, lines[lines.len() - 1].number);
+                    let range = format!("nothing was imported: {name}, lines {first} to {last}");
+                    anyhow::Error::from(status.clone()).context(range)
+                },
+                |problem| refuse(vec![problem]).into(),
+            ));
+        }
+    }
+
+    let style =
+        ProgressStyle::with_template("{bar:30} {human_pos}/{human_len} memories, {eta} left")?;
+    let progress = ProgressBar::new(file.lines.len() as u64).with_style(style);
+    let progress = progress.with_finish(ProgressFinish::AndClear);
+    let mut total = ImportMemoriesResponse::default();
+    progress.tick();
+    for lines in file.lines.chunks(BATCH) {
+        let done = send(lines, false).await.with_context(|| {
+            format!("the import stopped at line {}; repeat it to finish", lines[0].number)
+        })?;
+        total.created += done.created;
+        total.corrected += done.corrected;
+        total.unchanged += done.unchanged;
+        progress.inc(lines.len() as u64);
+        if progress.is_hidden() && file.lines.len() > BATCH {
+            output::note(Style::Faint, &format!("{}/{}", progress.position(), file.lines.len()));
+        }
+    }
+    drop(progress);
+    if cx.json {
+        return output::json(&total);
+    }
+    let ImportMemoriesResponse { created, corrected, unchanged } = total;
+    outln!("Imported {name}: {created} new, {corrected} corrected, {unchanged} known already");
+    Ok(())
+}
+
+/// A batch may be sent twice, so a rate limit or a restart need not end a long import.
+async fn send(
+    client: &mut LongTermMemoryServiceClient<Connection>,
+    request: ImportMemoriesRequest,
+) -> Result<ImportMemoriesResponse, Status> {
+    let mut pauses = [250, 1000, 2000, 4000].map(Duration::from_millis).into_iter();
+    loop {
+        let status = match client.import_memories(request.clone()).await {
+            Ok(response) => return Ok(response.into_inner()),
+            Err(status) => status,
+        };
+        let Some(pause) = pauses.next().filter(|_| is_transient(&status)) else {
+            return Err(status);
+        };
+        let asked = status.get_details_retry_info().and_then(|info| info.retry_delay);
+        tokio::time::sleep(asked.unwrap_or_default().clamp(pause, Duration::from_secs(60))).await;
+    }
+}
+
+/// The line that the server refused, which it names as `memories[INDEX].FIELD`.
+fn blame(status: &Status, lines: &[Line]) -> Option<Problem> {
+    let violation = status.get_details_bad_request()?.field_violations.into_iter().next()?;
+    let (index, field) = violation.field.strip_prefix("memories[")?.split_once("].")?;
+    let key = field.trim_start_matches("event_");
+    let line = lines.get(index.parse::<usize>().ok()?)?;
+    Some(Problem::new(line.number, format!("`{key}` {}", violation.description)))
+}

@@ -1,0 +1,85 @@
+//! `reins runs list`
+
+use anyhow::Result;
+use reins_proto::time;
+use reins_proto::v1::{ListRunsRequest, ListRunsResponse, Origin, RunState};
+
+use crate::client::{Context, pages};
+use crate::document::unknown;
+use crate::follow::client;
+use crate::output::{self, Table};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// queued, running, waiting, succeeded, failed or cancelled
+    #[arg(long, value_parser = parse_word::<RunState>)]
+    state: Option<RunState>,
+    /// user, experiment or judge
+    #[arg(long, value_parser = parse_word::<Origin>)]
+    origin: Option<Origin>,
+    /// Only turns of this conversation
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// The children of this run
+    #[arg(long, value_name = "ID")]
+    parent: Option<String>,
+    /// For an admin: only this user's runs
+    #[arg(long, value_name = "USER")]
+    by: Option<String>,
+    /// Only runs started this long ago or later, such as 2h
+    #[arg(long, value_name = "DURATION")]
+    since: Option<humantime::Duration>,
+    #[arg(long, default_value_t = 50, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+}
+
+fn parse_word<E: TryFrom<i32> + std::fmt::Debug + Copy>(text: &str) -> Result<E, String> {
+    let values = || (1..).map_while(|number| E::try_from(number).ok());
+    (values().find(|value| output::enum_word(value).eq_ignore_ascii_case(text)))
+        .ok_or_else(|| unknown("value", text, &values().map(output::enum_word).collect::<Vec<_>>()))
+}
+
+pub async fn run(args: Args, cx: &Context) -> Result<()> {
+    let ago = |since: humantime::Duration| {
+        time::timestamp((time::now() - since.as_millis().try_into().unwrap_or(i64::MAX)).max(0))
+    };
+    let request = ListRunsRequest {
+        page_size: args.limit.min(1000) as i32,
+        page_token: String::new(),
+        agent: args.agent.unwrap_or_default(),
+        state: args.state.unwrap_or_default().into(),
+        user: args.by.unwrap_or_default(),
+        conversation_id: args.session.unwrap_or_default(),
+        parent_id: args.parent.unwrap_or_default(),
+        origin: args.origin.unwrap_or_default().into(),
+        start_time: args.since.map(ago),
+        on_behalf_of: cx.on_behalf_of(),
+    };
+    let mut client = client(cx.connect().await?);
+    let runs = pages(args.limit as usize, async |page_token| {
+        let page = client.list_runs(ListRunsRequest { page_token, ..request.clone() }).await?;
+        let page = page.into_inner();
+        Ok((page.runs, page.next_page_token))
+    })
+    .await?;
+    if cx.json {
+        return output::json(&ListRunsResponse { runs, ..Default::default() });
+    }
+
+    let mut table = Table::new(["ID", "AGENT", "USER", "STATE", "TOKENS", "STARTED", "INPUT"]);
+    for run in &runs {
+        table.row([
+            &run.id,
+            super::trace::subject(run),
+            &run.user,
+            &super::trace::state(run),
+            &run.usage.unwrap_or_default().tokens(),
+            &output::time(run.create_time),
+            &output::line(&run.input, 40),
+        ]);
+    }
+    table.print("No runs.");
+    Ok(())
+}

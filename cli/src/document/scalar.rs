@@ -1,0 +1,102 @@
+//! Single values as a file spells them.
+
+use prost_reflect::{DynamicMessage, EnumDescriptor, Kind, MessageDescriptor, Value};
+use saphyr::Scalar;
+
+use super::{DURATION, Data, Node, fold, unknown, word_of};
+
+/// The value of a field of this kind, or what is wrong with the node.
+pub(super) fn parse(kind: &Kind, node: &Node) -> Result<Value, String> {
+    let expected = |what: &str| format!("expected {what}, found {}", node.describe());
+    let text = node.as_str();
+    let whole = || text.and_then(integer).ok_or_else(|| expected("a whole number"));
+    let number = || text.and_then(number).ok_or_else(|| expected("a number"));
+    let in_range = |_| format!("{} is out of range", node.describe());
+    Ok(match kind {
+        Kind::String => Value::String(text.ok_or_else(|| expected("text"))?.into()),
+        Kind::Bool => match text.map(str::to_lowercase).as_deref() {
+            Some("true" | "yes" | "on") => Value::Bool(true),
+            Some("false" | "no" | "off") => Value::Bool(false),
+            _ => return Err(expected("true or false")),
+        },
+        Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => {
+            Value::I32(whole()?.try_into().map_err(in_range)?)
+        }
+        Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 => {
+            Value::I64(whole()?.try_into().map_err(in_range)?)
+        }
+        Kind::Uint32 | Kind::Fixed32 => Value::U32(whole()?.try_into().map_err(in_range)?),
+        Kind::Uint64 | Kind::Fixed64 => Value::U64(whole()?.try_into().map_err(in_range)?),
+        Kind::Double => Value::F64(number()?),
+        Kind::Float => Value::F32(number()? as f32),
+        Kind::Enum(values) => variant(values, text.ok_or_else(|| expected("a word"))?)?,
+        Kind::Message(message) if message.full_name() == DURATION => {
+            // humantime reads `M` as months, where a person may well mean minutes.
+            let duration = (text.filter(|text| !text.contains('M')))
+                .and_then(|text| humantime::parse_duration(text).ok()?.try_into().ok())
+                .ok_or_else(|| expected("a duration with its unit, such as 30s or 5m"))?;
+            well_known::<prost_types::Duration>(message, &duration)
+        }
+        Kind::Message(message) => {
+            let time: jiff::Timestamp = (text.and_then(|text| text.parse().ok()))
+                .ok_or_else(|| expected("a time with its offset, such as 2030-01-31T09:00:00Z"))?;
+            let stamp = prost_types::Timestamp {
+                seconds: time.as_second(),
+                nanos: time.subsec_nanosecond(),
+            };
+            well_known(message, &stamp.normalized())
+        }
+        Kind::Bytes => return Err("a file cannot set this".into()),
+    })
+}
+
+fn well_known<M: prost::Message>(descriptor: &MessageDescriptor, message: &M) -> Value {
+    let mut dynamic = DynamicMessage::new(descriptor.clone());
+    dynamic.transcode_from(message).expect("the descriptor is the message's own");
+    Value::Message(dynamic)
+}
+
+/// Takes `200_000` and `2e5`, but not `200,000`, which much of the world reads as 200.
+fn integer(text: &str) -> Option<i128> {
+    let exact = |number: &f64| number.fract() == 0.0 && number.abs() < 2f64.powi(53);
+    text.replace('_', "").parse().ok().or_else(|| Some(number(text).filter(exact)? as i128))
+}
+
+fn number(text: &str) -> Option<f64> {
+    text.replace('_', "").parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+fn variant(values: &EnumDescriptor, text: &str) -> Result<Value, String> {
+    let named = || values.values().filter(|value| value.number() != 0);
+    match named().find(|value| fold(&word_of(value)) == fold(text) || value.name() == text) {
+        Some(value) => Ok(Value::EnumNumber(value.number())),
+        None => Err(unknown("value", text, &named().map(|v| word_of(&v)).collect::<Vec<_>>())),
+    }
+}
+
+impl Node {
+    /// The node as JSON text, with its keys in order and its numbers as they were written.
+    pub fn to_json(&self) -> String {
+        let quote = |text: &str| serde_json::Value::from(text).to_string();
+        match &self.data {
+            Data::Null => "null".into(),
+            Data::Text(text) => quote(text),
+            Data::Plain(text) if text.parse::<serde_json::Number>().is_ok() => text.clone(),
+            Data::Plain(text) => match Scalar::parse_from_cow(text.into()) {
+                Scalar::Boolean(value) => value.to_string(),
+                // `007` is more likely an id than the number 7.
+                Scalar::Integer(value) if !text.starts_with('0') => value.to_string(),
+                Scalar::FloatingPoint(value) if value.is_finite() => value.to_string(),
+                _ => quote(text),
+            },
+            Data::List(items) => {
+                format!("[{}]", items.iter().map(Self::to_json).collect::<Vec<_>>().join(","))
+            }
+            Data::Map(entries) => {
+                let members =
+                    entries.iter().map(|e| format!("{}:{}", quote(&e.key), e.value.to_json()));
+                format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+            }
+        }
+    }
+}

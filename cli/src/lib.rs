@@ -1,0 +1,47 @@
+//! The `reins` command: a launcher for the services, and a client of the gateway.
+
+#[macro_use]
+pub mod output;
+
+mod certificates;
+pub mod client;
+mod commands;
+pub mod document;
+pub mod error;
+pub mod follow;
+pub mod home;
+mod keyboard;
+pub mod launcher;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A self-hosted harness for LLM agents.
+#[derive(Parser)]
+#[command(name = "reins", version, max_term_width = 100, after_help = error::EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    context: client::Context,
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let Cli { command, context } = Cli::parse();
+    reins_mesh::tls::install_provider();
+    match command.execute(&context) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => error::report(&error),
+    }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+#[test]
+fn no_two_flags_of_a_command_collide() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}
