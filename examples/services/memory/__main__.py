@@ -1,0 +1,6 @@
+import asyncio
+
+import mesh
+from memory import routes
+
+asyncio.run(mesh.serve(routes()))
