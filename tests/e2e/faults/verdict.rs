@@ -1,0 +1,90 @@
+//! Holds what people saw, what the tools counted and what the audit log says against each other.
+
+use std::collections::{BTreeMap, HashSet};
+
+use reins_proto::v1::audit_service_client::AuditServiceClient;
+use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::*;
+
+use super::outside::{Outside, TOOLS};
+use super::person::{Account, Habit};
+use crate::support::*;
+
+/// Panics unless every guarantee held, and returns the figures.
+pub async fn judge(mesh: &Mesh, outside: &Outside, accounts: &[Account]) -> String {
+    let mut client = mesh.runs().await;
+    let counts = client.summarize_runs(SummarizeRunsRequest::default()).await.unwrap();
+    let accepted: i64 = counts.into_inner().counts.iter().map(|count| count.runs).sum();
+    assert_eq!(accepted, accounts.len() as i64, "a request made no run, or two");
+
+    let (mut figures, mut executed) = (BTreeMap::<String, usize>::new(), HashSet::new());
+    for account in accounts {
+        let request = GetRunRequest { run_id: account.run_id.clone(), ..Default::default() };
+        let run = client.get_run(request).await.unwrap().into_inner().run.unwrap();
+        let is_waiting = run.state() == RunState::Waiting && account.habit == Habit::WalksAway;
+        assert!(run.state().is_final() || is_waiting, "{run:#?}");
+        let streamed: Vec<_> = account.events.iter().map(|event| event.sequence).collect();
+        assert_eq!(streamed, Vec::from_iter(1..=run.last_sequence), "the stream of {}", run.id);
+
+        for (step, (tool, effect, approval)) in TOOLS.into_iter().enumerate() {
+            let (keys, call) = (outside.keys(&account.input, tool), run.calls.get(step));
+            let status = call.map_or(CallStatus::Cancelled, CallSummary::status);
+            let story = || format!("{tool} got {keys:?} from {account:#?}");
+            assert!(keys.iter().all(|key| *key == keys[0]), "{}", story());
+            assert!(status != CallStatus::Succeeded || !keys.is_empty(), "{}", story());
+            if effect == "write" {
+                let may_have_run = matches!(status, CallStatus::Succeeded | CallStatus::Unknown);
+                assert!(keys.len() <= usize::from(may_have_run), "{}", story());
+            }
+            if approval == "always" {
+                assert!(keys.is_empty() || account.habit == Habit::Approves, "{}", story());
+            }
+            if !keys.is_empty() {
+                executed.insert((run.id.clone(), call.unwrap().id.clone()));
+            }
+        }
+
+        let ending = if is_waiting { "WAITING" } else { run.ending().as_str_name() };
+        let troubles = account.events.iter().filter_map(|event| trouble(event.kind.as_ref()?));
+        for name in troubles.chain([ending]) {
+            *figures.entry(name.into()).or_default() += 1;
+        }
+        *figures.entry("client retries".into()).or_default() += account.retries;
+    }
+    // Runs that all failed at once, or faults that hit none of them, would prove nothing.
+    assert!(figures["ENDING_ANSWERED"] * 4 > accounts.len() * 3, "{figures:?}");
+    assert!(figures["client retries"] > 0 && figures["takeovers"] > 0, "{figures:?}");
+
+    let all_there = async || audited_calls(mesh).await.is_superset(&executed).then_some(());
+    eventually("every executed call to be in the audit log", all_there).await;
+    mesh.cli(["audit", "verify"]).await.ok();
+    format!("{accepted} runs, {} executed calls, {figures:?}", executed.len())
+}
+
+fn trouble(event: &Kind) -> Option<&'static str> {
+    match event {
+        Kind::RunResumed(resumed) if resumed.taken_over => Some("takeovers"),
+        Kind::OutcomeLost(_) => Some("unknown outcomes"),
+        Kind::ModelReplied(reply) if !reply.failed_attempts.is_empty() => Some("model retries"),
+        Kind::CallFinished(call) if call.status() == CallStatus::Failed => Some("failed calls"),
+        _ => None,
+    }
+}
+
+/// The run and the id of each call whose result is in the log.
+async fn audited_calls(mesh: &Mesh) -> HashSet<(String, String)> {
+    let (mut client, mut calls) = (AuditServiceClient::new(mesh.connect().await), HashSet::new());
+    let mut request =
+        ListAuditEntriesRequest { action: "tool".into(), page_size: 1000, ..Default::default() };
+    loop {
+        let page = client.list_audit_entries(request.clone()).await.unwrap().into_inner();
+        let is_result =
+            |entry: &AuditEntry| ["tool.call", "tool.resolve"].contains(&&*entry.action);
+        let results = page.entries.into_iter().filter(is_result);
+        calls.extend(results.map(|entry| (entry.run_id, entry.call_id)));
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            return calls;
+        }
+    }
+}
