@@ -4,6 +4,7 @@ mod agents;
 mod budgets;
 mod conversations;
 mod hot_path;
+mod pinned;
 mod steps;
 mod streams;
 mod takeover;

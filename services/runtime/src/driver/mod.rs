@@ -73,6 +73,9 @@ impl Driver {
             return Ok(Exit::HandedOver);
         };
         let (mut inputs, mut obeyed) = (vec![first], None);
+        if let Err(unusable) = &self.run.tree.definitions {
+            inputs.insert(0, Input::Failed(unusable.clone().into()));
+        }
         loop {
             let halt = self.parent.as_mut().and_then(|parent| *parent.borrow_and_update());
             if let Some(halt) = halt.filter(|halt| obeyed.replace(*halt) != Some(*halt)) {

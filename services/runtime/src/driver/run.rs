@@ -32,7 +32,8 @@ const RPC_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Tree {
     pub runtime: Arc<Runtime>,
     pub fence: Fence,
-    pub definitions: Arc<Snapshot<Definition>>,
+    /// The resources that the runs are pinned to, or why they no longer load, which ends the runs.
+    pub definitions: Result<Arc<Snapshot<Definition>>, Status>,
     pub budgets: Vec<Budget>,
     pub ledger: Ledger,
     /// Changes when someone else has written to one of the tree's journals.
@@ -85,7 +86,8 @@ impl Driver {
         tree.ledger.limit(&charter.id, agent.limits.tokens, agent.limits.cost);
         let spec = &state.spec;
         let run = Run {
-            models: definitions::models_of(&tree.definitions, &agent)?,
+            models: (tree.definitions.as_ref())
+                .map_or(Ok(Vec::new()), |all| definitions::models_of(all, &agent))?,
             topic: tree.runtime.hub.publisher(&charter.id),
             span: genai::invoke_agent(&genai::Run {
                 id: &charter.id,
@@ -123,7 +125,11 @@ impl Driver {
         let journal = &tree.runtime.journal;
         let events = persist(|| journal.events(&charter.id, 0)).await?;
         let name = State::fold(&charter, 0, events.get(..1).unwrap_or_default()).spec.agent;
-        let agent = definitions::agent_for(&tree.definitions, &charter, &name)?;
+        let agent = match &tree.definitions {
+            Ok(all) => definitions::agent_for(all, &charter, &name)?,
+            // All that is left to do is to end, and any agent does that in the same way.
+            Err(_) => Arc::new(Agent::stored(Default::default())),
+        };
         let state = State::fold(&charter, agent.limits.result_bytes, &events);
 
         // Children that are paused are not driven, and yet what they have spent counts.
