@@ -70,7 +70,9 @@ impl Endpoint {
             return Err(failure.cause.clone());
         }
 
-        let cause = match timeout(CONNECT_TIMEOUT, self.connect(service, credentials)).await {
+        // Boxed, or the future of every call would have room for a handshake.
+        let connecting = Box::pin(self.connect(service, credentials));
+        let cause = match timeout(CONNECT_TIMEOUT, connecting).await {
             Ok(Ok(sender)) => {
                 let open = Connection { sender: sender.clone(), credentials: credentials.clone() };
                 self.open.store(Some(Arc::new(open)));

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use reins_mesh::error::is_transient;
 use reins_proto::time;
 use reins_proto::v1::authorize_call_response::Verdict;
@@ -272,19 +273,24 @@ impl Call {
 }
 
 /// Records the outcome on the call's span. A call that could not be made is a result like any other.
-async fn traced(span: Span, work: impl Future<Output = Result<Outcome, Status>>) -> Outcome {
-    let outcome = work.instrument(span.clone()).await.unwrap_or_else(|status| {
-        Outcome::finished(CallStatus::Failed, format!("Error: {}", status.message()))
-    });
-    match &outcome {
-        Outcome::Finished(result) if result.status() == CallStatus::Succeeded => {
-            genai::set_content(&span, genai::TOOL_RESULT, || result.output.clone());
+fn traced(
+    span: Span,
+    work: impl Future<Output = Result<Outcome, Status>>,
+) -> impl Future<Output = Outcome> {
+    work.instrument(span.clone()).map(move |outcome| {
+        let outcome = outcome.unwrap_or_else(|status| {
+            Outcome::finished(CallStatus::Failed, format!("Error: {}", status.message()))
+        });
+        match &outcome {
+            Outcome::Finished(result) if result.status() == CallStatus::Succeeded => {
+                genai::set_content(&span, genai::TOOL_RESULT, || result.output.clone());
+            }
+            Outcome::Finished(result) => trace::fail(&span, &word(result.status()), &result.output),
+            Outcome::Unknown(cause) => trace::fail(&span, "unknown", cause),
+            _ => {}
         }
-        Outcome::Finished(result) => trace::fail(&span, &word(result.status()), &result.output),
-        Outcome::Unknown(cause) => trace::fail(&span, "unknown", cause),
-        _ => {}
-    }
-    outcome
+        outcome
+    })
 }
 
 fn scope(machine: &Machine) -> ToolScope {

@@ -24,10 +24,9 @@ impl Machine {
     pub fn context_is_spent(&self) -> bool {
         let state = &self.state;
         let Some(context) = &state.context else { return true };
-        let appended: usize = state.messages[state.context_covers..].iter().map(weight).sum();
         // Other tools take another share of the budget.
         let other_tools = state.tools_renewed == Some(false);
-        other_tools || state.overflow == Some(false) || appended as i64 > context.allowance
+        other_tools || state.overflow == Some(false) || state.appended as i64 > context.allowance
     }
 
     pub(super) fn take_context(&mut self, context: Context) {
@@ -70,7 +69,7 @@ impl Machine {
 }
 
 /// A high estimate of a message's tokens.
-fn weight(message: &Message) -> usize {
+pub(super) fn weight(message: &Message) -> usize {
     let calls = message.tool_calls.iter().flat_map(|call| [&call.id, &call.name, &call.arguments]);
     let texts = calls.chain([&message.text, &message.call_id]);
     let reasoning = message.provider_data.as_ref().map_or(0, |it| it.data.len() / 4);

@@ -11,6 +11,7 @@ use reins_proto::v1::{
     Usage,
 };
 
+use super::context::weight;
 use super::{CallRef, result};
 use crate::charter::Charter;
 
@@ -37,6 +38,8 @@ pub struct State {
     pub context: Option<ContextAssembled>,
     /// How many of `messages` the context was assembled from.
     pub context_covers: usize,
+    /// A high estimate of the tokens in the messages after those.
+    pub appended: usize,
     /// A summary that memory asked for and has not yet been given.
     pub summary: Option<SummaryWritten>,
     /// Whether the provider has refused a prompt since the last reply, and then whether a smaller
@@ -158,7 +161,7 @@ impl State {
                 }
                 (self.context, self.context_covers) = (Some(context.clone()), self.messages.len());
                 (self.summary, self.overflow) = (None, self.overflow.map(|_| true));
-                self.reported = None;
+                (self.reported, self.appended) = (None, 0);
             }
             Some(Kind::SummaryWritten(summary)) => {
                 self.usage += summary.usage.unwrap_or_default();
@@ -278,13 +281,13 @@ impl State {
 
     /// Moves the results of the last reply's calls into the history.
     fn close_step(&mut self) {
-        let mut step = DefaultHasher::new();
+        let (mut step, mut results) = (DefaultHasher::new(), Vec::new());
         for call in &mut self.calls[self.settled..] {
             let Phase::Finished(finished) = &mut call.phase else { continue };
             (&call.tool, &call.arguments, &finished.output).hash(&mut step);
             let text = result::cut(&call.tool, finished, self.result_bytes)
                 .unwrap_or_else(|| std::mem::take(&mut finished.output));
-            Arc::make_mut(&mut self.messages).push(Message {
+            results.push(Message {
                 role: Role::Tool.into(),
                 text,
                 call_id: call.id.clone(),
@@ -293,6 +296,7 @@ impl State {
                 ..Message::default()
             });
         }
+        results.into_iter().for_each(|result| self.push(result));
         self.repeats = if step.finish() == self.last_step { self.repeats + 1 } else { 1 };
         (self.last_step, self.settled, self.expected) = (step.finish(), self.calls.len(), 0);
     }
@@ -304,6 +308,7 @@ impl State {
     }
 
     fn push(&mut self, message: Message) {
+        self.appended += weight(&message);
         Arc::make_mut(&mut self.messages).push(message);
     }
 

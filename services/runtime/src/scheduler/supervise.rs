@@ -111,7 +111,8 @@ impl Tenure {
         drop(slot);
         let span = driver.run.span.clone();
         match exit {
-            Exit::Ended => self.retire(driver).instrument(span).await,
+            // Boxed, so that a run does not carry the room for this all its life.
+            Exit::Ended => Box::pin(self.retire(driver)).instrument(span).await,
             Exit::Paused => self.release(driver.machine.next_tick()).await,
             Exit::HandedOver => self.release(Some(0)).await,
             Exit::Lost => Ok(()),
