@@ -1,19 +1,18 @@
-//! `bench-filter FOLDER`: the default rules on ordinary texts, and on texts made to be slow.
-//!
-//! `FOLDER` has a folder for each data set, with JSON Lines files. The exit code is 1 if a target
-//! is missed.
+//! The default filter rules on ordinary texts, and on texts made to be slow.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::hint::black_box;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
-use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use reins_filter::{Filter, Rules};
 use reins_proto::v1::{Detector, FilterAction, FilterRule, FilterRules, FilterStage, Policy};
 use serde_json::Value;
+
+use crate::data::{entries, records};
+use crate::timing::percentile;
 
 const TEXT_FIELDS: [&str; 6] = ["text", "question", "answer", "query", "description", "parameters"];
 const MAX_ALTERED_PERCENT: f64 = 0.5;
@@ -38,8 +37,7 @@ const HOSTILE: [&str; 12] = [
     "ａ\u{200b}",
 ];
 
-fn main() -> Result<()> {
-    let folder = PathBuf::from(env::args_os().nth(1).context("usage: bench-filter FOLDER")?);
+pub fn measure(folder: &Path) -> Result<()> {
     let rules = Rules::defaults();
     let filter = rules.select(FilterStage::Input, None);
 
@@ -48,7 +46,7 @@ fn main() -> Result<()> {
         "{:<20} {:>6} {:>8} {:>10} {:>6}  flags",
         "set", "texts", "altered", "injection", "MB/s"
     );
-    for set in entries(&folder)?.iter().filter(|path| path.is_dir()) {
+    for set in entries(folder)?.iter().filter(|path| path.is_dir()) {
         let texts = read_set(set)?;
         report(&set.file_name().unwrap_or_default().to_string_lossy(), &texts, filter);
         all.extend(texts);
@@ -137,8 +135,7 @@ fn speed(bytes: usize, work: impl Fn()) -> f64 {
         work();
         start.elapsed()
     });
-    times.sort();
-    bytes as f64 / 1e6 / times[2].as_secs_f64()
+    bytes as f64 / 1e6 / percentile(&mut times, 50).as_secs_f64()
 }
 
 fn read_set(folder: &Path) -> Result<Vec<String>> {
@@ -146,9 +143,7 @@ fn read_set(folder: &Path) -> Result<Vec<String>> {
     for file in
         entries(folder)?.iter().filter(|path| path.extension().is_some_and(|it| it == "jsonl"))
     {
-        for line in fs::read_to_string(file)?.lines() {
-            let record: Value =
-                serde_json::from_str(line).with_context(|| file.display().to_string())?;
+        for record in records::<Value>(file)? {
             let fields = TEXT_FIELDS.iter().filter_map(|field| record.get(field));
             texts.extend(
                 fields.map(|value| value.as_str().map_or_else(|| value.to_string(), String::from)),
@@ -157,12 +152,4 @@ fn read_set(folder: &Path) -> Result<Vec<String>> {
     }
     texts.retain(|text| !text.is_empty());
     Ok(texts)
-}
-
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let listing =
-        fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))?;
-    let mut paths = listing.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    paths.sort();
-    Ok(paths)
 }

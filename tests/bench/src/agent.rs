@@ -1,23 +1,15 @@
-//! A mesh with the benchmark's agent, as a child of this process, and runs through its gateway.
+//! The agent that every peer has, and its runs through the gateway.
 
-use std::fs;
 use std::path::PathBuf;
-use std::process::Stdio;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
-use reins::client::{Connection, Context};
-use reins::home::Home;
+use anyhow::{Context, Result, ensure};
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::run_service_client::RunServiceClient;
 use reins_proto::v1::stream_run_response::Update;
 use reins_proto::v1::{RunSpec, RunState, StreamRunRequest};
 use serde_json::{Value, json};
-use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
 
-use crate::Outcome;
+use crate::mesh::Mesh;
 
 pub const INSTRUCTIONS: &str = "You are a helpful assistant.";
 
@@ -27,37 +19,24 @@ pub struct Setup {
     pub postgres: Option<String>,
 }
 
-pub struct Mesh {
-    pub launcher: Child,
-    pub home: Home,
-    gateway: Connection,
-    _dir: TempDir,
+/// One finished run.
+pub struct Outcome {
+    pub answer: String,
+    pub first_token: Duration,
+    pub time: Duration,
+}
+
+impl Setup {
+    /// Starts a mesh with the agent and default settings, under the working folder.
+    pub async fn mesh(&self) -> Result<Mesh> {
+        let database = self.postgres.as_deref().map(|url| ("REINS_DATABASE", url));
+        let resources = Some(resources(&self.server));
+        Mesh::start_in(".".as_ref(), &self.reins, database.as_slice(), resources).await
+    }
 }
 
 impl Mesh {
-    /// Starts a mesh with default settings, under the working folder.
-    pub async fn start(setup: &Setup) -> Result<Self> {
-        let dir = tempfile::Builder::new().prefix("bench-").tempdir_in(".")?;
-        let (home, file) = (dir.path().join("home"), dir.path().join("resources.json"));
-        fs::write(&file, resources(&setup.server).to_string())?;
-
-        let mut up = Command::new(&setup.reins);
-        up.args(["up", "--json", "--listen", "127.0.0.1:0", "-f"]).arg(file);
-        up.env("REINS_HOME", &home).envs(setup.postgres.iter().map(|it| ("REINS_DATABASE", it)));
-        let launcher = up.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
-        let mut launcher = launcher.context(format!("cannot run {}", setup.reins.display()))?;
-        let mut output = BufReader::new(launcher.stdout.as_mut().context("no output")?).lines();
-        output.next_line().await?.context("the mesh did not start")?;
-
-        let client = Context { home: Some(home), ..Context::default() };
-        Ok(Self { launcher, home: client.home()?, gateway: client.connect().await?, _dir: dir })
-    }
-
-    pub fn runs(&self) -> RunServiceClient<Connection> {
-        RunServiceClient::new(self.gateway.clone())
-    }
-
-    /// Streams one run, in a new conversation.
+    /// Streams one run of the agent, in a new conversation.
     pub async fn run(&self, prompt: &str) -> Result<Outcome> {
         let (start, mut first_token, mut streamed) = (Instant::now(), None, String::new());
         let request = StreamRunRequest { spec: Some(spec(prompt)), ..Default::default() };

@@ -8,9 +8,10 @@ use reins_proto::v1::{
 };
 use tokio::time::{interval, sleep};
 
+use crate::agent::{Setup, spec};
 use crate::floor::Floor;
-use crate::mesh::{Mesh, Setup, spec};
-use crate::peer::many;
+use crate::mesh::Mesh;
+use crate::timing::{many, percentile, timed};
 use crate::usage::{Usage, stored_bytes};
 
 const SAMPLES: usize = 201;
@@ -20,7 +21,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 const SETTLE: Duration = Duration::from_secs(2);
 
 pub async fn first_token(setup: &Setup) -> Result<()> {
-    let (mesh, floor) = (Mesh::start(setup).await?, Floor::new(&setup.server)?);
+    let (mesh, floor) = (setup.mesh().await?, Floor::new(&setup.server)?);
     let through = median(async || Ok(mesh.run("steps=0").await?.first_token)).await?;
     let direct = median(async || Ok(floor.run("steps=0").await?.first_token)).await?;
     println!("{through:.2?} through the mesh, {direct:.2?} direct: {:.2?} added", through - direct);
@@ -29,30 +30,44 @@ pub async fn first_token(setup: &Setup) -> Result<()> {
 
 pub async fn waiting(setup: &Setup) -> Result<()> {
     const RUNS: usize = 10_000;
-    let (mesh, start) = (Mesh::start(setup).await?, Instant::now());
+    let (mesh, start) = (setup.mesh().await?, Instant::now());
     let prompt = format!("steps=0 delay={}", MINUTE.as_millis());
     let outcomes = many(RUNS, RUNS, async || mesh.run(&prompt).await).await?;
     let time = start.elapsed();
     ensure!(time < 2 * MINUTE, "the runs took {time:.0?}, so they did not all wait at once");
-    let peak = Usage::of(&mesh)?.peak_resident_mib;
+    let each = Usage::of_each(&mesh)?;
+    let peak = Usage::total(&each).peak_resident_mib;
     println!("{} runs finished in {time:.1?}, with a peak of {peak:.0} MiB", outcomes.len());
+    for (name, Usage { peak_resident_mib, cpu, .. }) in each {
+        println!("  {name}: a peak of {peak_resident_mib:.0} MiB, {cpu:.1?} of CPU");
+    }
     Ok(())
 }
 
 pub async fn idle(setup: &Setup) -> Result<()> {
-    let mesh = Mesh::start(setup).await?;
+    let mesh = setup.mesh().await?;
     mesh.run("steps=5").await?;
     sleep(SETTLE).await;
-    let before = Usage::of(&mesh)?.cpu;
+    let before = Usage::of_each(&mesh)?;
     sleep(MINUTE).await;
-    let Usage { resident_mib, proportional_mib, cpu, .. } = Usage::of(&mesh)?;
-    let share = 100.0 * (cpu - before).div_duration_f64(MINUTE);
-    println!("{proportional_mib:.0} MiB PSS, {resident_mib:.0} MiB RSS, {share:.2}% of a core");
+    let mut each = Usage::of_each(&mesh)?;
+    for (name, usage) in &mut each {
+        let used = before.get(name).and_then(|before| usage.cpu.checked_sub(before.cpu));
+        usage.cpu = used.with_context(|| format!("{name} was restarted"))?;
+    }
+    let describe = |Usage { resident_mib, proportional_mib, cpu, .. }: &Usage| {
+        let share = 100.0 * cpu.div_duration_f64(MINUTE);
+        format!("{proportional_mib:.0} MiB PSS, {resident_mib:.0} MiB RSS, {share:.2}% of a core")
+    };
+    println!("{}", describe(&Usage::total(&each)));
+    for (name, usage) in &each {
+        println!("  {name}: {}", describe(usage));
+    }
     Ok(())
 }
 
 pub async fn growth(setup: &Setup) -> Result<()> {
-    let mesh = Mesh::start(setup).await?;
+    let mesh = setup.mesh().await?;
     for steps in [100, 250, 500, 1000] {
         let before = stored_bytes(&mesh)?;
         mesh.run(&format!("steps={steps}")).await?;
@@ -65,7 +80,7 @@ pub async fn growth(setup: &Setup) -> Result<()> {
 
 pub async fn history(setup: &Setup) -> Result<()> {
     const PROMPT: &str = "steps=5";
-    let mesh = Mesh::start(setup).await?;
+    let mesh = setup.mesh().await?;
     mesh.run(PROMPT).await?;
     let first = list(&mesh).await?.pop().context("no run is listed")?;
     let run_id = || first.id.clone();
@@ -97,13 +112,13 @@ pub async fn history(setup: &Setup) -> Result<()> {
 
 pub async fn soak(setup: &Setup) -> Result<()> {
     const RUNS_A_SECOND: usize = 10;
-    let (mesh, mut seconds) = (Mesh::start(setup).await?, interval(Duration::from_secs(1)));
+    let (mesh, mut seconds) = (setup.mesh().await?, interval(Duration::from_secs(1)));
     for minute in 1..=20 {
         for _ in 0..60 {
             seconds.tick().await;
             many(RUNS_A_SECOND, RUNS_A_SECOND, async || mesh.run("steps=5").await).await?;
         }
-        let Usage { proportional_mib, descriptors, .. } = Usage::of(&mesh)?;
+        let Usage { proportional_mib, descriptors, .. } = Usage::total(&Usage::of_each(&mesh)?);
         println!("minute {minute}: {proportional_mib:.0} MiB PSS, {descriptors} descriptors");
     }
     Ok(())
@@ -113,18 +128,11 @@ async fn list(mesh: &Mesh) -> Result<Vec<Run>> {
     Ok(mesh.runs().list_runs(ListRunsRequest::default()).await?.into_inner().runs)
 }
 
-async fn timed<T>(work: impl Future<Output = Result<T>>) -> Result<Duration> {
-    let start = Instant::now();
-    work.await.map(|_| start.elapsed())
-}
-
 /// Takes samples one at a time, with a pause so that none overlaps what the last one left to do.
 async fn median(sample: impl AsyncFn() -> Result<Duration>) -> Result<Duration> {
     let apart = async || {
         sleep(Duration::from_millis(20)).await;
         sample().await
     };
-    let mut times = many(SAMPLES, 1, apart).await?;
-    times.sort();
-    Ok(times[SAMPLES / 2])
+    Ok(percentile(&mut many(SAMPLES, 1, apart).await?, 50))
 }

@@ -2,12 +2,13 @@
 //! its runs on a line of standard output.
 
 use anyhow::Result;
-use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader, stdin};
 
-use crate::Outcome;
+use crate::agent::{Outcome, Setup};
+use crate::floor::Floor;
+use crate::timing::many;
 
 #[derive(Deserialize)]
 struct Batch {
@@ -16,7 +17,17 @@ struct Batch {
     concurrency: usize,
 }
 
-pub async fn answer_batches(run: impl AsyncFn(&str) -> Result<Outcome>) -> Result<()> {
+pub async fn mesh(setup: &Setup) -> Result<()> {
+    let mesh = setup.mesh().await?;
+    answer_batches(async |prompt| mesh.run(prompt).await).await
+}
+
+pub async fn floor(setup: &Setup) -> Result<()> {
+    let floor = Floor::new(&setup.server)?;
+    answer_batches(async |prompt| floor.run(prompt).await).await
+}
+
+async fn answer_batches(run: impl AsyncFn(&str) -> Result<Outcome>) -> Result<()> {
     let mut lines = BufReader::new(stdin()).lines();
     while let Some(line) = lines.next_line().await? {
         let Batch { prompt, runs, concurrency } = serde_json::from_str(&line)?;
@@ -25,13 +36,4 @@ pub async fn answer_batches(run: impl AsyncFn(&str) -> Result<Outcome>) -> Resul
         println!("{}", json!(outcomes.iter().map(report).collect::<Vec<_>>()));
     }
     Ok(())
-}
-
-/// Does `work` `count` times, `at_once` of them at a time.
-pub async fn many<T>(
-    count: usize,
-    at_once: usize,
-    work: impl AsyncFn() -> Result<T>,
-) -> Result<Vec<T>> {
-    stream::iter(0..count).map(|_| work()).buffer_unordered(at_once).try_collect().await
 }

@@ -5,8 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::Outcome;
-use crate::mesh::{INSTRUCTIONS, lookup};
+use crate::agent::{INSTRUCTIONS, Outcome, lookup};
 
 pub struct Floor {
     http: reqwest::Client,
