@@ -26,7 +26,7 @@ CREATE TABLE turns (
     PRIMARY KEY (tenant, owner, conversation, until)
 );
 
--- A row outlives erasure, to refuse late writes. Its id is a hash, and names nobody.
+-- A row outlives erasure by a week, to refuse late writes. Its id is a hash, and names nobody.
 CREATE TABLE shelves (
     tenant TEXT NOT NULL,
     id TEXT NOT NULL,
@@ -36,7 +36,7 @@ CREATE TABLE shelves (
     erased_at BIGINT NOT NULL,
     PRIMARY KEY (tenant, id)
 ) WITHOUT ROWID;
-CREATE INDEX shelves_never_filled ON shelves (erased_at) WHERE last_seq = 0;
+CREATE INDEX shelves_erased ON shelves (erased_at) WHERE erased_at > 0;
 
 CREATE TABLE entries (
     tenant TEXT NOT NULL,

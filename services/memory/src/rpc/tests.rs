@@ -21,12 +21,14 @@ on_both_databases!(
     a_turn_is_stored_once_and_read_in_pages,
     a_conversation_deleted_during_a_run_starts_afresh,
     a_run_that_ends_after_erasure_brings_nothing_back,
-    an_erased_shelf_that_was_never_filled_goes_in_time,
+    an_erased_user_leaves_no_row_in_time_and_can_come_back,
+    a_shelf_that_is_filled_again_outlives_its_erasure,
     replicas_see_each_others_writes_and_deletions,
     concurrent_duplicates_merge,
     corrections_form_one_history,
     a_repeated_import_undoes_no_correction,
     an_expired_memory_is_gone_and_frees_its_id,
+    expiry_spares_the_entries_between_expired_ones,
 );
 
 /// One replica, as one user sees it.
@@ -106,6 +108,15 @@ impl Replica {
         self.0.forget(ask(ForgetRequest { id: id.into() })).await.unwrap();
     }
 
+    async fn erase(&self) {
+        let erased = self.0.erase_user(ask(EraseUserRequest { user: "ann".into() })).await;
+        assert!(erased.unwrap().into_inner().done);
+    }
+
+    async fn age_erasures(&self) {
+        self.0.db.execute("UPDATE shelves SET erased_at = 1", vec![]).await.unwrap();
+    }
+
     async fn rows(&self, table: &str) -> usize {
         self.0.db.query(format!("SELECT 1 FROM {table}"), vec![]).await.unwrap().len()
     }
@@ -158,8 +169,7 @@ async fn a_run_that_ends_after_erasure_brings_nothing_back(db: TestDb) {
     let late = Turn { conversation_id: "other".into(), ..turn("2") };
     let (_, end) = replica.begin(late.clone(), "more tea").await;
 
-    let erased = replica.0.erase_user(ask(EraseUserRequest { user: "ann".into() })).await;
-    assert!(erased.unwrap().into_inner().done);
+    replica.erase().await;
     replica.end(end).await;
     let texts = vec!["Ann likes green tea".into()];
     let remember = RememberRequest { turn: Some(late.clone()), texts, ..Default::default() };
@@ -177,16 +187,34 @@ async fn a_run_that_ends_after_erasure_brings_nothing_back(db: TestDb) {
     assert_eq!(replica.rows("turns").await, 1);
 }
 
-async fn an_erased_shelf_that_was_never_filled_goes_in_time(db: TestDb) {
-    let replica = Replica::start(&db).await;
-    replica.add(memory("", "Ann likes tea"), "").await.unwrap();
-    replica.0.erase_user(ask(EraseUserRequest { user: "ann".into() })).await.unwrap();
-    replica.0.shelves.expire().await.unwrap();
-    assert_eq!(replica.rows("shelves").await, 2);
+async fn an_erased_user_leaves_no_row_in_time_and_can_come_back(db: TestDb) {
+    let (first, second) = (Replica::start(&db).await, Replica::start(&db).await);
+    first.add(memory("", "Ann likes tea"), "").await.unwrap();
+    first.end(first.begin(turn("1"), "tea").await.1).await;
+    first.erase().await;
+    let progress = "INSERT INTO indexed SELECT tenant, id, 'model/1', last_seq FROM shelves";
+    first.0.db.execute(progress, vec![]).await.unwrap();
+    first.0.shelves.expire().await.unwrap();
+    assert_eq!(first.rows("shelves").await, 2);
 
-    replica.0.db.execute("UPDATE shelves SET erased_at = 1", vec![]).await.unwrap();
+    first.age_erasures().await;
+    assert!(second.search("tea").await.is_empty());
+    first.0.shelves.expire().await.unwrap();
+    assert_eq!((first.rows("shelves").await, first.rows("indexed").await), (0, 0));
+
+    // This gets a number that the second replica has already seen.
+    first.add(memory("", "Ann likes green tea"), "").await.unwrap();
+    assert_eq!(second.search("tea").await, ["Ann likes green tea"]);
+}
+
+async fn a_shelf_that_is_filled_again_outlives_its_erasure(db: TestDb) {
+    let replica = Replica::start(&db).await;
+    replica.erase().await;
+    replica.add(memory("", "Ann likes tea"), "").await.unwrap();
+    replica.age_erasures().await;
     replica.0.shelves.expire().await.unwrap();
     assert_eq!(replica.rows("shelves").await, 1);
+    assert_eq!(replica.search("tea").await, ["Ann likes tea"]);
 }
 
 async fn replicas_see_each_others_writes_and_deletions(db: TestDb) {
@@ -267,4 +295,16 @@ async fn an_expired_memory_is_gone_and_frees_its_id(db: TestDb) {
     replica.0.shelves.expire().await.unwrap();
     assert_eq!(replica.search("door").await, ["The door is blue"]);
     assert_eq!(replica.rows("entries").await, 1);
+}
+
+async fn expiry_spares_the_entries_between_expired_ones(db: TestDb) {
+    let replica = Replica::start(&db).await;
+    for (id, text) in [("a", "green tea"), ("b", "black tea"), ("c", "white tea")] {
+        replica.add(memory(id, text), "").await.unwrap();
+    }
+    let age = "UPDATE entries SET expires_at = 1 WHERE id <> 'b'";
+    replica.0.db.execute(age, vec![]).await.unwrap();
+    replica.0.shelves.expire().await.unwrap();
+    assert_eq!(replica.rows("entries").await, 1);
+    assert_eq!(replica.search("tea").await, ["black tea"]);
 }

@@ -215,8 +215,10 @@ impl Indexer {
         self.record(index, shelf, through).await
     }
 
+    /// Notes progress, unless the shelf has been dropped meanwhile and is numbered afresh.
     pub async fn record(&self, index: &Index, shelf: &Shelf, through: i64) -> Result<i64> {
-        let sql = "INSERT INTO indexed VALUES ($1, $2, $3, $4)
+        let sql = "INSERT INTO indexed SELECT tenant, id, $3, $4 FROM shelves
+                   WHERE tenant = $1 AND id = $2 AND last_seq >= $4
                    ON CONFLICT (tenant, shelf, vector_index) DO UPDATE SET through = $4
                    WHERE indexed.through < $4";
         self.db.execute(sql, shelf.key(params![&index.id, through])).await?;

@@ -3,7 +3,9 @@
 //!
 //! An entry's text never changes and its number, `seq`, is never used again. So an index needs to
 //! remember only how far it has got, and any replica can bring one up to date from SQL.
+//! Only an erased shelf that has been dropped, with all progress on it, starts again from one.
 
+mod expiry;
 mod indexer;
 mod probe;
 mod ranking;

@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
-use reins_proto::time;
-use reins_store::{Batch, params};
+use reins_store::params;
 use tokio::time::{sleep, timeout};
 
 use super::{MEMORIES, Shelf, Shelves};
@@ -18,8 +17,6 @@ const TIDY: Duration = Duration::from_secs(60);
 const SWEEP: Duration = Duration::from_secs(600);
 /// A write indexes this many older entries along with its own.
 const BACKLOG: i64 = 64;
-/// How long after an erasure a run's write might still arrive, and much longer.
-const LATE_WRITES: Duration = Duration::from_secs(7 * 86_400);
 
 impl Shelves {
     /// Gives vectors to the `count` entries that were just written. If that fails they can still
@@ -143,23 +140,5 @@ impl Shelves {
                 tracing::warn!(%error, "cannot reorganise the vectors");
             }
         }
-    }
-
-    /// Deletes expired entries, which reads have been ignoring.
-    pub async fn expire(&self) -> reins_store::Result<()> {
-        let now = time::now();
-        // Every trial of an experiment erases a user of its own. A shelf that has had entries
-        // stays, so that their numbers are not used again.
-        let unused = "DELETE FROM shelves WHERE last_seq = 0 AND erased_at BETWEEN 1 AND $1";
-        self.db.execute(unused, params![now - LATE_WRITES.as_millis() as i64]).await?;
-
-        let sql = "SELECT DISTINCT tenant, shelf FROM entries WHERE expires_at <= $1";
-        for row in self.db.query(sql, params![now]).await? {
-            let mut batch = Batch::new();
-            Shelf::from_row(&row)?.delete(&mut batch, "e.expires_at <= $3", params![now]);
-            self.db.commit(batch).await?;
-            self.withdrawn();
-        }
-        Ok(())
     }
 }
