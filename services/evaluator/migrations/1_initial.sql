@@ -23,6 +23,8 @@ CREATE TABLE records (
     feedback_time BIGINT NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
 CREATE INDEX records_live ON records (tenant, agent, end_time, run_id) WHERE live;
+CREATE INDEX records_by_end ON records (end_time);
+CREATE INDEX records_by_user ON records (tenant, user_id);
 CREATE INDEX records_due ON records (due_time) WHERE due_time IS NOT NULL;
 CREATE INDEX records_scored ON records (tenant, agent, version, end_time) WHERE grade IS NOT NULL;
 CREATE INDEX records_rated ON records (tenant, agent, version, end_time)

@@ -51,8 +51,7 @@ pub async fn erase(db: &Db, tenant: &str, user: &str) -> Result<bool, Error> {
     delete_records(db, "tenant = $1 AND user_id = $2", params![tenant, user]).await
 }
 
-/// No index serves the condition, since every run would pay for it. So a reader does the search,
-/// and the writer gets only keys.
+/// Deletes a chunk of the records that match. True once none is left.
 async fn delete_records(db: &Db, condition: &str, params: Vec<Value>) -> Result<bool, Error> {
     let rows = db
         .query(format!("SELECT run_id FROM records WHERE {condition} LIMIT {CHUNK}"), params)
@@ -108,6 +107,8 @@ pub async fn prune_once(db: &Db, horizon: i64) -> Result<(), Error> {
     batch.execute("DELETE FROM uploads WHERE create_time < $1", params![lapsed]);
     batch.execute("DELETE FROM erasures WHERE erase_time < $1", params![horizon]);
     db.commit(batch).await?;
-    while !delete_records(db, "end_time < $1 AND due_time IS NULL", params![horizon]).await? {}
+    // Without the order, PostgreSQL may expect early matches and read the whole table.
+    let old = "end_time < $1 AND due_time IS NULL ORDER BY end_time";
+    while !delete_records(db, old, params![horizon]).await? {}
     Ok(())
 }

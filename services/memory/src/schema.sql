@@ -52,7 +52,7 @@ CREATE TABLE entries (
     PRIMARY KEY (tenant, shelf, seq)
 );
 CREATE UNIQUE INDEX entries_by_id ON entries (tenant, shelf, id);
-CREATE INDEX entries_by_latest ON entries (tenant, shelf, latest) WHERE latest IS NOT NULL;
+CREATE INDEX entries_by_latest ON entries (tenant, shelf, latest, seq) WHERE latest IS NOT NULL;
 CREATE INDEX entries_by_fingerprint ON entries (tenant, shelf, fingerprint)
     WHERE fingerprint IS NOT NULL;
 CREATE INDEX entries_by_expiry ON entries (expires_at) WHERE expires_at IS NOT NULL;
