@@ -50,14 +50,17 @@ impl Disclosed {
 
     pub fn target(&self, action: &Action, arguments: &Value, written: &str) -> Option<Target> {
         Some(match action {
-            Action::Http { method, url, headers, .. } => Target::Http(HttpTool {
-                method: method.clone(),
-                url: url.expand(&spelled_out(arguments, written), method == "GET", |name| {
-                    self.value(name)
-                }),
-                headers: self.fill(headers),
-                ..Default::default()
-            }),
+            Action::Http { method, url, headers, .. } => {
+                let as_query = method == "GET";
+                let in_url = as_query || url.arguments().next().is_some();
+                let arguments = if in_url { spelled_out(arguments, written) } else { Value::Null };
+                Target::Http(HttpTool {
+                    method: method.clone(),
+                    url: url.expand(&arguments, as_query, |name| self.value(name)),
+                    headers: self.fill(headers),
+                    ..Default::default()
+                })
+            }
             Action::Command { target, .. } => {
                 Target::Command(CommandTarget { env: self.fill(&target.env), ..(**target).clone() })
             }

@@ -57,7 +57,9 @@ impl MemoryService for Service {
         let stored = Stored { db: &self.db, caller: &caller, id: &turn.conversation_id };
 
         let (mut reference, recalled) = if request.reference.is_empty() {
-            let head = if stored.id.is_empty() { Head::default() } else { stored.head().await? };
+            // A conversation that is named for this run begins with it.
+            let is_new = stored.id.is_empty() || stored.id == turn.run_id;
+            let head = if is_new { Head::default() } else { stored.head().await? };
             let mut reference =
                 Reference { layout: head.layout, base: head.messages, ..Default::default() };
             let (memories, episodes) = self.recall(&caller, turn, input, &mut reference).await;
