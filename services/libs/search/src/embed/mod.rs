@@ -29,32 +29,19 @@ pub struct EmbeddingArgs {
     /// The embedding model: a name on the Hugging Face hub, a folder, a name that
     /// --embedding-url knows, or `off` to search by words alone
     #[arg(long, env = "REINS_EMBEDDING_MODEL", default_value = DEFAULT_MODEL)]
-    pub embedding_model: String,
+    embedding_model: String,
     /// An OpenAI-compatible API to use in place of a local model, such as http://127.0.0.1:8080/v1
     #[arg(long, env = "REINS_EMBEDDING_URL")]
-    pub embedding_url: Option<reqwest::Url>,
+    embedding_url: Option<reqwest::Url>,
     /// The key for --embedding-url
     #[arg(long, env = "REINS_EMBEDDING_API_KEY", hide_env_values = true)]
-    pub embedding_api_key: Option<String>,
+    embedding_api_key: Option<String>,
     /// Where downloaded models are kept [default: ~/.cache/reins/models]
     #[arg(long, env = "REINS_EMBEDDING_CACHE")]
-    pub embedding_cache: Option<PathBuf>,
+    embedding_cache: Option<PathBuf>,
     /// The hub to download models from
     #[arg(long, env = "REINS_EMBEDDING_HUB", default_value = "https://huggingface.co")]
-    pub embedding_hub: String,
-}
-
-impl Default for EmbeddingArgs {
-    /// No model.
-    fn default() -> Self {
-        Self {
-            embedding_model: "off".into(),
-            embedding_url: None,
-            embedding_api_key: None,
-            embedding_cache: None,
-            embedding_hub: String::new(),
-        }
-    }
+    embedding_hub: String,
 }
 
 /// Whether an [`Embedder`] can be used.

@@ -40,7 +40,13 @@ async fn serve(routes: Router) -> String {
 }
 
 fn named(model: impl fmt::Display) -> EmbeddingArgs {
-    EmbeddingArgs { embedding_model: model.to_string(), ..Default::default() }
+    EmbeddingArgs {
+        embedding_model: model.to_string(),
+        embedding_url: None,
+        embedding_api_key: None,
+        embedding_cache: None,
+        embedding_hub: String::new(),
+    }
 }
 
 #[tokio::test]
