@@ -26,7 +26,7 @@ CREATE TABLE turns (
     PRIMARY KEY (tenant, owner, conversation, until)
 );
 
--- A row outlives erasure, to refuse late writes. Its id is a hash, and names nobody.
+-- A row outlives erasure by a week, to refuse late writes. Its id is a hash, and names nobody.
 CREATE TABLE shelves (
     tenant TEXT NOT NULL,
     id TEXT NOT NULL,
@@ -36,7 +36,7 @@ CREATE TABLE shelves (
     erased_at BIGINT NOT NULL,
     PRIMARY KEY (tenant, id)
 ) WITHOUT ROWID;
-CREATE INDEX shelves_never_filled ON shelves (erased_at) WHERE last_seq = 0;
+CREATE INDEX shelves_erased ON shelves (erased_at) WHERE erased_at > 0;
 
 CREATE TABLE entries (
     tenant TEXT NOT NULL,
@@ -52,7 +52,7 @@ CREATE TABLE entries (
     PRIMARY KEY (tenant, shelf, seq)
 );
 CREATE UNIQUE INDEX entries_by_id ON entries (tenant, shelf, id);
-CREATE INDEX entries_by_latest ON entries (tenant, shelf, latest) WHERE latest IS NOT NULL;
+CREATE INDEX entries_by_latest ON entries (tenant, shelf, latest, seq) WHERE latest IS NOT NULL;
 CREATE INDEX entries_by_fingerprint ON entries (tenant, shelf, fingerprint)
     WHERE fingerprint IS NOT NULL;
 CREATE INDEX entries_by_expiry ON entries (expires_at) WHERE expires_at IS NOT NULL;
