@@ -129,12 +129,14 @@ fn print_message(message: &Message) {
     let aside =
         |text: String| output::print(Style::Faint, &format!("  {}\n", output::line(&text, 120)));
     match message.role() {
-        Role::Tool => aside(format!("← {}", message.text)),
+        Role::Tool => aside(format!("← {}", output::unescape(&message.text))),
         _ if message.text.is_empty() => {}
         role => {
             output::print(Style::Strong, &format!("{}: ", output::enum_word(role)));
             outln!("{}", message.text);
         }
     }
-    message.tool_calls.iter().for_each(|call| aside(format!("→ {} {}", call.name, call.arguments)));
+    for call in &message.tool_calls {
+        aside(format!("→ {} {}", call.name, output::unescape(&call.arguments)));
+    }
 }

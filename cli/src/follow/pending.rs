@@ -33,7 +33,8 @@ pub fn describe(call: &PendingCall) {
         (_, role) => format!("needs approval from the role {role}"),
     };
     output::note(Style::Attention, &format!("{} {need}: {}", call.tool, call.reason));
-    output::note(Style::Plain, &format!("  {}", call.arguments.replace('\n', "\n  ")));
+    let arguments = output::unescape(&call.arguments).replace('\n', "\n  ");
+    output::note(Style::Plain, &format!("  {arguments}"));
 }
 
 fn shell_word(text: &str) -> String {

@@ -8,7 +8,7 @@ use reins_proto::v1::{CallFinished, CallStatus, RunState};
 
 use super::answer::{Answer, Edit};
 use super::stream::Update;
-use crate::output::{self, Style};
+use crate::output::{self, Style, unescape};
 
 const WIDTH: usize = 120;
 
@@ -47,7 +47,7 @@ impl Progress {
             }
             Kind::CallOpened(call) => {
                 self.tools.insert(call.call_id.clone(), call.tool.clone());
-                self.step(Style::Faint, &format!("→ {} {}", call.tool, call.arguments));
+                self.step(Style::Faint, &format!("→ {} {}", call.tool, unescape(&call.arguments)));
             }
             Kind::ChildStarted(child) => {
                 self.step(Style::Faint, &format!("  {} runs as {}", child.agent, child.run_id));
@@ -70,13 +70,14 @@ impl Progress {
     fn call_finished(&mut self, call: &CallFinished) {
         let tool = self.tools.remove(&call.call_id).unwrap_or_default();
         let took = output::duration(time::duration(call.duration).unwrap_or_default());
+        let result = unescape(&call.output);
         match call.status() {
             CallStatus::Succeeded => {
-                self.step(Style::Faint, &format!("← {tool} ({took}) {}", call.output));
+                self.step(Style::Faint, &format!("← {tool} ({took}) {result}"));
             }
             status => {
                 let status = output::enum_word(status);
-                self.step(Style::Attention, &format!("← {tool} {status}: {}", call.output));
+                self.step(Style::Attention, &format!("← {tool} {status}: {result}"));
             }
         }
         self.warn(&call.warnings);

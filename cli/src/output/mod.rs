@@ -3,6 +3,7 @@
 //! Much of it was written by a model, a tool or another user, so all of it passes through
 //! [`safe`]. Print with [`outln!`] and [`note`], not with `println!`.
 
+mod escapes;
 mod json;
 mod table;
 mod text;
@@ -10,6 +11,7 @@ mod text;
 use std::io::{self, IsTerminal, Write};
 use std::{env, process};
 
+pub use escapes::unescape;
 pub use json::{descriptors, json, json_line, print_json, to_json};
 pub use table::Table;
 pub use text::{duration, enum_word, is_deceptive, line, safe, time};

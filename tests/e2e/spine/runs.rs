@@ -142,6 +142,18 @@ async fn the_trace_marks_the_calls_that_failed_and_includes_children() {
 }
 
 #[tokio::test]
+async fn chinese_that_json_escapes_is_shown_as_characters() {
+    let arguments = json!(r#"{"who": "\u5f20\u4e09\u202e\u001b"}"#);
+    let (fake, mesh) = scripted([Reply::call("lookup", arguments), Reply::text("done")]).await;
+    fake.on("/tools/lookup", |_| Reply::status(200, r#"{"free": "\u5468\u4e8c"}"#));
+    let steps = mesh.cli(["run", "assistant", "hi"]).await.stderr;
+    let id = only_run(&mesh).await;
+    for shown in [steps, mesh.cli(["runs", "show", &id]).await.ok()] {
+        assert!(shown.contains(r"张三\u202e\u001b") && shown.contains("周二"), "{shown}");
+    }
+}
+
+#[tokio::test]
 async fn a_model_cannot_steer_the_terminal() {
     let text = "a\u{1b}[2J\u{9b}\u{202e}b";
     let (_fake, mesh) = scripted([Reply::call("lookup", json!(text)), Reply::text(text)]).await;

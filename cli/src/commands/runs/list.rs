@@ -77,7 +77,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
             &super::trace::state(run),
             &run.usage.unwrap_or_default().tokens(),
             &output::time(run.create_time),
-            &output::line(&run.input, 40),
+            &output::line(&super::trace::readable(run, &run.input), 40),
         ]);
     }
     table.print("No runs.");

@@ -41,7 +41,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     for call in &pending_calls {
         let (needs, since) = (output::enum_word(call.kind()), output::time(call.create_time));
         let PendingCall { run_id, call_id, user, tool, arguments, .. } = call;
-        table.row([run_id, call_id, &needs, user, &since, tool, arguments]);
+        table.row([run_id, call_id, &needs, user, &since, tool, &output::unescape(arguments)]);
     }
     table.print("Nothing waits.");
     Ok(())
@@ -82,7 +82,10 @@ fn show(
         (false, ..) => {}
         (_, true, _) => output::json_line(change)?,
         (_, _, true) => outln!("settled {which}"),
-        _ => outln!("waiting {which} {} {}", call.tool, output::line(&call.arguments, usize::MAX)),
+        _ => {
+            let arguments = output::line(&output::unescape(&call.arguments), usize::MAX);
+            outln!("waiting {which} {} {arguments}", call.tool);
+        }
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use reins_proto::v1::{
     CallFinished, CallStatus, ContextReport, ModelReplied, Run, RunEvent, RunState, Usage,
 };
 
-use crate::output::{self, Style, enum_word};
+use crate::output::{self, Style, enum_word, unescape};
 
 const WIDTH: usize = 100;
 
@@ -33,6 +33,11 @@ pub fn draw(journal: &Journal, full: bool) -> Vec<Line> {
 /// The agent, or the tool of a single call.
 pub fn subject(run: &Run) -> &String {
     if run.agent.is_empty() { &run.tool } else { &run.agent }
+}
+
+/// A run's input or output. Those of a single call are its arguments and its result.
+pub fn readable(run: &Run, text: &str) -> String {
+    if run.tool.is_empty() { text.to_owned() } else { unescape(text) }
 }
 
 pub fn state(run: &Run) -> String {
@@ -80,7 +85,7 @@ impl Artist {
             if let Kind::CallOpened(call) = kind {
                 calls.insert(call.call_id.as_str(), root.twigs.len());
             }
-            root.twigs.extend(self.step(kind));
+            root.twigs.extend(self.step(kind, &journal.run));
             if let Some((call, twig)) = self.part_of_call(kind, journal)
                 && let Some(at) = calls.get(call)
             {
@@ -96,11 +101,13 @@ impl Artist {
         root
     }
 
-    fn step(&self, kind: &Kind) -> Option<Branch> {
+    fn step(&self, kind: &Kind, run: &Run) -> Option<Branch> {
         Some(match kind {
-            Kind::RunAccepted(run) => {
-                self.quoting(Style::Plain, "input  ", &run.spec.as_ref()?.input)
-            }
+            Kind::RunAccepted(accepted) => self.quoting(
+                Style::Plain,
+                "input  ",
+                &readable(run, &accepted.spec.as_ref()?.input),
+            ),
             Kind::ContextAssembled(context) => context_of(context.report.as_ref()?),
             Kind::SummaryWritten(summary) if summary.error.is_empty() => {
                 let text = format!("summary  {}, {}", took(summary.duration), usage(summary.usage));
@@ -111,7 +118,8 @@ impl Artist {
             Kind::ContextOverflowed(why) => self.quoting(Style::Bad, "prompt too long", &why.error),
             Kind::AnswerRejected(why) => self.quoting(Style::Bad, "answer rejected", &why.feedback),
             Kind::CallOpened(call) => {
-                self.quoting(Style::Plain, &format!("tool     {}", call.tool), &call.arguments)
+                let label = format!("tool     {}", call.tool);
+                self.quoting(Style::Plain, &label, &unescape(&call.arguments))
             }
             Kind::RunResumed(resumed) if resumed.taken_over => {
                 Branch::new(Style::Attention, "taken over by another runtime")
@@ -125,7 +133,9 @@ impl Artist {
                 Branch::new(Style::Attention, format!("cancelled by {who}"))
             }
             Kind::RunEnded(end) => match end.state() {
-                RunState::Succeeded => self.quoting(Style::Good, "answer ", &end.output),
+                RunState::Succeeded => {
+                    self.quoting(Style::Good, "answer ", &readable(run, &end.output))
+                }
                 // The cause and the remedy are what the reader came for, so they are never cut.
                 _ => Branch::new(Style::Bad, format!("{}  {}", enum_word(end.ending()), end.error)),
             },
@@ -183,7 +193,7 @@ impl Artist {
                 .map(|h| format!("filter {}: {}", h.rule, enum_word(h.action()))),
         );
         let style = if call.status() == CallStatus::Succeeded { Style::Faint } else { Style::Bad };
-        self.quoting(style, &facts.join(", "), &call.output)
+        self.quoting(style, &facts.join(", "), &unescape(&call.output))
     }
 
     fn quoting(&self, style: Style, label: &str, text: &str) -> Branch {
