@@ -21,7 +21,8 @@ use crate::{Gateway, audit};
 
 pub(crate) const TABLES: Migrations = Migrations {
     component: "erasures",
-    steps: &["
+    steps: &[
+        "
         CREATE TABLE erasures (
             tenant TEXT NOT NULL,
             user_id TEXT NOT NULL,
@@ -34,7 +35,9 @@ pub(crate) const TABLES: Migrations = Migrations {
             end_time BIGINT,
             PRIMARY KEY (tenant, user_id)
         );
-        CREATE INDEX erasures_open ON erasures (attempt_time) WHERE end_time IS NULL"],
+        CREATE INDEX erasures_open ON erasures (attempt_time) WHERE end_time IS NULL",
+        "ALTER TABLE erasures ADD COLUMN trace_id TEXT NOT NULL DEFAULT ''",
+    ],
 };
 
 /// The runtime is first, because a run that is still going would write to the others again.
@@ -53,11 +56,12 @@ pub(crate) async fn start(
     let id = uuid::Uuid::now_v7().to_string();
     // A job that is under way begins again, since the services that it has passed may have new data.
     let sql = "
-        INSERT INTO erasures VALUES ($1, $2, $3, $4, 0, $5, {now}, 0, NULL)
+        INSERT INTO erasures VALUES ($1, $2, $3, $4, 0, $5, {now}, 0, NULL, $6)
         ON CONFLICT (tenant, user_id) DO UPDATE
-        SET id = $3, caller = $4, step = 0, error = $5, create_time = {now}, end_time = NULL";
-    let values =
-        params![&call.caller.tenant, &request.user, id, Value::message(&call.caller), Vec::new()];
+        SET id = $3, caller = $4, step = 0, error = $5, create_time = {now}, end_time = NULL,
+            trace_id = $6";
+    let (caller, trace_id) = (Value::message(&call.caller), call.record.trace_id());
+    let values = params![&call.caller.tenant, &request.user, id, caller, Vec::new(), trace_id];
     call.gateway.db.execute(sql, values).await?;
     call.gateway.erasures.notify_one();
     Ok(ForgetUserResponse { erasure: Some(read(call, request.user).await?) })
@@ -103,7 +107,7 @@ async fn read(call: &Call, user: String) -> Result<Erasure, Status> {
 
 /// Works on the open jobs, those that have waited longest first.
 pub(crate) async fn work(gateway: &Gateway) {
-    let sql = "SELECT id, user_id, caller, step FROM erasures WHERE end_time IS NULL
+    let sql = "SELECT id, user_id, caller, step, trace_id FROM erasures WHERE end_time IS NULL
                ORDER BY attempt_time LIMIT 8";
     loop {
         let jobs = gateway.db.query(sql, Vec::new()).await.unwrap_or_default();
@@ -129,9 +133,13 @@ async fn advance(gateway: &Gateway, job: &Row) -> Result<(), Status> {
     let next = step + i64::from(outcome.as_ref().is_ok_and(|response| response.get_ref().done));
     let finished = next as usize == STEPS.len();
     if finished {
-        let (action, decision) = ("user.erase".into(), "done".into());
-        let mut entry =
-            AuditEntry { action, resource: user.into(), decision, ..Default::default() };
+        let mut entry = AuditEntry {
+            action: "user.erase".into(),
+            resource: user.into(),
+            decision: "done".into(),
+            trace_id: job.get(4)?,
+            ..Default::default()
+        };
         audit::attribute(&mut entry, &caller);
         gateway.audit.record_once(id.to_owned(), entry);
         gateway.audit.flush().await?;

@@ -56,6 +56,10 @@ impl Record {
         Self { log: self.log.clone(), entry: mem::take(&mut self.entry), written }
     }
 
+    pub fn trace_id(&self) -> &str {
+        &self.entry.trace_id
+    }
+
     pub fn set_caller(&mut self, caller: &Caller) {
         attribute(&mut self.entry, caller);
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use reins_mesh::error::exhausted;
-use reins_proto::v1::{AuditEntry, Caller, Key};
+use reins_proto::v1::{Caller, Key};
 use reins_proto::{role, time};
 use reins_store::{Batch, Db, Migrations, Row, Value, params};
 use ring::digest::{SHA256, digest};
@@ -173,13 +173,9 @@ impl Keyring {
             Err(reins_store::Error::Conflict) => return Ok(()),
             committed => committed?,
         };
-        audit.record(AuditEntry {
-            tenant: key.tenant,
-            action: "key.register".into(),
-            resource: key.id,
-            decision: "ok".into(),
-            ..Default::default()
-        });
+        let mut record = audit::Record::new(audit, "key.register");
+        record.set_resource(key.id);
+        record.finish(None);
         Ok(audit.flush().await?)
     }
 }

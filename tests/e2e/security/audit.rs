@@ -43,6 +43,8 @@ async fn a_run_is_in_the_log_though_no_client_is_connected() {
             .any(|entry| entry.action == "resource.create" && entry.resource == "Tool/send@1")
     );
     assert!(!format!("{all:?}").contains("content"));
+    assert_eq!(all[0].action, "key.register");
+    assert!(all.iter().all(|entry| entry.trace_id.len() == 32), "{all:#?}");
 
     let listed = mesh
         .cli(["audit", "list", "--run", id, "--action", "tool", "--actor", "li", "--since", "1h"])

@@ -43,7 +43,9 @@ async fn erasure_survives_crashes(mesh: Mesh) {
         as_user(user, &["run", "assistant", "again", "--session", "chat"]).await.ok();
         assert_eq!(fake.model_requests().pop().unwrap().body.contains("hello"), kept);
     }
-    assert_eq!(audit_entries(&mesh, "user.erase").await.len(), 1);
+    let erased = audit_entries(&mesh, "user.erase").await;
+    assert_eq!(erased.len(), 1);
+    assert_eq!(erased[0].trace_id, audit_entries(&mesh, "user.forget").await[0].trace_id);
 
     as_user("wang", &["users", "forget", "li"]).await.fails(1, "only an admin");
     assert!(mesh.cli(["users", "forget", "li"]).await.ok().contains("was forgotten"));
