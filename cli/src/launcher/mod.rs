@@ -24,7 +24,7 @@ use self::plan::Plan;
 pub use self::plan::{parse_address, parse_inner, parse_member};
 pub use self::supervisor::Record;
 use self::supervisor::{Roster, Supervisor};
-use crate::certificates::gateway_hosts;
+use crate::certificates::{gateway_hosts, parse_host};
 use crate::client::Context;
 use crate::error;
 use crate::home::Home;
@@ -63,13 +63,6 @@ pub struct Options {
     /// Variables for the services, where this process's environment does not set them.
     #[arg(skip)]
     pub defaults: Vec<(&'static str, &'static str)>,
-}
-
-fn parse_host(text: &str) -> Result<String, &'static str> {
-    let is_name =
-        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    let is_valid = is_name || text.parse::<std::net::IpAddr>().is_ok();
-    is_valid.then(|| text.to_owned()).ok_or("expected a DNS name or an IP address, without a port")
 }
 
 /// The running processes. They end with this value, and with this process.

@@ -17,6 +17,13 @@ async fn the_local_admin_key_is_never_sent_to_a_named_server() {
 }
 
 #[tokio::test]
+async fn the_gateway_is_not_given_the_name_of_another_service() {
+    let home = tempfile::tempdir().unwrap();
+    let args = ["up", "--listen", "127.0.0.1:0", "--host", "runtime.reins.internal"];
+    Cli::new(home.path(), args).await.fails(2, "DNS name");
+}
+
+#[tokio::test]
 async fn completions_know_the_commands() {
     let home = tempfile::tempdir().unwrap();
     let script = Cli::new(home.path(), ["completions", "bash"]).await.ok();
