@@ -8,6 +8,7 @@ use reins_proto::v1::{
     ListConversationsResponse, Message, Role, UpdateConversationStateRequest,
 };
 
+use super::flags::parse_pair;
 use crate::client::{Context, pages};
 use crate::output::{self, Style, Table};
 
@@ -30,7 +31,7 @@ enum Action {
     State {
         id: String,
         /// A value to set
-        #[arg(value_name = "KEY=VALUE", value_parser = pair)]
+        #[arg(value_name = "KEY=VALUE", value_parser = parse_pair)]
         values: Vec<(String, String)>,
         /// A key to remove
         #[arg(long, value_name = "KEY")]
@@ -38,11 +39,6 @@ enum Action {
     },
     /// Delete a conversation. Its runs stay
     Delete { id: String },
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
 }
 
 pub async fn run(args: Args, cx: &Context) -> Result<()> {

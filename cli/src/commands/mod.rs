@@ -12,6 +12,7 @@ mod decide;
 mod delete;
 mod demo;
 pub(crate) mod eval;
+mod flags;
 mod get;
 mod keys;
 mod memory;

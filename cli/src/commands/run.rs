@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use reins_proto::v1::RunSpec;
 
+use super::flags::parse_pair;
 use crate::client::Context;
 use crate::document::read_text;
 use crate::follow::{self, StartOptions};
@@ -33,7 +34,7 @@ pub struct Turn {
     #[arg(long, value_name = "ZONE")]
     time_zone: Option<String>,
     /// A note of your own on the run. Repeat for more
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_pair)]
     labels: Vec<(String, String)>,
 }
 
@@ -49,11 +50,6 @@ impl Turn {
             ..Default::default()
         }
     }
-}
-
-fn parse_label(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
-    Ok((key.into(), value.into()))
 }
 
 pub async fn run(args: Args, cx: &Context) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::client::{Context, pages};
 use crate::document;
 use crate::error::BadInput;
 use crate::follow::{self, StartOptions};
-use crate::output::{self, Style, Table, enum_word};
+use crate::output::{self, Table, enum_word};
 
 const DESCRIPTION_COLUMNS: usize = 60;
 
@@ -74,7 +74,7 @@ async fn list(cx: &Context, patterns: Vec<String>) -> Result<()> {
         table.row([name, &source, &effect, &enum_word(tool.approval()), &description]);
     }
     table.print("No tools. Define a Tool or an McpServer with `reins apply`.");
-    warn(&warnings);
+    output::warn(&warnings);
     Ok(())
 }
 
@@ -101,12 +101,6 @@ async fn search(cx: &Context, query: String, limit: i32) -> Result<()> {
         table.row([&hit.name, &format!("{:.2}", hit.score), &description]);
     }
     table.print("No tool fits. Try other words, or `reins tools list`.");
-    warn(&response.warnings);
+    output::warn(&response.warnings);
     Ok(())
-}
-
-fn warn(warnings: &[String]) {
-    for warning in warnings {
-        output::note(Style::Attention, &format!("warning: {warning}"));
-    }
 }

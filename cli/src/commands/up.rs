@@ -26,9 +26,6 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let files = (!args.files.is_empty()).then(|| Files::read(&args.files)).transpose()?;
     let mut signals = StopSignals::listen()?;
     let mut mesh = Mesh::start(home.clone(), &args.options)?;
-    for (service, address) in &args.options.replacements {
-        mesh.invite(*service, address);
-    }
     let serve = async {
         mesh.ready().await?;
         if let Some(files) = &files {

@@ -105,9 +105,9 @@ impl Progress {
     }
 
     fn warn(&mut self, warnings: &[String]) {
-        for warning in warnings {
+        if !warnings.is_empty() {
             self.end_line();
-            output::note(Style::Attention, &format!("warning: {warning}"));
+            output::warn(warnings);
         }
     }
 

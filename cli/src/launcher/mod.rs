@@ -71,8 +71,6 @@ pub struct Mesh {
     address: SocketAddr,
     authority: Authority,
     hosts: Vec<String>,
-    /// Where each service is, as `REINS_PEERS` has it.
-    peers: String,
     supervisors: Vec<Supervisor>,
     exits: mpsc::UnboundedReceiver<(Service, Result<ExitStatus>)>,
     _lock: File,
@@ -99,22 +97,14 @@ impl Mesh {
         let supervise = |plan| Supervisor::start(plan, roster.clone(), report.clone());
         let peers = plans[0].env["REINS_PEERS"].clone();
         let supervisors = plans.into_iter().map(supervise).collect();
-        Ok(Self { home, address, authority, hosts, peers, supervisors, exits, _lock: lock })
+        for (service, address) in &options.replacements {
+            invite(*service, address, &authority, &peers);
+        }
+        Ok(Self { home, address, authority, hosts, supervisors, exits, _lock: lock })
     }
 
     pub fn url(&self) -> String {
         format!("https://{}", self.address)
-    }
-
-    /// Tells the user what their own implementation of `service` needs to join the mesh.
-    pub fn invite(&self, service: Service, address: &str) {
-        let certs = self.authority.folder_of(service).display().to_string();
-        let mut advice = format!("Expecting your {service} at {address}. Its settings are:");
-        let values = [address, certs.as_str(), self.peers.as_str()];
-        for (name, value) in ["LISTEN", "TLS_DIR", "PEERS"].into_iter().zip(values) {
-            advice += &format!("\n  export REINS_{name}='{}'", value.replace('\'', r"'\''"));
-        }
-        output::note(Style::Plain, &advice);
     }
 
     /// What a client needs to act as the admin.
@@ -178,6 +168,17 @@ impl Mesh {
         futures::future::join_all(self.supervisors.iter_mut().map(Supervisor::kill)).await;
         let _ = fs::remove_file(self.home.services());
     }
+}
+
+/// Tells the user what their own implementation of `service` needs to join the mesh.
+fn invite(service: Service, address: &str, authority: &Authority, peers: &str) {
+    let certs = authority.folder_of(service).display().to_string();
+    let mut advice = format!("Expecting your {service} at {address}. Its settings are:");
+    let values = [address, certs.as_str(), peers];
+    for (name, value) in ["LISTEN", "TLS_DIR", "PEERS"].into_iter().zip(values) {
+        advice += &format!("\n  export REINS_{name}='{}'", value.replace('\'', r"'\''"));
+    }
+    output::note(Style::Plain, &advice);
 }
 
 /// The signals that ask a launcher to stop. A hang-up is left to kill it, so that `nohup` works.

@@ -66,6 +66,11 @@ pub fn note(style: Style, text: &str) {
     prompt(Style::Plain, "\n");
 }
 
+/// Prints each of a response's warnings on standard error.
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note(Style::Attention, &format!("warning: {warning}")));
+}
+
 /// As [`note`], with no newline added.
 pub fn prompt(style: Style, text: &str) {
     // There is nowhere left to report a failure to write here.

@@ -70,9 +70,6 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     }
     let options = Options { replacements: args.replacements, ..options(any_port) };
     let mut mesh = Mesh::start(home, &options)?;
-    for (service, address) in &options.replacements {
-        mesh.invite(*service, address);
-    }
     let show = async {
         mesh.ready().await?;
         let admin = Context { json: cx.json, ..mesh.admin()? };

@@ -13,7 +13,7 @@ use super::{Client, connect};
 use crate::client::{Context, pages};
 use crate::document::Problem;
 use crate::error::BadInput;
-use crate::output::{self, Style, Table};
+use crate::output::{self, Table};
 
 const BATCH_BYTES: usize = 1 << 20;
 const BATCH_CASES: usize = 2000;
@@ -203,9 +203,7 @@ pub async fn store_runs(
             run_ids: batch.to_vec(),
             ..Default::default()
         };
-        for warning in client.stage_cases(request).await?.into_inner().warnings {
-            output::note(Style::Attention, &format!("warning: {warning}"));
-        }
+        output::warn(&client.stage_cases(request).await?.into_inner().warnings);
     }
     Ok(client.create_dataset(CreateDatasetRequest { name, upload_id, append }).await?.into_inner())
 }

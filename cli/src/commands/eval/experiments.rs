@@ -12,7 +12,7 @@ use super::report::{self, Markdown, Report, Terminal};
 use super::{Client, compare, connect};
 use crate::client::{Context, pages};
 use crate::error::{BadInput, Exit};
-use crate::output::{self, Style, Table};
+use crate::output::{self, Table};
 
 /// How long the gateway or the evaluator may be away before waiting ends.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -85,14 +85,8 @@ pub struct PinArgs {
 pub async fn show(ShowArgs { id, reports }: ShowArgs, cx: &Context) -> Result<()> {
     let mut client = connect(cx).await?;
     let experiment = wait(client.clone(), &id).await?;
-    warn(&experiment);
+    output::warn(&experiment.warnings);
     conclude(&mut client, experiment, &reports, cx).await
-}
-
-pub fn warn(experiment: &Experiment) {
-    for warning in &experiment.warnings {
-        output::note(Style::Attention, &format!("warning: {warning}"));
-    }
 }
 
 /// Waits for an experiment to end, with a progress bar if there is a terminal.

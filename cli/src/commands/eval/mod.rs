@@ -11,7 +11,6 @@ pub mod scores;
 mod start;
 
 use anyhow::Result;
-use reins_proto::time;
 use reins_proto::v1::evaluation_service_client::EvaluationServiceClient;
 
 use crate::client::{Connection, Context};
@@ -83,8 +82,4 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
 
 async fn connect(cx: &Context) -> Result<Client> {
     Ok(Client::new(cx.connect().await?))
-}
-
-fn ago(duration: humantime::Duration) -> prost_types::Timestamp {
-    time::timestamp((time::now() - duration.as_millis().try_into().unwrap_or(i64::MAX)).max(0))
 }

@@ -4,8 +4,9 @@ use anyhow::Result;
 use reins_proto::v1::*;
 
 use super::report::{amount, percent};
-use super::{Client, ago, connect};
+use super::{Client, connect};
 use crate::client::{Context, pages};
+use crate::commands::flags::ago;
 use crate::output::{self, Style, Table};
 
 #[derive(clap::Args)]

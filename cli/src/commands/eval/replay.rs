@@ -5,8 +5,9 @@ use reins_proto::v1::run_service_client::RunServiceClient;
 use reins_proto::v1::{ExperimentSpec, ListRunsRequest, Origin, RunState};
 
 use super::start::{self, Options};
-use super::{Client, ago, datasets};
+use super::{Client, datasets};
 use crate::client::{Connection, Context, pages};
+use crate::commands::flags::ago;
 use crate::error::BadInput;
 
 #[derive(clap::Args)]

@@ -9,7 +9,7 @@ use super::experiments::{self, Reports};
 use super::file::{self, ReadOptions};
 use super::{Client, connect, datasets};
 use crate::client::Context;
-use crate::document::unknown;
+use crate::commands::flags::parse_word;
 use crate::error::Exit;
 use crate::output::{self, Style};
 
@@ -90,14 +90,14 @@ enum Fault {
 #[command(next_help_heading = "Scoring (a case's own settings come first)")]
 struct ScoringOptions {
     /// exact, in-order, any-order or subset [default: in-order]
-    #[arg(long, value_name = "MODE", value_parser = parse_mode::<ToolOrder>)]
-    tool_order: Option<i32>,
+    #[arg(long, value_name = "MODE", value_parser = parse_word::<ToolOrder>)]
+    tool_order: Option<ToolOrder>,
     /// exact, partial or ignored [default: partial]
-    #[arg(long, value_name = "MODE", value_parser = parse_mode::<ArgumentMatch>)]
-    tool_arguments: Option<i32>,
+    #[arg(long, value_name = "MODE", value_parser = parse_word::<ArgumentMatch>)]
+    tool_arguments: Option<ArgumentMatch>,
     /// exact, contains, pattern, f1 or judge [default: contains]
-    #[arg(long, value_name = "MODE", value_parser = parse_mode::<AnswerMatch>)]
-    answer_match: Option<i32>,
+    #[arg(long, value_name = "MODE", value_parser = parse_word::<AnswerMatch>)]
+    answer_match: Option<AnswerMatch>,
     /// The token F1 that passes [default: 0.8]
     #[arg(long, value_name = "SCORE")]
     min_f1: Option<f64>,
@@ -120,14 +120,6 @@ fn parse_limit(text: &str) -> Result<(String, f64), &'static str> {
     let (metric, value) = text.split_once('=').ok_or(expected)?;
     let (number, scale) = value.strip_suffix('%').map_or((value, 1.0), |percent| (percent, 100.0));
     Ok((metric.trim().replace('-', "_"), number.trim().parse::<f64>().or(Err(expected))? / scale))
-}
-
-fn parse_mode<E: TryFrom<i32> + std::fmt::Debug>(text: &str) -> Result<i32, String> {
-    let words: Vec<_> =
-        (1..).map_while(|number| E::try_from(number).ok()).map(output::enum_word).collect();
-    let found =
-        (1..).zip(&words).find(|(_, word)| word.eq_ignore_ascii_case(&text.replace('_', "-")));
-    found.map(|(number, _)| number).ok_or_else(|| unknown("mode", text, &words))
 }
 
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
@@ -180,9 +172,9 @@ pub async fn start(
             failure: gates.fail_on.contains(&Fault::Failure),
         }),
         scoring: Some(Scoring {
-            tool_order: scoring.tool_order.unwrap_or_default(),
-            tool_arguments: scoring.tool_arguments.unwrap_or_default(),
-            answer_match: scoring.answer_match.unwrap_or_default(),
+            tool_order: scoring.tool_order.unwrap_or_default().into(),
+            tool_arguments: scoring.tool_arguments.unwrap_or_default().into(),
+            answer_match: scoring.answer_match.unwrap_or_default().into(),
             min_f1: scoring.min_f1,
             properties: scoring.properties,
             rubric: scoring.rubric.unwrap_or_default(),
@@ -195,7 +187,7 @@ pub async fn start(
     let request = CreateExperimentRequest { spec: Some(spec), ..Default::default() };
     let experiment =
         client.create_experiment(request).await?.into_inner().experiment.unwrap_or_default();
-    experiments::warn(&experiment);
+    output::warn(&experiment.warnings);
     if options.detach {
         if cx.json {
             return output::json(&experiment);

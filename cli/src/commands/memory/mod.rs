@@ -99,7 +99,7 @@ pub async fn run(Args { action, shared }: Args, cx: &Context) -> Result<()> {
         Action::Search { query, limit } => {
             let request = SearchMemoriesRequest { query, limit, on_behalf_of };
             let response = client.search_memories(request).await?.into_inner();
-            warn(&response.warnings);
+            output::warn(&response.warnings);
             if cx.json {
                 return output::json(&response);
             }
@@ -154,7 +154,7 @@ pub async fn run(Args { action, shared }: Args, cx: &Context) -> Result<()> {
             let agent = agent.unwrap_or_default();
             let request = SearchEpisodesRequest { query, limit, agent, on_behalf_of };
             let response = client.search_episodes(request).await?.into_inner();
-            warn(&response.warnings);
+            output::warn(&response.warnings);
             if cx.json {
                 return output::json(&response);
             }
@@ -176,10 +176,6 @@ async fn forget_user(shared: bool, cx: &Context) -> Result<()> {
         }
     }
     super::users::forget(user, cx).await
-}
-
-fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| output::note(Style::Attention, &format!("note: {warning}")));
 }
 
 fn said(memory: &Memory) -> String {

@@ -1,11 +1,10 @@
 //! `reins runs list`
 
 use anyhow::Result;
-use reins_proto::time;
 use reins_proto::v1::{ListRunsRequest, ListRunsResponse, Origin, RunState};
 
 use crate::client::{Context, pages};
-use crate::document::unknown;
+use crate::commands::flags::{ago, parse_word};
 use crate::follow::client;
 use crate::output::{self, Table};
 
@@ -35,16 +34,7 @@ pub struct Args {
     limit: u32,
 }
 
-fn parse_word<E: TryFrom<i32> + std::fmt::Debug + Copy>(text: &str) -> Result<E, String> {
-    let values = || (1..).map_while(|number| E::try_from(number).ok());
-    (values().find(|value| output::enum_word(value).eq_ignore_ascii_case(text)))
-        .ok_or_else(|| unknown("value", text, &values().map(output::enum_word).collect::<Vec<_>>()))
-}
-
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
-    let ago = |since: humantime::Duration| {
-        time::timestamp((time::now() - since.as_millis().try_into().unwrap_or(i64::MAX)).max(0))
-    };
     let request = ListRunsRequest {
         page_size: args.limit.min(1000) as i32,
         page_token: String::new(),

@@ -92,9 +92,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
                 state if state.is_final() => outln!("Run {id}: {}", output::enum_word(state)),
                 _ => outln!("Run {id} is being cancelled"),
             }
-            for warning in &run.warnings {
-                output::note(output::Style::Attention, &format!("warning: {warning}"));
-            }
+            output::warn(&run.warnings);
             Ok(())
         }
         Action::Pending(args) => pending::run(args, cx).await,
