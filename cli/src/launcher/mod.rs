@@ -1,6 +1,7 @@
 //! Runs the whole mesh on one machine, as child processes of this one.
 
 mod plan;
+mod readiness;
 mod supervisor;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -9,13 +10,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use reins_mesh::Service;
 use reins_mesh::pki::{Authority, write_private};
-use reins_proto::v1::GetStatusRequest;
-use reins_proto::v1::status_service_client::StatusServiceClient;
 use ring::rand::{SystemRandom, generate};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
@@ -30,7 +29,6 @@ use crate::error;
 use crate::home::Home;
 use crate::output::{self, Style};
 
-const READY_WITHIN: Duration = Duration::from_secs(120);
 const STOP_WITHIN: Duration = Duration::from_secs(30);
 const RENEW_EVERY: Duration = Duration::from_secs(3600);
 
@@ -122,7 +120,7 @@ impl Mesh {
     pub async fn ready(&mut self) -> Result<()> {
         let admin = self.admin()?;
         tokio::select! {
-            ready = wait_for_readiness(&admin) => ready,
+            ready = readiness::wait(&admin) => ready,
             Some((service, exit)) = self.exits.recv() => {
                 bail!("the {service} stopped as it started ({}); its log above says why", exit?)
             }
@@ -217,42 +215,4 @@ fn lock(home: &Home) -> Result<File> {
 
 fn create_once(path: &Path, key: impl FnOnce() -> String) -> Result<()> {
     if path.exists() { Ok(()) } else { write_private(path, key() + "\n") }
-}
-
-async fn wait_for_readiness(admin: &Context) -> Result<()> {
-    let (start, mut next_note) = (Instant::now(), Duration::from_secs(5));
-    loop {
-        let Err(obstacle) = check_readiness(admin).await else { return Ok(()) };
-        let refused =
-            obstacle.downcast_ref().map(tonic::Status::code) == Some(tonic::Code::Unauthenticated);
-        if refused {
-            return Err(
-                obstacle.context("the home's admin.key is refused; delete it to get a new one")
-            );
-        }
-        let waited = start.elapsed();
-        if waited > READY_WITHIN {
-            return Err(obstacle.context("the mesh did not become ready"));
-        }
-        if waited > next_note {
-            output::note(Style::Attention, &format!("waiting: {}", error::describe(&obstacle)));
-            next_note *= 3;
-        }
-        tokio::time::sleep((waited / 8).clamp(Duration::from_millis(20), Duration::from_secs(1)))
-            .await;
-    }
-}
-
-async fn check_readiness(admin: &Context) -> Result<()> {
-    let mut client = StatusServiceClient::new(admin.connect().await?);
-    let status = client.get_status(GetStatusRequest {}).await?.into_inner();
-    let unready = |service: &Service| {
-        status.services.iter().find(|it| it.name == service.name() && !it.ready)
-    };
-    // One that only waits for another is not the obstacle.
-    let waits = |service: &Service| service.needs().iter().any(|peer| unready(peer).is_some());
-    match Service::ALL.iter().filter(|service| !waits(service)).find_map(unready) {
-        Some(service) => bail!("the {} is not ready: {}", service.name, service.detail),
-        None => Ok(()),
-    }
 }

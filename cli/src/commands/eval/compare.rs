@@ -6,8 +6,7 @@ use reins_proto::v1::{
 };
 use tonic::Status;
 
-use super::experiments::Reports;
-use super::report::{Terminal, comparison, junit};
+use super::report::{Reports, Terminal, comparison, junit};
 use super::{Client, connect};
 use crate::client::{Context, pages};
 use crate::error::{BadInput, Exit};

@@ -1,61 +1,13 @@
-//! `reins eval show | list | cancel | delete | pin`, and following an experiment to its report.
+//! `reins eval show | list | cancel | delete | pin`
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-
-use anyhow::{Context as _, Result, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use anyhow::Result;
 use reins_proto::v1::*;
 
-use super::report::{self, Markdown, Report, Terminal};
-use super::{Client, compare, connect};
+use super::connect;
+use super::outcome::{conclude, wait};
+use super::report::{self, Reports};
 use crate::client::{Context, pages};
-use crate::error::{BadInput, Exit};
 use crate::output::{self, Table};
-
-/// How long the gateway or the evaluator may be away before waiting ends.
-const PATIENCE: Duration = Duration::from_secs(120);
-
-#[derive(clap::Args)]
-pub struct Reports {
-    /// Also write a JUnit XML report
-    #[arg(long, value_name = "FILE")]
-    junit: Option<PathBuf>,
-    /// Also write a Markdown report
-    #[arg(long, value_name = "FILE")]
-    markdown: Option<PathBuf>,
-}
-
-impl Reports {
-    /// Finds a wrong path before the experiment is paid for.
-    pub fn check(&self) -> Result<()> {
-        self.save(String::new, |_| {})
-    }
-
-    /// Writes those that were asked for.
-    pub fn save(
-        &self,
-        junit: impl FnOnce() -> String,
-        markdown: impl FnOnce(&mut Markdown),
-    ) -> Result<()> {
-        if let Some(path) = &self.junit {
-            save(path, &junit())?;
-        }
-        if let Some(path) = &self.markdown {
-            let mut page = Markdown::default();
-            markdown(&mut page);
-            save(path, &page.0)?;
-        }
-        Ok(())
-    }
-}
-
-fn save(path: &Path, text: &str) -> Result<()> {
-    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
-    let written = folder.and_then(|()| fs::write(path, text));
-    Ok(written.map_err(|error| BadInput(format!("cannot write {}: {error}", path.display())))?)
-}
 
 #[derive(clap::Args)]
 pub struct ShowArgs {
@@ -87,68 +39,6 @@ pub async fn show(ShowArgs { id, reports }: ShowArgs, cx: &Context) -> Result<()
     let experiment = wait(client.clone(), &id).await?;
     output::warn(&experiment.warnings);
     conclude(&mut client, experiment, &reports, cx).await
-}
-
-/// Waits for an experiment to end, with a progress bar if there is a terminal.
-pub async fn wait(mut client: Client, id: &str) -> Result<Experiment> {
-    let style = ProgressStyle::with_template("{bar:40} {pos}/{len} trials, {eta} left")?;
-    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-    let (mut pause, mut heard) = (Duration::from_millis(50), None::<Instant>);
-    loop {
-        match client.get_experiment(GetExperimentRequest { experiment_id: id.into() }).await {
-            Ok(response) => {
-                let experiment = response.into_inner().experiment.unwrap_or_default();
-                if experiment.state() != ExperimentState::Running {
-                    return Ok(experiment);
-                }
-                bar.set_length(experiment.total_trials as u64);
-                bar.set_position(experiment.finished_trials as u64);
-                heard = Some(Instant::now());
-            }
-            Err(status) if !reins_mesh::error::is_transient(&status) => return Err(status.into()),
-            Err(_) if heard.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {}
-            Err(status) => {
-                return Err(status)
-                    .context(format!("the experiment goes on; see `reins eval show {id}`"));
-            }
-        }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 3 / 2).min(Duration::from_secs(1));
-    }
-}
-
-/// Reports on an experiment that has ended, and fails unless it passed.
-pub async fn conclude(
-    client: &mut Client,
-    experiment: Experiment,
-    reports: &Reports,
-    cx: &Context,
-) -> Result<()> {
-    let trials = pages(usize::MAX, async |page_token| {
-        let experiment_id = experiment.id.clone();
-        let request =
-            ListTrialsRequest { experiment_id, page_size: 1000, page_token, ..Default::default() };
-        let page = client.list_trials(request).await?.into_inner();
-        Ok((page.trials, page.next_page_token))
-    });
-    let trials = trials.await?;
-    let changes = match &experiment.comparison {
-        None => Vec::new(),
-        Some(stored) => match compare::fetch(client, &stored.baseline_id, &experiment.id).await {
-            // The baseline has since been deleted.
-            Err(status) if status.code() == tonic::Code::NotFound => Vec::new(),
-            compared => compared?.cases,
-        },
-    };
-    let report = Report { experiment, trials, changes };
-    if cx.json {
-        output::print_json(&report.json()?);
-    } else {
-        report.write(&mut Terminal::default());
-    }
-    reports.save(|| report.junit(), |page| report.markdown(page))?;
-    ensure!(report.experiment.passed, Exit::Failure);
-    Ok(())
 }
 
 pub async fn list(args: ListArgs, cx: &Context) -> Result<()> {

@@ -5,10 +5,12 @@ mod datasets;
 mod experiments;
 mod file;
 mod online;
+mod outcome;
 mod replay;
 mod report;
 pub mod scores;
 mod start;
+mod upload;
 
 use anyhow::Result;
 use reins_proto::v1::evaluation_service_client::EvaluationServiceClient;

@@ -5,7 +5,7 @@ use reins_proto::v1::run_service_client::RunServiceClient;
 use reins_proto::v1::{ExperimentSpec, ListRunsRequest, Origin, RunState};
 
 use super::start::{self, Options};
-use super::{Client, datasets};
+use super::{Client, upload};
 use crate::client::{Connection, Context, pages};
 use crate::commands::flags::ago;
 use crate::error::BadInput;
@@ -46,7 +46,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
 
     let mut client = Client::new(connection);
     let dataset = args.dataset.unwrap_or_else(|| format!("replay-{agent}"));
-    let stored = datasets::store_runs(&mut client, &runs, dataset.clone(), false).await?;
+    let stored = upload::store_runs(&mut client, &runs, dataset.clone(), false).await?;
     let dataset_version = stored.dataset.unwrap_or_default().version;
     let spec = ExperimentSpec { dataset, dataset_version, ..Default::default() };
     start::start(&mut client, spec, args.options, cx).await

@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use reins_proto::v1::*;
 
-use super::experiments::{self, Reports};
 use super::file::{self, ReadOptions};
-use super::{Client, connect, datasets};
+use super::report::Reports;
+use super::{Client, connect, datasets, outcome, upload};
 use crate::client::Context;
 use crate::commands::flags::parse_word;
 use crate::error::Exit;
@@ -129,7 +129,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let (dataset, dataset_version) = match file {
         Some(file) => {
             let stored =
-                datasets::store_file(&mut client, file, datasets::name_of(path), false).await?;
+                upload::store_file(&mut client, file, datasets::name_of(path), false).await?;
             stored.dataset.map(|dataset| (dataset.name, dataset.version)).unwrap_or_default()
         }
         None => {
@@ -198,7 +198,7 @@ pub async fn start(
     let id = experiment.id;
     output::note(Style::Faint, &format!("Experiment {id}"));
     tokio::select! {
-        ended = experiments::wait(client.clone(), &id) => experiments::conclude(client, ended?, &reports, cx).await,
+        ended = outcome::wait(client.clone(), &id) => outcome::conclude(client, ended?, &reports, cx).await,
         _ = tokio::signal::ctrl_c() => {
             client.cancel_experiment(CancelExperimentRequest { experiment_id: id.clone() }).await?;
             output::note(Style::Attention, &format!("Cancelled. `reins eval show {id}` has what was done."));

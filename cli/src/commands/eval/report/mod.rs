@@ -1,10 +1,12 @@
 //! What an experiment found, for a person, a pull request or a CI server.
 
 pub mod comparison;
+mod files;
 pub mod junit;
 mod page;
 
 use anyhow::Result;
+pub use files::Reports;
 use page::Page;
 pub use page::{Markdown, Terminal};
 use reins_proto::v1::*;
