@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::loops::Deadline;
 
 /// The longest expression that is accepted.
-pub const MAX_SOURCE_BYTES: usize = 4096;
+const MAX_SOURCE_BYTES: usize = 4096;
 /// Parser and interpreter both recurse, so depth is what bounds their use of the stack.
 const MAX_DEPTH: u16 = 32;
 /// The parser's frames are large, more so in a debug build.

@@ -8,7 +8,7 @@ use jsonschema::{Draft, ValidationError, Validator};
 use serde_json::Value;
 
 /// The longest schema that is accepted.
-pub const MAX_SCHEMA_BYTES: usize = 256 * 1024;
+const MAX_SCHEMA_BYTES: usize = 256 * 1024;
 /// More problems than this would crowd a model's context without helping it.
 const MAX_PROBLEMS: usize = 8;
 /// A longer value is not quoted in a message.
