@@ -1,6 +1,7 @@
 //! Runs the whole mesh on one machine, as child processes of this one.
 
 mod plan;
+mod readiness;
 mod supervisor;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -9,13 +10,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use reins_mesh::Service;
 use reins_mesh::pki::{Authority, write_private};
-use reins_proto::v1::GetStatusRequest;
-use reins_proto::v1::status_service_client::StatusServiceClient;
 use ring::rand::{SystemRandom, generate};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
@@ -24,13 +23,12 @@ use self::plan::Plan;
 pub use self::plan::{parse_address, parse_inner, parse_member};
 pub use self::supervisor::Record;
 use self::supervisor::{Roster, Supervisor};
-use crate::certificates::gateway_hosts;
+use crate::certificates::{gateway_hosts, parse_host};
 use crate::client::Context;
 use crate::error;
 use crate::home::Home;
 use crate::output::{self, Style};
 
-const READY_WITHIN: Duration = Duration::from_secs(120);
 const STOP_WITHIN: Duration = Duration::from_secs(30);
 const RENEW_EVERY: Duration = Duration::from_secs(3600);
 
@@ -65,21 +63,12 @@ pub struct Options {
     pub defaults: Vec<(&'static str, &'static str)>,
 }
 
-fn parse_host(text: &str) -> Result<String, &'static str> {
-    let is_name =
-        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    let is_valid = is_name || text.parse::<std::net::IpAddr>().is_ok();
-    is_valid.then(|| text.to_owned()).ok_or("expected a DNS name or an IP address, without a port")
-}
-
 /// The running processes. They end with this value, and with this process.
 pub struct Mesh {
     home: Home,
     address: SocketAddr,
     authority: Authority,
     hosts: Vec<String>,
-    /// Where each service is, as `REINS_PEERS` has it.
-    peers: String,
     supervisors: Vec<Supervisor>,
     exits: mpsc::UnboundedReceiver<(Service, Result<ExitStatus>)>,
     _lock: File,
@@ -106,22 +95,14 @@ impl Mesh {
         let supervise = |plan| Supervisor::start(plan, roster.clone(), report.clone());
         let peers = plans[0].env["REINS_PEERS"].clone();
         let supervisors = plans.into_iter().map(supervise).collect();
-        Ok(Self { home, address, authority, hosts, peers, supervisors, exits, _lock: lock })
+        for (service, address) in &options.replacements {
+            invite(*service, address, &authority, &peers);
+        }
+        Ok(Self { home, address, authority, hosts, supervisors, exits, _lock: lock })
     }
 
     pub fn url(&self) -> String {
         format!("https://{}", self.address)
-    }
-
-    /// Tells the user what their own implementation of `service` needs to join the mesh.
-    pub fn invite(&self, service: Service, address: &str) {
-        let certs = self.authority.folder_of(service).display().to_string();
-        let mut advice = format!("Expecting your {service} at {address}. Its settings are:");
-        let values = [address, certs.as_str(), self.peers.as_str()];
-        for (name, value) in ["LISTEN", "TLS_DIR", "PEERS"].into_iter().zip(values) {
-            advice += &format!("\n  export REINS_{name}='{}'", value.replace('\'', r"'\''"));
-        }
-        output::note(Style::Plain, &advice);
     }
 
     /// What a client needs to act as the admin.
@@ -139,7 +120,7 @@ impl Mesh {
     pub async fn ready(&mut self) -> Result<()> {
         let admin = self.admin()?;
         tokio::select! {
-            ready = wait_for_readiness(&admin) => ready,
+            ready = readiness::wait(&admin) => ready,
             Some((service, exit)) = self.exits.recv() => {
                 bail!("the {service} stopped as it started ({}); its log above says why", exit?)
             }
@@ -187,6 +168,17 @@ impl Mesh {
     }
 }
 
+/// Tells the user what their own implementation of `service` needs to join the mesh.
+fn invite(service: Service, address: &str, authority: &Authority, peers: &str) {
+    let certs = authority.folder_of(service).display().to_string();
+    let mut advice = format!("Expecting your {service} at {address}. Its settings are:");
+    let values = [address, certs.as_str(), peers];
+    for (name, value) in ["LISTEN", "TLS_DIR", "PEERS"].into_iter().zip(values) {
+        advice += &format!("\n  export REINS_{name}='{}'", value.replace('\'', r"'\''"));
+    }
+    output::note(Style::Plain, &advice);
+}
+
 /// The signals that ask a launcher to stop. A hang-up is left to kill it, so that `nohup` works.
 pub struct StopSignals([Signal; 2]);
 
@@ -223,42 +215,4 @@ fn lock(home: &Home) -> Result<File> {
 
 fn create_once(path: &Path, key: impl FnOnce() -> String) -> Result<()> {
     if path.exists() { Ok(()) } else { write_private(path, key() + "\n") }
-}
-
-async fn wait_for_readiness(admin: &Context) -> Result<()> {
-    let (start, mut next_note) = (Instant::now(), Duration::from_secs(5));
-    loop {
-        let Err(obstacle) = check_readiness(admin).await else { return Ok(()) };
-        let refused =
-            obstacle.downcast_ref().map(tonic::Status::code) == Some(tonic::Code::Unauthenticated);
-        if refused {
-            return Err(
-                obstacle.context("the home's admin.key is refused; delete it to get a new one")
-            );
-        }
-        let waited = start.elapsed();
-        if waited > READY_WITHIN {
-            return Err(obstacle.context("the mesh did not become ready"));
-        }
-        if waited > next_note {
-            output::note(Style::Attention, &format!("waiting: {}", error::describe(&obstacle)));
-            next_note *= 3;
-        }
-        tokio::time::sleep((waited / 8).clamp(Duration::from_millis(20), Duration::from_secs(1)))
-            .await;
-    }
-}
-
-async fn check_readiness(admin: &Context) -> Result<()> {
-    let mut client = StatusServiceClient::new(admin.connect().await?);
-    let status = client.get_status(GetStatusRequest {}).await?.into_inner();
-    let unready = |service: &Service| {
-        status.services.iter().find(|it| it.name == service.name() && !it.ready)
-    };
-    // One that only waits for another is not the obstacle.
-    let waits = |service: &Service| service.needs().iter().any(|peer| unready(peer).is_some());
-    match Service::ALL.iter().filter(|service| !waits(service)).find_map(unready) {
-        Some(service) => bail!("the {} is not ready: {}", service.name, service.detail),
-        None => Ok(()),
-    }
 }
