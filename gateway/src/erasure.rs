@@ -21,8 +21,7 @@ use crate::{Gateway, audit};
 
 pub(crate) const TABLES: Migrations = Migrations {
     component: "erasures",
-    steps: &[
-        "
+    steps: &["
         CREATE TABLE erasures (
             tenant TEXT NOT NULL,
             user_id TEXT NOT NULL,
@@ -33,11 +32,10 @@ pub(crate) const TABLES: Migrations = Migrations {
             create_time BIGINT NOT NULL,
             attempt_time BIGINT NOT NULL,
             end_time BIGINT,
+            trace_id TEXT NOT NULL,
             PRIMARY KEY (tenant, user_id)
         );
-        CREATE INDEX erasures_open ON erasures (attempt_time) WHERE end_time IS NULL",
-        "ALTER TABLE erasures ADD COLUMN trace_id TEXT NOT NULL DEFAULT ''",
-    ],
+        CREATE INDEX erasures_open ON erasures (attempt_time) WHERE end_time IS NULL"],
 };
 
 /// The runtime is first, because a run that is still going would write to the others again.

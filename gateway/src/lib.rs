@@ -27,8 +27,9 @@ use reins_store::Db;
 use tokio::sync::Notify;
 
 pub use crate::config::Config;
-pub use crate::grpc::Door;
-pub use crate::identity::{Principal, generate_key};
+use crate::grpc::Door;
+use crate::identity::Principal;
+pub use crate::identity::generate_key;
 
 /// What the calls of one replica share.
 struct Gateway {
@@ -81,7 +82,7 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     });
 
     let console = console::start(gateway.clone(), config.console_listen).await?;
-    let routes = Door::new(gateway.clone()).routes().merge(console);
+    let routes = Door(gateway.clone()).routes().merge(console);
     node.serve_public(routes.into(), config.public_tls_dir.as_deref()).await?;
     gateway.audit.close().await;
     Ok(())

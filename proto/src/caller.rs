@@ -6,7 +6,7 @@ use crate::v1::Caller;
 pub mod role {
     /// Runs the mesh: manages every tenant's keys, and may name files and variables as secrets.
     pub const OPERATOR: &str = "operator";
-    /// Manages one tenant, and sees all of its users' runs and memories.
+    /// Manages one tenant, and sees all of its users' runs.
     pub const ADMIN: &str = "admin";
     /// Runs agents, and sees their own runs and memories.
     pub const USER: &str = "user";

@@ -19,37 +19,19 @@ use tonic::codec::EncodeBody;
 use tower::ServiceExt;
 
 use crate::limits::Admission;
-use crate::{Gateway, Principal, call};
+use crate::{Gateway, call};
 
 const GRPC: &str = "application/grpc";
 /// How long a client may take to send its request.
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The public API as a tower service. The listener serves it, and code in this process can pass
-/// it to any generated client, which then gets the same checks, filters and audit as a remote one.
+/// The public API as a tower service.
 #[derive(Clone)]
-pub struct Door {
-    gateway: Arc<Gateway>,
-    principal: Option<Arc<Principal>>,
-}
+pub(crate) struct Door(pub Arc<Gateway>);
 
 impl Door {
-    pub(crate) fn new(gateway: Arc<Gateway>) -> Self {
-        Self { gateway, principal: None }
-    }
-
-    /// Who holds an API key or a JWT.
-    pub async fn authenticate(&self, token: &str) -> Result<Arc<Principal>, Status> {
-        self.gateway.identities.authenticate(token).await
-    }
-
-    /// A door whose calls need no header: they are made by `principal`, while it stays valid.
-    pub fn for_principal(&self, principal: Arc<Principal>) -> Self {
-        Self { gateway: self.gateway.clone(), principal: Some(principal) }
-    }
-
     /// The API and its reflection, under any path that has no route of its own.
-    pub(crate) fn routes(self) -> axum::Router {
+    pub fn routes(self) -> axum::Router {
         let door = self.map_request(|request: Request<axum::body::Body>| request.map(Body::new));
         axum::Router::new().merge(reflection::routes()).fallback_service(door)
     }
@@ -61,7 +43,7 @@ impl Door {
             *response.status_mut() = StatusCode::NOT_FOUND;
             return response;
         }
-        match call::handle(self.gateway, self.principal, request).await {
+        match call::handle(self.0, None, request).await {
             Ok(messages) => {
                 let body = EncodeBody::new_server(
                     reins_mesh::Encoded,

@@ -107,13 +107,6 @@ impl Identities {
         Ok(Self { keyring, issuer: Issuer::new(&config.oidc)?.map(Arc::new) })
     }
 
-    /// The holder of a credential that is valid now.
-    pub async fn authenticate(&self, token: &str) -> Result<Arc<Principal>, Status> {
-        let principal = self.recognise(token).await?;
-        self.check(&principal).await?;
-        Ok(principal)
-    }
-
     /// The holder of a credential, which may have lapsed since.
     pub async fn recognise(&self, token: &str) -> Result<Arc<Principal>, Status> {
         let is_jwt = token.starts_with("eyJ") && token.matches('.').count() == 2;

@@ -17,7 +17,8 @@ use crate::Service;
 use crate::conversations::{self, State, Stored};
 use crate::text::clip;
 
-const ID_BYTES: usize = 256;
+/// The longest id that a run can name.
+const ID_BYTES: usize = 128;
 const STATE_BYTES: usize = 8 << 10;
 /// How often an update is tried while others get in first.
 const ATTEMPTS: usize = 50;

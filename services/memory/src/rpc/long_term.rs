@@ -136,7 +136,7 @@ fn readable(caller: &Caller, shared: bool) -> Shelf {
 fn writable(caller: &Caller, shared: bool) -> Result<Shelf, Status> {
     if shared && !caller.has_role(role::ADMIN) {
         let message = "changing shared memories needs the role `admin`";
-        return Err(error::status(Code::PermissionDenied, "ROLE_MISSING", message));
+        return Err(error::status(Code::PermissionDenied, "ROLE_REQUIRED", message));
     }
     Ok(readable(caller, shared))
 }
