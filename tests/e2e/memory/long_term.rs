@@ -79,6 +79,20 @@ async fn a_correction_supersedes_the_old_fact_and_keeps_its_history() {
 }
 
 #[tokio::test]
+async fn forgetting_a_memory_removes_its_history_and_no_other_memory() {
+    let mesh = Mesh::start().await;
+    let old = add(&mesh, "Li Si lives in Beijing", &[]).await;
+    let new = add(&mesh, "Li Si lives in Shanghai", &["--replaces", &old]).await;
+    add(&mesh, "Li Si likes tea", &[]).await;
+
+    mesh.cli(["memory", "forget", &new]).await.ok();
+    assert_eq!(search(&mesh, "Li Si", &[]).await, ["Li Si likes tea"]);
+    let all = mesh.cli(["memory", "list", "--all"]).json().await;
+    assert_eq!(each(&all["memories"], "text"), ["Li Si likes tea"]);
+    mesh.cli(["memory", "show", &old]).await.fails(2, "no memory");
+}
+
+#[tokio::test]
 async fn a_memory_expires() {
     let mesh = Mesh::start().await;
     add(&mesh, "The door code is 1234", &["--ttl", "1h"]).await;

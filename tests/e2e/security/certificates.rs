@@ -54,6 +54,19 @@ async fn leaf_and_ca_reload_on_every_service_and_a_half_written_pair_is_survived
 }
 
 #[tokio::test]
+async fn renewal_replaces_every_certificate_under_the_same_ca() {
+    let mut mesh = Mesh::start().await;
+    mesh.stop().await;
+    let leaves = || SERVICES.map(|name| fs::read(mesh.certs(name).join("tls.crt")).unwrap());
+    let (before, ca) = (leaves(), mesh.file("old.crt", fs::read(mesh.home.ca()).unwrap()));
+
+    mesh.cli(["certs", "renew"]).await.ok();
+    assert!(leaves().iter().all(|leaf| !before.contains(leaf)));
+    mesh.restart().await;
+    assert!(is_served_trusting(&mesh, ca.as_ref()).await);
+}
+
+#[tokio::test]
 async fn renewal_keeps_the_gateways_names() {
     let folder = tempfile::tempdir().unwrap();
     let certs = |args: &[&str]| Cli::new(folder.path(), [&["certs"], args].concat());

@@ -59,6 +59,21 @@ async fn each_service_that_dies_is_restarted_at_its_address() {
 }
 
 #[tokio::test]
+async fn status_fails_while_one_service_does_not_answer() {
+    let mesh = Mesh::start().await;
+    let memory = mesh.service("memory").pid;
+    signal(memory, Signal::STOP);
+    let output = mesh.cli(["status", "--json"]).await;
+    signal(memory, Signal::CONT);
+
+    assert_eq!(output.code, 1, "{output}");
+    let status = output.json();
+    let mut services = status["services"].as_array().unwrap().iter();
+    assert_eq!(services.find(|service| service["name"] == "memory").unwrap()["ready"], false);
+    mesh.ready().await;
+}
+
+#[tokio::test]
 async fn a_stopped_mesh_leaves_no_process_and_keeps_its_data() {
     let (fake, mut mesh) = (Fake::start().await, Mesh::start().await);
     fake.script([Reply::text("done")]);

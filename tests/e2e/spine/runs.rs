@@ -105,6 +105,21 @@ async fn a_detached_run_with_a_request_id_is_started_once() {
 }
 
 #[tokio::test]
+async fn the_list_of_runs_is_narrowed_by_agent_and_time() {
+    let (_fake, mesh) = scripted([Reply::text("done")]).await;
+    mesh.apply("kind: Agent\nname: other\nmodel: main\n").await;
+    let (first, second) = (mesh.run("assistant", "hi").await, mesh.run("other", "hi").await);
+    for (flags, expected) in [
+        (["--since", "1h"], [true, true]),
+        (["--agent", "other"], [false, true]),
+        (["--since", "1ms"], [false, false]),
+    ] {
+        let listed = mesh.cli([["runs", "list"], flags].concat()).await.ok();
+        assert_eq!([&first, &second].map(|run| listed.contains(&run.id)), expected, "{listed}");
+    }
+}
+
+#[tokio::test]
 async fn chat_and_session_carry_the_conversation_for_one_user_only() {
     let (fake, mesh) = scripted([]).await;
     fake.on_model(|request| Reply::text(&format!("turn {}", request.texts("user").len())));

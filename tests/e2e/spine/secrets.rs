@@ -37,6 +37,20 @@ async fn a_secret_rotates_without_a_restart_and_is_never_shown_or_stored_in_clea
 }
 
 #[tokio::test]
+async fn a_deleted_secret_is_neither_listed_nor_usable() {
+    let (fake, mesh) = (Fake::start().await, Mesh::start().await);
+    for name in ["dropped", "kept"] {
+        mesh.cli(["secrets", "set", name, "--host", "127.0.0.1"]).stdin("x").await.ok();
+    }
+    mesh.cli(["secrets", "delete", "dropped"]).await.ok();
+
+    let listed = mesh.cli(["secrets", "list"]).await.ok();
+    assert!(listed.contains("kept") && !listed.contains("dropped"), "{listed}");
+    let apply = mesh.cli(["apply", "-f", "-"]).stdin(fake.model("main") + "secret: dropped\n");
+    apply.await.fails(2, "reins secrets set");
+}
+
+#[tokio::test]
 async fn an_operator_can_supply_a_secret_as_a_file_or_a_variable() {
     let (fake, mesh) =
         (Fake::start().await, Mesh::builder().env("TEAM_KEY", "from-env").start().await);

@@ -50,6 +50,21 @@ async fn with_wait_a_run_is_followed_through_a_denial_from_elsewhere() {
 }
 
 #[tokio::test]
+async fn a_write_that_is_resolved_as_failed_is_not_sent_again() {
+    let (fake, mesh) = sender().await;
+    fake.on("/tools/send", |_| Reply::status(504, "upstream timed out"));
+    mesh.apply(&(fake.tool("send", "write") + "approval: never\ntimeout: 3s\n")).await;
+    let id = mesh.run("assistant", "go").await.id;
+
+    let resolve = || mesh.cli(["runs", "resolve", &id, "--failed"]);
+    eventually("the write's deadline", async || (resolve().await.code == 0).then_some(())).await;
+    mesh.run_reaches(&id, RunState::Succeeded).await;
+    let run = mesh.cli(["runs", "show", &id]).json().await;
+    assert_eq!(run["calls"][0]["status"], "CALL_STATUS_FAILED");
+    assert_eq!(fake.requests("/tools/send").len(), 1);
+}
+
+#[tokio::test]
 async fn a_write_with_an_unknown_outcome_waits_until_it_is_resolved() {
     let ((fake, mesh), never) = (sender().await, Gate::default());
     fake.on("/tools/send", move |_| Reply::json(json!({})).held(&never));
