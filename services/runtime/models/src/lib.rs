@@ -25,6 +25,7 @@ use std::time::Duration;
 use reins_proto::v1;
 
 pub use client::Client;
+pub use exchange::replay::{Replay, replay};
 pub use model::{Invalid, Model};
 
 /// A model to ask, with the value of its secret.
