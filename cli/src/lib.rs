@@ -6,6 +6,7 @@ pub mod output;
 mod certificates;
 pub mod client;
 mod commands;
+pub mod dataset;
 pub mod document;
 pub mod error;
 pub mod follow;

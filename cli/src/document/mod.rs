@@ -18,7 +18,7 @@ use prost_reflect::{EnumValueDescriptor, FieldDescriptor, MessageDescriptor};
 pub use decode::decode;
 pub use encode::encode;
 pub use node::{Data, Entry, Node};
-pub use text::read_text;
+pub use text::{decode_text, read_bytes, read_text};
 
 use crate::error::BadInput;
 use crate::output::descriptors;

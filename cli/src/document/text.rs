@@ -10,6 +10,11 @@ use crate::error::BadInput;
 
 /// Reads a file of up to `most_mib`, or standard input for `-`. Lines come back ending in `\n`.
 pub fn read_text(path: &Path, most_mib: u64) -> Result<String, BadInput> {
+    decode_text(&path.display().to_string(), &read_bytes(path, most_mib)?)
+}
+
+/// As [`read_text`], for a caller that knows more encodings.
+pub fn read_bytes(path: &Path, most_mib: u64) -> Result<Vec<u8>, BadInput> {
     let name = path.display();
     let unreadable = |error| BadInput(format!("cannot read {name}: {error}"));
     let source: Box<dyn Read> = match path.to_str() {
@@ -21,7 +26,12 @@ pub fn read_text(path: &Path, most_mib: u64) -> Result<String, BadInput> {
     if bytes.len() as u64 > most_mib << 20 {
         return Err(BadInput(format!("{name} is larger than {most_mib} MiB; split it")));
     }
-    decode(&bytes).map_err(|line| {
+    Ok(bytes)
+}
+
+/// The bytes of the file `name` as text whose lines end in `\n`.
+pub fn decode_text(name: &str, bytes: &[u8]) -> Result<String, BadInput> {
+    decode(bytes).map_err(|line| {
         BadInput(format!("{name}:{line}: this is not UTF-8 or UTF-16 text; save it as UTF-8"))
     })
 }

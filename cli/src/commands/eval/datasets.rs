@@ -8,9 +8,9 @@ use reins_proto::v1::*;
 use tonic::Status;
 use tonic_types::StatusExt;
 
-use super::file::{self, CaseFile, ReadOptions};
 use super::{Client, connect};
 use crate::client::{Context, pages};
+use crate::dataset::{self, CaseFile, ReadOptions};
 use crate::document::Problem;
 use crate::error::BadInput;
 use crate::output::{self, Style, Table};
@@ -55,7 +55,7 @@ pub struct ListArgs {
 }
 
 pub async fn import(args: ImportArgs, cx: &Context) -> Result<()> {
-    let file = file::read(&args.file, &args.read)?;
+    let file = dataset::read(&args.file, &args.read)?;
     if args.dry_run {
         return print_cases(file.cases.into_iter().map(|(_, case)| case).collect(), cx);
     }
@@ -115,7 +115,7 @@ fn print_cases(cases: Vec<Case>, cx: &Context) -> Result<()> {
         return output::json(&ListCasesResponse { cases, ..Default::default() });
     }
     for case in &cases {
-        output::raw((file::case::write(case) + "\n").as_bytes());
+        output::raw((dataset::case::write(case) + "\n").as_bytes());
     }
     Ok(())
 }

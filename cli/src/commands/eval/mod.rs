@@ -3,7 +3,6 @@
 mod compare;
 mod datasets;
 mod experiments;
-mod file;
 mod online;
 mod replay;
 mod report;

@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 use reins_proto::v1::*;
 
 use super::experiments::{self, Reports};
-use super::file::{self, ReadOptions};
 use super::{Client, connect, datasets};
 use crate::client::Context;
+use crate::dataset::{self, ReadOptions};
 use crate::document::unknown;
 use crate::error::Exit;
 use crate::output::{self, Style};
@@ -132,7 +132,8 @@ fn parse_mode<E: TryFrom<i32> + std::fmt::Debug>(text: &str) -> Result<i32, Stri
 
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let path = Path::new(&args.dataset);
-    let file = file::is_path(&args.dataset).then(|| file::read(path, &args.read)).transpose()?;
+    let file =
+        dataset::is_path(&args.dataset).then(|| dataset::read(path, &args.read)).transpose()?;
     let mut client = connect(cx).await?;
     let (dataset, dataset_version) = match file {
         Some(file) => {

@@ -3,7 +3,7 @@
 //! Each format gives a tree for each case, and [`case`] reads all trees the same way.
 
 pub mod case;
-mod encoding;
+pub mod encoding;
 mod json;
 mod sheet;
 #[cfg(test)]
@@ -18,6 +18,7 @@ use crate::document::{self, Data, Node, Problem};
 use crate::error::BadInput;
 use crate::output::{self, Style};
 
+const MOST_MIB: u64 = 128;
 const EXTENSIONS: [&str; 8] = ["jsonl", "ndjson", "json", "yaml", "yml", "csv", "tsv", "txt"];
 
 #[derive(clap::Args)]
@@ -48,7 +49,11 @@ fn extension(path: &Path) -> String {
 
 pub fn read(path: &Path, options: &ReadOptions) -> Result<CaseFile, BadInput> {
     let name = path.display().to_string();
-    let text = encoding::read(path, options.encoding)?;
+    let (text, guessed) =
+        encoding::decode(&name, &document::read_bytes(path, MOST_MIB)?, options.encoding)?;
+    if guessed {
+        output::note(Style::Faint, &format!("{name} is not UTF-8, so it is read as GBK"));
+    }
     let file = parse(&text, &extension(path)).map_err(|problems| {
         let problems: Vec<_> = problems.iter().map(|problem| problem.at(&name)).collect();
         document::report("the dataset cannot be read", &problems)
@@ -59,7 +64,8 @@ pub fn read(path: &Path, options: &ReadOptions) -> Result<CaseFile, BadInput> {
     Ok(CaseFile { name, ..file })
 }
 
-fn parse(text: &str, extension: &str) -> Result<CaseFile, Vec<Problem>> {
+/// Reads text in the format that the extension names, or else in the one that it looks like.
+pub fn parse(text: &str, extension: &str) -> Result<CaseFile, Vec<Problem>> {
     let mut file = CaseFile::default();
     let start = text.trim_start();
     let nodes = match extension {

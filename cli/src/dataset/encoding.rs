@@ -1,37 +1,32 @@
 //! The legacy encodings in which spreadsheets save.
 
-use std::fs;
-use std::path::Path;
-
 use encoding_rs::{Encoding, GB18030};
 
-use crate::document::read_text;
+use crate::document::decode_text;
 use crate::error::BadInput;
-use crate::output::{self, Style};
 
-const MOST_MIB: u64 = 128;
-
-pub fn by_name(name: &str) -> Result<&'static Encoding, String> {
+pub(super) fn by_name(name: &str) -> Result<&'static Encoding, String> {
     Encoding::for_label_no_replacement(name.as_bytes())
         .ok_or_else(|| "expected a name such as gbk, big5 or windows-1252".into())
 }
 
-pub fn read(path: &Path, named: Option<&'static Encoding>) -> Result<String, BadInput> {
-    let unicode = read_text(path, MOST_MIB);
+/// The text of the file `name`, and whether it was taken for GBK without being told.
+pub fn decode(
+    name: &str,
+    bytes: &[u8],
+    named: Option<&'static Encoding>,
+) -> Result<(String, bool), BadInput> {
+    let unicode = decode_text(name, bytes).map(|text| (text, false));
     if unicode.is_ok() && named.is_none() {
         return unicode;
     }
-    let readable =
-        fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= MOST_MIB << 20);
-    let Some(bytes) = readable.then(|| fs::read(path).ok()).flatten() else { return unicode };
-    let name = path.display();
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err(BadInput(format!("{name} is a workbook; save its sheet as CSV")));
     }
-    let Some(encoding) = named.or(looks_like_gbk(&bytes).then_some(GB18030)) else {
+    let Some(encoding) = named.or(looks_like_gbk(bytes).then_some(GB18030)) else {
         return unicode.map_err(|error| BadInput(format!("{error}, or name its --encoding")));
     };
-    let (text, encoding, malformed) = encoding.decode(&bytes);
+    let (text, encoding, malformed) = encoding.decode(bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     if let Some(at) = text.find(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
         let line = text[..at].matches('\n').count() + 1;
@@ -40,15 +35,12 @@ pub fn read(path: &Path, named: Option<&'static Encoding>) -> Result<String, Bad
             encoding.name()
         )));
     }
-    if named.is_none() {
-        output::note(Style::Faint, &format!("{name} is not UTF-8, so it is read as GBK"));
-    }
-    Ok(text)
+    Ok((text, named.is_none()))
 }
 
 /// Almost any bytes are valid GBK. But real Chinese text keeps to its common characters, whose
 /// two bytes are both high, where Western text has lone high bytes and Big5 many low second ones.
-pub(super) fn looks_like_gbk(mut bytes: &[u8]) -> bool {
+fn looks_like_gbk(mut bytes: &[u8]) -> bool {
     let (mut common, mut rare) = (0, 0);
     loop {
         bytes = match bytes {
