@@ -1,6 +1,6 @@
 //! One case as people write it, which is looser than its message, and back.
 
-use reins_proto::v1::Case;
+use reins_proto::v1::{Case, Scoring};
 
 use crate::document::{self, Data, Entry, Node, Problem};
 
@@ -127,7 +127,8 @@ pub fn read(node: Node) -> Result<Case, Vec<Problem>> {
     if !scoring.is_empty() {
         entries.push(entry("scoring", Node { line, data: Data::Map(scoring) }));
     }
-    let case: Case = document::decode(&Node { line, data: Data::Map(entries) })?;
+    let mut case: Case = document::decode(&Node { line, data: Data::Map(entries) })?;
+    case.scoring.take_if(|scoring| *scoring == Scoring::default());
     if case.input.is_empty() || case.input.iter().any(|turn| turn.trim().is_empty()) {
         return refuse(line, "the case has no `input`".into());
     }

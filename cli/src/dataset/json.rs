@@ -7,6 +7,9 @@ use super::parse_part;
 use crate::document::{Node, Problem};
 use crate::output;
 
+/// A broken line may be followed to the end of the file, so their number bounds the time.
+const MOST_PROBLEMS: usize = 40;
+
 /// Each top-level value. They are checked as JSON first, so that errors speak of JSON.
 pub fn parse(text: &str) -> Result<Vec<Node>, Vec<Problem>> {
     let (mut nodes, mut problems) = (Vec::new(), Vec::new());
@@ -14,10 +17,14 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Vec<Problem>> {
     loop {
         let value = rest.trim_start();
         line += rest[..rest.len() - value.len()].matches('\n').count();
-        let first_line = value.lines().next().unwrap_or_default();
+        let first_line = || value.lines().next().unwrap_or_default();
         let mut values = Deserializer::from_str(value).into_iter::<IgnoredAny>();
         let length = match values.next() {
             None => break,
+            Some(_) if problems.len() == MOST_PROBLEMS => {
+                problems.push(Problem::new(line, "the file is not checked from here on"));
+                break;
+            }
             Some(Ok(_)) => {
                 let length = values.byte_offset();
                 match parse_part(&value[..length], line) {
@@ -26,13 +33,13 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Vec<Problem>> {
                 }
                 length
             }
-            Some(Err(_)) if value.starts_with('#') || value.starts_with("//") => first_line.len(),
+            Some(Err(_)) if value.starts_with('#') || value.starts_with("//") => first_line().len(),
             // In JSON Lines the fault is on this line, wherever the parser came to notice it.
             Some(Err(_))
-                if first_line.starts_with('{') && is_line_of_its_own(value, first_line) =>
+                if first_line().starts_with('{') && is_line_of_its_own(value, first_line()) =>
             {
-                problems.push(invalid(first_line, line));
-                first_line.len()
+                problems.push(invalid(first_line(), line));
+                first_line().len()
             }
             Some(Err(_)) => {
                 problems.push(invalid(value, line));

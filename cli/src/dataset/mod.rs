@@ -88,8 +88,8 @@ pub fn parse(text: &str, extension: &str) -> Result<CaseFile, Vec<Problem>> {
     let mut lines = std::collections::HashMap::new();
     for (line, case) in file.cases.iter().filter(|(_, case)| !case.id.is_empty()) {
         if let Some(first) = lines.insert(&case.id, line) {
-            problems
-                .push(Problem::new(*line, format!("line {first} has the id `{}` too", case.id)));
+            let id = output::line(&case.id, 60);
+            problems.push(Problem::new(*line, format!("line {first} has the id `{id}` too")));
         }
     }
     if file.cases.is_empty() && problems.is_empty() {

@@ -86,17 +86,25 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
         let raw = text.get(std::mem::replace(&mut start, end)..end)?;
         let first = line + raw.len() - raw.trim_start_matches('\n').len();
         line += raw.matches('\n').count();
-        // The reader forgives a quote that is never closed, by taking the next rows into the cell.
-        let intact = |cell: &str| {
-            raw.contains(&format!("\"{}\"", cell.replace('"', "\"\"")))
-                || (!cell.contains('\n') && raw.contains(cell))
-        };
         Some(Row {
             line: first,
-            sound: record.iter().all(intact),
+            sound: is_sound(raw, &record),
             cells: record.iter().map(tidy).collect(),
         })
     })
+}
+
+/// Whether the cells spell the row. The reader forgives a quote that is never closed, by taking
+/// the next rows into the cell.
+fn is_sound(raw: &str, cells: &csv::StringRecord) -> bool {
+    let rest = cells.iter().try_fold(raw.trim_start_matches(['\r', '\n']), |rest, cell| {
+        let rest = match rest.strip_prefix('"') {
+            Some(inside) => inside.strip_prefix(&cell.replace('"', "\"\""))?.strip_prefix('"')?,
+            None => rest.strip_prefix(cell)?,
+        };
+        Some(rest.get(1..).unwrap_or_default())
+    });
+    rest.is_some()
 }
 
 /// A space before an opening quote hides it from the reader.

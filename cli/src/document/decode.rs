@@ -81,7 +81,8 @@ impl Decoder {
             (Data::Map(entries), Kind::Message(pair)) if field.is_map() => {
                 let values = pair.map_entry_value_field();
                 let pairs = entries.iter().filter_map(|entry| {
-                    let value = self.value(&values, &entry.value, &format!("{path}.{}", entry.key));
+                    let path = format!("{path}.{}", crate::output::line(&entry.key, 60));
+                    let value = self.value(&values, &entry.value, &path);
                     Some((MapKey::String(entry.key.clone()), value?))
                 });
                 Some(Value::Map(pairs.collect()))

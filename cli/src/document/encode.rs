@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, ReflectMessage, Value};
 
+use super::node::DEEPEST;
 use super::{DURATION, Data, Entry, Node, TIMESTAMP, descriptor_of, holds_json, word_of};
 
 /// The fields of `message` that are set.
@@ -38,6 +39,8 @@ fn data(field: &FieldDescriptor, value: &Value) -> Data {
         }
         (Value::String(text), _) => {
             let json = holds_json(field).then(|| Node::parse(text).ok()?.pop()).flatten();
+            // Within the document it might be too deep to read back, which as text it is not.
+            let json = json.filter(|node| !text.starts_with('{') || node.depth() <= DEEPEST / 2);
             json.map_or_else(|| Data::Text(text.clone()), |node| node.data)
         }
         (Value::EnumNumber(number), Kind::Enum(values)) => {

@@ -6,8 +6,8 @@ use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use super::Problem;
 
-const DEEPEST: usize = 64;
-/// Bytes that aliases may add to a file, which keeps a few lines from filling memory.
+pub(super) const DEEPEST: usize = 64;
+/// Bytes that anchors and aliases may add to a file, which keeps a few lines from filling memory.
 const MOST_ALIASED: usize = 64 << 20;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -105,7 +105,7 @@ impl Node {
         }
     }
 
-    fn depth(&self) -> usize {
+    pub(super) fn depth(&self) -> usize {
         let deepest = match &self.data {
             Data::List(items) => items.iter().map(Self::depth).max(),
             Data::Map(entries) => entries.iter().map(|entry| entry.value.depth()).max(),
@@ -140,6 +140,7 @@ impl<'a> Builder<'a> {
 
     fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, Problem> {
         let too_deep = || Problem::new(line, format!("nested more than {DEEPEST} levels deep"));
+        let too_large = || Problem::new(line, "aliases expand to more than 64 MiB");
         if depth > DEEPEST {
             return Err(too_deep());
         }
@@ -168,7 +169,7 @@ impl<'a> Builder<'a> {
                 let (node, size) = self.anchors.get(&anchor).ok_or_else(circular)?;
                 (self.size, self.aliased) = (self.size + size, self.aliased + size);
                 if self.aliased > MOST_ALIASED {
-                    return Err(Problem::new(line, "aliases expand to more than 64 MiB"));
+                    return Err(too_large());
                 }
                 if depth + node.depth() > DEEPEST {
                     return Err(too_deep());
@@ -179,6 +180,11 @@ impl<'a> Builder<'a> {
         };
         let node = Node { line, data };
         if anchor != 0 {
+            // Nested anchors each keep a copy of what is innermost.
+            self.aliased += self.size - before;
+            if self.aliased > MOST_ALIASED {
+                return Err(too_large());
+            }
             self.anchors.insert(anchor, (node.clone(), self.size - before));
         }
         Ok(node)
@@ -227,6 +233,7 @@ fn entries(nodes: Vec<Node>) -> Result<Vec<Entry>, Problem> {
             (Data::Plain(key) | Data::Text(key), value) => {
                 if !seen.insert(key.clone()) {
                     let hint = if key == "kind" { "; is a `---` missing above?" } else { "" };
+                    let key = crate::output::line(&key, 60);
                     return Err(Problem::new(line, format!("the key `{key}` appears twice{hint}")));
                 }
                 entries.push(Entry { key, line, value });

@@ -5,6 +5,10 @@ use saphyr::Scalar;
 
 use super::{DURATION, Data, Node, fold, unknown, word_of};
 
+/// Protobuf's times begin with the year 1, and its durations reach 10,000 years.
+const EARLIEST_SECOND: i128 = -62_135_596_800;
+const LONGEST_SECONDS: u64 = 315_576_000_000;
+
 /// The value of a field of this kind, or what is wrong with the node.
 pub(super) fn parse(kind: &Kind, node: &Node) -> Result<Value, String> {
     let expected = |what: &str| format!("expected {what}, found {}", node.describe());
@@ -31,14 +35,13 @@ pub(super) fn parse(kind: &Kind, node: &Node) -> Result<Value, String> {
         Kind::Float => Value::F32(number()? as f32),
         Kind::Enum(values) => variant(values, text.ok_or_else(|| expected("a word"))?)?,
         Kind::Message(message) if message.full_name() == DURATION => {
-            // humantime reads `M` as months, where a person may well mean minutes.
-            let duration = (text.filter(|text| !text.contains('M')))
-                .and_then(|text| humantime::parse_duration(text).ok()?.try_into().ok())
+            let duration = (text.and_then(duration))
                 .ok_or_else(|| expected("a duration with its unit, such as 30s or 5m"))?;
             well_known::<prost_types::Duration>(message, &duration)
         }
         Kind::Message(message) => {
-            let time: jiff::Timestamp = (text.and_then(|text| text.parse().ok()))
+            let time = (text.and_then(|text| text.parse::<jiff::Timestamp>().ok()))
+                .filter(|time| time.as_duration().as_nanos() >= EARLIEST_SECOND * 1_000_000_000)
                 .ok_or_else(|| expected("a time with its offset, such as 2030-01-31T09:00:00Z"))?;
             let stamp = prost_types::Timestamp {
                 seconds: time.as_second(),
@@ -54,6 +57,16 @@ fn well_known<M: prost::Message>(descriptor: &MessageDescriptor, message: &M) ->
     let mut dynamic = DynamicMessage::new(descriptor.clone());
     dynamic.transcode_from(message).expect("the descriptor is the message's own");
     Value::Message(dynamic)
+}
+
+fn duration(text: &str) -> Option<prost_types::Duration> {
+    // humantime panics on a sum of exactly 2^64 seconds, which so few digits cannot reach.
+    let digits = |part: &str| part.chars().filter(char::is_ascii_digit).count();
+    let is_short = text.len() <= 100 && text.split(char::is_alphabetic).all(|it| digits(it) <= 10);
+    // It also reads `M` as months, where a person may well mean minutes.
+    let text = Some(text).filter(|text| is_short && !text.contains('M'))?;
+    let duration = humantime::parse_duration(text).ok()?;
+    (duration.as_secs() <= LONGEST_SECONDS).then(|| duration.try_into().ok())?
 }
 
 /// Takes `200_000` and `2e5`, but not `200,000`, which much of the world reads as 200.

@@ -5,6 +5,9 @@ use saphyr::{Scalar, ScalarStyle, Yaml, YamlEmitter};
 use super::{Data, Node};
 use crate::output::is_deceptive;
 
+/// A key in a block may take 1,024 characters, and an escape takes up to ten.
+const LONGEST_KEY: usize = 100;
+
 impl Node {
     /// One document, from its `---` to its last newline. It is safe to print as it is.
     pub fn to_yaml(&self) -> String {
@@ -21,22 +24,46 @@ impl Node {
             Data::Plain(text) => Yaml::Representation(text.into(), ScalarStyle::Plain, None),
             Data::Text(text) => string(text),
             Data::List(items) => Yaml::Sequence(items.iter().map(Self::yaml).collect()),
+            Data::Map(entries) if entries.iter().any(|entry| entry.key.len() > LONGEST_KEY) => {
+                Yaml::Representation(self.flow().into(), ScalarStyle::Plain, None)
+            }
             Data::Map(entries) => Yaml::Mapping(
                 entries.iter().map(|entry| (string(&entry.key), entry.value.yaml())).collect(),
             ),
         }
     }
+
+    /// On one line, in brackets.
+    fn flow(&self) -> String {
+        match &self.data {
+            Data::Null => "null".into(),
+            Data::Plain(text) => text.clone(),
+            Data::Text(text) => quoted(text),
+            Data::List(items) => {
+                format!("[{}]", Vec::from_iter(items.iter().map(Self::flow)).join(", "))
+            }
+            Data::Map(entries) => {
+                let pairs =
+                    entries.iter().map(|e| format!("{}: {}", quoted(&e.key), e.value.flow()));
+                format!("{{{}}}", Vec::from_iter(pairs).join(", "))
+            }
+        }
+    }
 }
 
 fn string(text: &str) -> Yaml<'_> {
-    if !text.contains(is_deceptive) {
-        return Yaml::Value(Scalar::String(text.into()));
+    if text.contains(is_deceptive) {
+        Yaml::Representation(quoted(text).into(), ScalarStyle::Plain, None)
+    } else {
+        Yaml::Value(Scalar::String(text.into()))
     }
+}
+
+fn quoted(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\\' | '\n' | '\r' | '\t' => c.escape_default().to_string(),
         _ if is_deceptive(c) => format!("\\U{:08x}", u32::from(c)),
         _ => c.to_string(),
     };
-    let escaped: String = text.chars().map(escape).collect();
-    Yaml::Representation(escaped.into(), ScalarStyle::DoubleQuoted, None)
+    format!("\"{}\"", String::from_iter(text.chars().map(escape)))
 }

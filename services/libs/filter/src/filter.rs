@@ -11,7 +11,7 @@ use reins_telemetry::metrics::Counter;
 use tokio::sync::Mutex;
 
 use crate::classifier::Classifier;
-use crate::fold::Folded;
+use crate::fold::{Folded, without_open_escape};
 use crate::matcher::{Matcher, Screen};
 use crate::stream::Stream;
 
@@ -197,6 +197,7 @@ impl Filter {
     /// For a text that was cut short, the length of the part before whatever could be the
     /// beginning of a match that a rule would remove.
     pub fn settled_len(&self, text: &str) -> usize {
+        let text = without_open_escape(text);
         let folded = Folded::new(text);
         let altering = self.0.rules.iter().filter(|rule| rule.action != FilterAction::Flag);
         let open = altering

@@ -47,7 +47,8 @@ impl Reader {
     pub fn feed(&mut self, bytes: &[u8], draft: &mut Draft) -> Result<bool, Fault> {
         match &mut self.body {
             Body::Blank => {
-                let Some(first) = bytes.trim_ascii_start().first() else { return Ok(false) };
+                let bytes = bytes.trim_ascii_start();
+                let Some(first) = bytes.first() else { return Ok(false) };
                 let is_whole = b"{[<".contains(first);
                 self.body = if is_whole {
                     Body::Whole(Vec::new())

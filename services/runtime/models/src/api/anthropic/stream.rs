@@ -47,10 +47,15 @@ impl Anthropic {
 
     fn part(&mut self, index: Option<&RawValue>) -> Result<&mut Part, Fault> {
         let index: u32 = json::parse(index)?;
-        match self.open.iter().rfind(|(open, _)| *open == index) {
-            Some(&(_, position)) => Ok(&mut self.parts[position]),
-            None => Err(Fault::passing("the server continued a block that it had not started")),
+        let Some(&(_, mut position)) = self.open.iter().rfind(|(open, _)| *open == index) else {
+            return Err(Fault::passing("the server continued a block that it had not started"));
+        };
+        // Text is passed on as it arrives, so it can only join the last block that has text.
+        let is_text = |part: &Part| matches!(part, Part::Text { .. });
+        if is_text(&self.parts[position]) {
+            position = self.parts.iter().rposition(is_text).unwrap_or(position);
         }
+        Ok(&mut self.parts[position])
     }
 
     /// Counts are cumulative, and a later event may omit those that it does not change.
