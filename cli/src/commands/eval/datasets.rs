@@ -6,9 +6,9 @@ use anyhow::Result;
 use reins_proto::v1::*;
 
 use super::connect;
-use super::file::{self, ReadOptions};
 use super::upload::{store_file, store_runs};
 use crate::client::{Context, pages};
+use crate::dataset::{self, ReadOptions};
 use crate::output::{self, Table};
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub struct ListArgs {
 }
 
 pub async fn import(args: ImportArgs, cx: &Context) -> Result<()> {
-    let file = file::read(&args.file, &args.read)?;
+    let file = dataset::read(&args.file, &args.read)?;
     if args.dry_run {
         return print_cases(file.cases.into_iter().map(|(_, case)| case).collect(), cx);
     }
@@ -107,7 +107,7 @@ fn print_cases(cases: Vec<Case>, cx: &Context) -> Result<()> {
         return output::json(&ListCasesResponse { cases, ..Default::default() });
     }
     for case in &cases {
-        output::raw((file::case::write(case) + "\n").as_bytes());
+        output::raw((dataset::case::write(case) + "\n").as_bytes());
     }
     Ok(())
 }

@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use reins_proto::v1::*;
 
-use super::file::{self, ReadOptions};
 use super::report::Reports;
 use super::{Client, connect, datasets, outcome, upload};
 use crate::client::Context;
 use crate::commands::flags::parse_word;
+use crate::dataset::{self, ReadOptions};
 use crate::error::Exit;
 use crate::output::{self, Style};
 
@@ -124,7 +124,8 @@ fn parse_limit(text: &str) -> Result<(String, f64), &'static str> {
 
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let path = Path::new(&args.dataset);
-    let file = file::is_path(&args.dataset).then(|| file::read(path, &args.read)).transpose()?;
+    let file =
+        dataset::is_path(&args.dataset).then(|| dataset::read(path, &args.read)).transpose()?;
     let mut client = connect(cx).await?;
     let (dataset, dataset_version) = match file {
         Some(file) => {

@@ -7,7 +7,7 @@ use tonic::Status;
 use tonic_types::StatusExt;
 
 use super::Client;
-use super::file::CaseFile;
+use crate::dataset::CaseFile;
 use crate::document::Problem;
 use crate::error::BadInput;
 use crate::output;
