@@ -27,7 +27,7 @@ x-settings: &settings
 
 x-stateful-settings: &stateful-settings
   <<: *settings
-  REINS_DATABASE: postgres://reins:${POSTGRES_PASSWORD:-reins}@postgresql/reins?sslmode=disable
+  REINS_DATABASE: postgres://reins:${POSTGRES_PASSWORD:?}@postgresql/reins?sslmode=disable
   REINS_EMBEDDING_CACHE: /var/cache/reins
   REINS_PEERS: >-
     runtime=runtime:7443 tool-registry=tool-registry:7443 tool-executor=tool-executor:7443
@@ -113,7 +113,7 @@ services:
     restart: unless-stopped
     environment:
       POSTGRES_USER: reins
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-reins}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it, and keep it for the next start}
     volumes: ["postgresql:/var/lib/postgresql/data"]
     networks: [data]
 

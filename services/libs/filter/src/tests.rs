@@ -86,7 +86,7 @@ fn redaction_keeps_json_valid() {
     assert_eq!(output_filter([]).scan(&text).text, json("[REDACTED:credentials]"));
 }
 
-/// `bench-filter` checks that the time is linear. This checks the shortcuts that make it so.
+/// `reins-bench filter` checks that the time is linear. This checks the shortcuts that make it so.
 #[test]
 fn long_runs_of_near_misses_stream_as_they_scan() {
     let filter = output_filter(redact_everything());
