@@ -60,19 +60,20 @@ impl<C: Compiler> Catalog<C> {
     }
 
     /// The tenant's resources as they were at `revision`. A recently used one costs no query.
-    pub async fn at(
-        &self,
-        tenant: &str,
-        revision: i64,
-    ) -> Result<Arc<Snapshot<C::Output>>, Status> {
+    pub async fn at(&self, tenant: &str, revision: i64) -> Result<Current<C>, Status> {
+        usable(self.remains_at(tenant, revision).await?)
+    }
+
+    /// As [`Self::at`], but broken resources are left out, and fail only a [`Snapshot::require`].
+    pub async fn remains_at(&self, tenant: &str, revision: i64) -> Result<Current<C>, Status> {
         if let Some(snapshot) = self.0.cache.tenant(tenant).get(revision) {
-            return usable(snapshot);
+            return Ok(snapshot);
         }
         if !(1..=tables::revision(self.db(), tenant).await?).contains(&revision) {
             let message = format!("the tenant's resources have no revision {revision}");
             return Err(error::status(Code::FailedPrecondition, "UNKNOWN_REVISION", message));
         }
-        usable(self.load(tenant, revision).await?)
+        self.load(tenant, revision).await
     }
 
     /// As [`Self::current`], even with broken resources, which must be readable to be repaired.
@@ -160,10 +161,8 @@ fn rebuild<C: Compiler>(
 
 /// Leaving a broken resource out could leave out a policy or a budget, so nothing is served.
 fn usable<T>(snapshot: Arc<Snapshot<T>>) -> Result<Arc<Snapshot<T>>, Status> {
-    let Some(Broken { resource, problem }) = snapshot.broken.first() else { return Ok(snapshot) };
-    let (kind, name) = key(resource);
-    let message = format!(
-        "the stored {kind} `{name}` is no longer valid ({problem}); apply a correction or delete it"
-    );
-    Err(error::status(Code::FailedPrecondition, "RESOURCE_BROKEN", message))
+    match snapshot.broken.first() {
+        Some(broken) => Err(broken.refusal("apply a correction or delete it")),
+        None => Ok(snapshot),
+    }
 }

@@ -52,6 +52,15 @@ pub(crate) struct Broken {
     pub problem: String,
 }
 
+impl Broken {
+    pub fn refusal(&self, remedy: &str) -> Status {
+        let ((kind, name), problem) = (key(&self.resource), &self.problem);
+        let message =
+            format!("the stored {kind} `{name}` is no longer valid ({problem}); {remedy}");
+        error::status(Code::FailedPrecondition, "RESOURCE_BROKEN", message)
+    }
+}
+
 /// A tenant's resources. It never changes, and shares its entries with other revisions.
 #[derive(Debug)]
 pub struct Snapshot<T> {
@@ -78,9 +87,12 @@ impl<T> Snapshot<T> {
         Some(&self.entries[index])
     }
 
-    /// As [`Self::get`], or NOT_FOUND with the nearest name.
+    /// As [`Self::get`], or why not: it is broken, or NOT_FOUND with the nearest name.
     pub fn require(&self, kind: ResourceKind, name: &str) -> Result<&Arc<Entry<T>>, Status> {
-        self.get(kind, name).ok_or_else(|| self.not_found(kind, name))
+        self.get(kind, name).ok_or_else(|| match self.find_broken(kind, name) {
+            Some(broken) => broken.refusal("a correction applies only to new runs"),
+            None => self.not_found(kind, name),
+        })
     }
 
     /// The resources of one kind, by name.
@@ -97,9 +109,12 @@ impl<T> Snapshot<T> {
 
     /// The stored resource, whether or not it compiles.
     pub(crate) fn stored(&self, kind: ResourceKind, name: &str) -> Option<&Resource> {
-        let mut broken = self.broken.iter().map(|broken| &*broken.resource);
         (self.get(kind, name).map(|entry| &entry.resource))
-            .or_else(|| broken.find(|resource| key(resource) == (kind, name)))
+            .or_else(|| Some(&self.find_broken(kind, name)?.resource))
+    }
+
+    fn find_broken(&self, kind: ResourceKind, name: &str) -> Option<&Broken> {
+        self.broken.iter().find(|broken| key(&broken.resource) == (kind, name))
     }
 
     pub(crate) fn not_found(&self, kind: ResourceKind, name: &str) -> Status {

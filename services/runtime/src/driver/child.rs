@@ -109,20 +109,20 @@ async fn open(
         return Ok((Driver::load(tree, stored.charter, stop).await?, Input::Woke { taken_over }));
     }
 
-    let all = tree.definitions.clone()?;
-    let (agent, version) = definitions::agent(&all, &spec.agent)?;
+    let all = &tree.definitions;
+    let (agent, version) = definitions::agent(all, &spec.agent)?;
     spec.agent_version = version;
     if let Some(plan) = parent.agent.plan.as_ref().filter(|_| charter.plans) {
         let mut planner = agent.spec.clone();
         planner.output_schema = plan::schema(plan);
         planner.instructions += "\n\nSplit the request into subtasks for these agents:";
         for name in &plan.executors {
-            let (executor, _) = definitions::agent(&all, name)?;
+            let (executor, _) = definitions::agent(all, name)?;
             let _ = write!(planner.instructions, "\n- {name}: {}", executor.spec.description);
         }
         charter.agent = Some(planner);
     }
-    let agent = definitions::agent_for(&all, &charter, &spec.agent)?;
+    let agent = definitions::agent_for(all, &charter, &spec.agent)?;
     let mut state = State::new(&charter, agent.limits.result_bytes);
     let accepted = RunAccepted { run_id: charter.id.clone(), spec: Some(spec), queued: false };
     let accepted = state.record(Kind::RunAccepted(accepted), time::now());

@@ -49,6 +49,8 @@ pub struct Driver {
     pub machine: Machine,
     signals: watch::Receiver<i64>,
     parent: Parent,
+    /// Why its agent or a model no longer loads, which ends the run.
+    unfit: Option<Status>,
     tasks: JoinSet<Option<Input>>,
     running: HashMap<Effect, AbortHandle>,
 }
@@ -73,8 +75,8 @@ impl Driver {
             return Ok(Exit::HandedOver);
         };
         let (mut inputs, mut obeyed) = (vec![first], None);
-        if let Err(unusable) = &self.run.tree.definitions {
-            inputs.insert(0, Input::Failed(unusable.clone().into()));
+        if let Some(cause) = self.unfit.take() {
+            inputs.insert(0, Input::Failed(cause.into()));
         }
         loop {
             let halt = self.parent.as_mut().and_then(|parent| *parent.borrow_and_update());

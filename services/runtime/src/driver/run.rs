@@ -32,8 +32,8 @@ const RPC_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Tree {
     pub runtime: Arc<Runtime>,
     pub fence: Fence,
-    /// The resources that the runs are pinned to, or why they no longer load, which ends the runs.
-    pub definitions: Result<Arc<Snapshot<Definition>>, Status>,
+    /// The resources that the runs are pinned to.
+    pub definitions: Arc<Snapshot<Definition>>,
     pub budgets: Vec<Budget>,
     pub ledger: Ledger,
     /// Changes when someone else has written to one of the tree's journals.
@@ -86,8 +86,7 @@ impl Driver {
         tree.ledger.limit(&charter.id, agent.limits.tokens, agent.limits.cost);
         let spec = &state.spec;
         let run = Run {
-            models: (tree.definitions.as_ref())
-                .map_or(Ok(Vec::new()), |all| definitions::models_of(all, &agent))?,
+            models: definitions::models_of(&tree.definitions, &agent)?,
             topic: tree.runtime.hub.publisher(&charter.id),
             span: genai::invoke_agent(&genai::Run {
                 id: &charter.id,
@@ -113,7 +112,15 @@ impl Driver {
         run.topic.advance(state.sequence);
         let (tasks, running) = Default::default();
         let (run, machine) = (Arc::new(run), Machine::new(charter, agent, state));
-        Ok(Self { run, machine, signals: tree.signals.clone(), parent, tasks, running })
+        Ok(Self {
+            run,
+            machine,
+            signals: tree.signals.clone(),
+            parent,
+            unfit: None,
+            tasks,
+            running,
+        })
     }
 
     /// A driver for a run as its journal has it.
@@ -125,10 +132,12 @@ impl Driver {
         let journal = &tree.runtime.journal;
         let events = persist(|| journal.events(&charter.id, 0)).await?;
         let name = State::fold(&charter, 0, events.get(..1).unwrap_or_default()).spec.agent;
-        let agent = match &tree.definitions {
-            Ok(all) => definitions::agent_for(all, &charter, &name)?,
+        let pinned = definitions::agent_for(&tree.definitions, &charter, &name)
+            .and_then(|agent| definitions::models_of(&tree.definitions, &agent).and(Ok(agent)));
+        let (agent, unfit) = match pinned {
+            Ok(agent) => (agent, None),
             // All that is left to do is to end, and any agent does that in the same way.
-            Err(_) => Arc::new(Agent::stored(Default::default())),
+            Err(cause) => (Arc::new(Agent::stored(Default::default())), Some(cause)),
         };
         let state = State::fold(&charter, agent.limits.result_bytes, &events);
 
@@ -140,7 +149,7 @@ impl Driver {
             tree.ledger.open(&id, child.usage.into());
             unfinished.extend(open_children(&child));
         }
-        Self::new(tree, charter, agent, state, parent)
+        Ok(Self { unfit, ..Self::new(tree, charter, agent, state, parent)? })
     }
 }
 

@@ -42,7 +42,7 @@ impl Scheduler {
         let tenure = self.enrol(run.charter.id.clone(), self.first_fence());
         self.spawn(tenure.lost.clone(), async move {
             let Accepted { charter, agent, state, definitions, slot } = run;
-            let tree = tenure.tree(Ok(definitions.clone()), &definitions);
+            let tree = tenure.tree(definitions.clone(), &definitions);
             tenure
                 .see_through(Driver::new(tree, charter, agent, state, None)?, Input::Tick, slot)
                 .await
@@ -57,7 +57,7 @@ impl Scheduler {
             let slot = runtime.admission.occupy(&tenant);
             let record = persist(|| runtime.journal.record(&tenant, &tenure.id)).await?;
             let charter = record.ok_or_else(|| Status::data_loss("the run has no record"))?.charter;
-            let pinned = persist(|| runtime.catalog.at(&tenant, charter.revision)).await;
+            let pinned = persist(|| runtime.catalog.remains_at(&tenant, charter.revision)).await?;
             let current = persist(|| runtime.catalog.current(&tenant)).await?;
             let driver = Driver::load(tenure.tree(pinned, &current), charter, None).await?;
             tenure.see_through(driver, Input::Woke { taken_over: orphaned }, slot).await
@@ -90,11 +90,7 @@ impl Scheduler {
 }
 
 impl Tenure {
-    fn tree(
-        &self,
-        pinned: Result<Arc<Snapshot<Definition>>, Status>,
-        current: &Snapshot<Definition>,
-    ) -> Arc<Tree> {
+    fn tree(&self, pinned: Arc<Snapshot<Definition>>, current: &Snapshot<Definition>) -> Arc<Tree> {
         Arc::new(Tree {
             runtime: self.scheduler.runtime.clone(),
             fence: self.fence.clone(),
