@@ -11,8 +11,8 @@ const MOST_TITLE_ROWS: usize = 50;
 struct Row {
     line: usize,
     cells: Vec<String>,
-    /// Whether its quotes are as CSV wants them.
-    sound: bool,
+    /// What is wrong with its quotes.
+    flaw: Option<&'static str>,
 }
 
 pub fn parse(text: &str, notes: &mut Vec<String>) -> Result<Vec<Node>, Vec<Problem>> {
@@ -88,23 +88,34 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
         line += raw.matches('\n').count();
         Some(Row {
             line: first,
-            sound: is_sound(raw, &record),
+            flaw: check_quotes(raw, &record).err(),
             cells: record.iter().map(tidy).collect(),
         })
     })
 }
 
-/// Whether the cells spell the row. The reader forgives a quote that is never closed, by taking
-/// the next rows into the cell.
-fn is_sound(raw: &str, cells: &csv::StringRecord) -> bool {
-    let rest = cells.iter().try_fold(raw.trim_start_matches(['\r', '\n']), |rest, cell| {
-        let rest = match rest.strip_prefix('"') {
-            Some(inside) => inside.strip_prefix(&cell.replace('"', "\"\""))?.strip_prefix('"')?,
-            None => rest.strip_prefix(cell)?,
+/// Checks that the cells spell the row. The reader forgives a quote that is never closed, by taking
+/// the next rows into the cell, and splits a quoted cell that has a space before it.
+fn check_quotes(raw: &str, cells: &csv::StringRecord) -> Result<(), &'static str> {
+    let mut rest = raw.trim_start_matches(['\r', '\n']);
+    for cell in cells {
+        let after = match rest.strip_prefix('"') {
+            Some(inside) => past_closing_quote(inside, cell),
+            None if cell.trim_start().starts_with('"') && cell.matches('"').count() % 2 == 1 => {
+                return Err("remove the space before the opening quote");
+            }
+            None => rest.strip_prefix(cell),
         };
-        Some(rest.get(1..).unwrap_or_default())
-    });
-    rest.is_some()
+        let after = after.ok_or("a quote is not closed; inside a quoted cell, write it twice")?;
+        rest = after.get(1..).unwrap_or_default();
+    }
+    Ok(())
+}
+
+/// What follows a quoted cell. The reader adds spaces after the closing quote to the cell.
+fn past_closing_quote<'a>(inside: &'a str, cell: &str) -> Option<&'a str> {
+    let rest = inside.strip_prefix(&cell.trim_end_matches(' ').replace('"', "\"\""))?;
+    Some(rest.trim_start_matches(' ').strip_prefix('"')?.trim_start_matches(' '))
 }
 
 /// A space before an opening quote hides it from the reader.
@@ -117,15 +128,9 @@ fn tidy(cell: &str) -> String {
     }
 }
 
-fn read(
-    Row { line, cells, sound }: Row,
-    columns: &[Option<&'static str>],
-) -> Result<Node, Problem> {
-    if !sound {
-        return Err(Problem::new(
-            line,
-            "a quote is not closed; inside a quoted cell, write it twice",
-        ));
+fn read(Row { line, cells, flaw }: Row, columns: &[Option<&'static str>]) -> Result<Node, Problem> {
+    if let Some(flaw) = flaw {
+        return Err(Problem::new(line, flaw));
     }
     if cells.iter().skip(columns.len()).any(|cell| !cell.is_empty()) {
         let message =

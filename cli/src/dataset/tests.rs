@@ -115,6 +115,8 @@ fn an_error_names_its_line_and_its_cause() {
         ("- {id: x, input: a}\n- {id: x, input: b}\n", "yaml", "f:2: line 1 has the id `x` too"),
         ("input,tags\n\n\"two\nlines\",x\n,y\n", "csv", "f:5: the case has no `input`"),
         ("input,tags\na,x\n\"open,y\nb,z\n", "csv", "f:3: a quote is not closed"),
+        ("input, tags, note\nhi, \"a, b\"\n", "csv", "f:2: remove the space before"),
+        ("input, tags\nhi, \"a\nb\"\n", "csv", "f:2: remove the space before"),
         ("input,tags\nHello, you,x\n", "csv", "f:2: the row has more cells"),
         ("input,forbiden actions\na,b\n", "csv", "f:1: unknown column"),
         ("input,tags\na,[“x”]\n", "csv", "f:2: tags: JSON needs straight quotes"),
@@ -129,6 +131,14 @@ fn an_error_names_its_line_and_its_cause() {
         let found = problems(text, extension);
         assert!(found.starts_with(expected) && found.lines().count() == 1, "{text:?}: {found}");
     }
+}
+
+#[test]
+fn spaces_around_a_quoted_cell_are_dropped() {
+    let [case] = &cases("input,reference_answer\n\"a, b \" , \"c\" \n", "csv")[..] else {
+        panic!()
+    };
+    assert_eq!((&*case.input[0], &*case.reference_answer), ("a, b", "c"));
 }
 
 #[test]

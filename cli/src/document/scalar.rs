@@ -62,7 +62,8 @@ fn well_known<M: prost::Message>(descriptor: &MessageDescriptor, message: &M) ->
 fn duration(text: &str) -> Option<prost_types::Duration> {
     // humantime panics on a sum of exactly 2^64 seconds, which so few digits cannot reach.
     let digits = |part: &str| part.chars().filter(char::is_ascii_digit).count();
-    let is_short = text.len() <= 100 && text.split(char::is_alphabetic).all(|it| digits(it) <= 10);
+    let mut numbers = text.split(|c: char| c.is_alphabetic() || c == '.');
+    let is_short = text.len() <= 100 && numbers.all(|number| digits(number) <= 10);
     // It also reads `M` as months, where a person may well mean minutes.
     let text = Some(text).filter(|text| is_short && !text.contains('M'))?;
     let duration = humantime::parse_duration(text).ok()?;

@@ -149,6 +149,13 @@ fn the_servers_complaints_point_into_the_file() {
 }
 
 #[test]
+fn a_duration_may_be_written_to_the_nanosecond() {
+    let nodes = Node::parse("timeout: 300.000000001s").unwrap();
+    let tool: reins_proto::v1::Tool = crate::document::decode(&nodes[0]).unwrap();
+    assert_eq!(tool.timeout.map(|it| (it.seconds, it.nanos)), Some((300, 1)));
+}
+
+#[test]
 fn kinds_are_typed_in_any_case_and_number() {
     assert_eq!(parse_kind("mcp-servers"), Ok(ResourceKind::McpServer));
     assert_eq!(parse_kind("Policies"), Ok(ResourceKind::Policy));
