@@ -51,9 +51,14 @@ pub async fn judge(mesh: &Mesh, outside: &Outside, accounts: &[Account]) -> Stri
         }
         *figures.entry("client retries".into()).or_default() += account.retries;
     }
-    // Runs that all failed at once, or faults that hit none of them, would prove nothing.
-    assert!(figures["ENDING_ANSWERED"] * 4 > accounts.len() * 3, "{figures:?}");
-    assert!(figures["client retries"] > 0 && figures["takeovers"] > 0, "{figures:?}");
+    let count = |name| figures.get(name).copied().unwrap_or_default();
+    // A rare run meets a fault at each of its attempts, and fails for that.
+    let failed = accounts.len() - count("ENDING_ANSWERED") - count("WAITING");
+    assert!(failed * 50 <= accounts.len(), "{figures:?}");
+    // Faults that hit no run would prove nothing.
+    for name in ["client retries", "model retries", "takeovers", "unknown outcomes"] {
+        assert!(count(name) > 0, "no {name}: {figures:?}");
+    }
 
     let all_there = async || audited_calls(mesh).await.is_superset(&executed).then_some(());
     eventually("every executed call to be in the audit log", all_there).await;
