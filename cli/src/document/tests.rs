@@ -151,7 +151,7 @@ fn the_servers_complaints_point_into_the_file() {
 #[test]
 fn a_duration_may_be_written_to_the_nanosecond() {
     let nodes = Node::parse("timeout: 300.000000001s").unwrap();
-    let tool: reins_proto::v1::Tool = crate::document::decode(&nodes[0]).unwrap();
+    let tool: Tool = crate::document::decode(&nodes[0]).unwrap();
     assert_eq!(tool.timeout.map(|it| (it.seconds, it.nanos)), Some((300, 1)));
 }
 
