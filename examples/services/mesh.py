@@ -107,13 +107,18 @@ class Health:
 
 def credentials(folder: Path) -> grpc.ServerCredentials:
     """Demands a certificate of the mesh, and reads the files again for each new connection."""
+    in_use: list[bytes] = []
 
-    def read() -> grpc.ServerCertificateConfiguration:
+    def read() -> grpc.ServerCertificateConfiguration | None:
+        files = [(folder / name).read_bytes() for name in ("tls.key", "tls.crt", "ca.crt")]
+        # grpcio can crash if its configuration is replaced while it accepts another connection.
+        if files == in_use:
+            return None
         # Raises if the key is not the certificate's, as in the middle of a renewal.
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
             folder / "tls.crt", folder / "tls.key"
         )
-        key, chain, ca = ((folder / name).read_bytes() for name in ("tls.key", "tls.crt", "ca.crt"))
+        key, chain, ca = in_use[:] = files
         return grpc.ssl_server_certificate_configuration([(key, chain)], ca)
 
     def read_again() -> grpc.ServerCertificateConfiguration | None:
@@ -127,6 +132,7 @@ def credentials(folder: Path) -> grpc.ServerCredentials:
         first = read()
     except OSError as error:
         sys.exit(f"the certificates in {folder} are unusable: {error}")
+    assert first is not None
     return grpc.dynamic_ssl_server_credentials(
         first,
         read_again,  # type: ignore[arg-type]  # The stubs leave out None, which keeps the old set.
