@@ -11,12 +11,14 @@ from grpc import StatusCode
 
 import mesh
 from reins.v1 import tool_executor_pb2 as pb
-from reins.v1.tool_pb2 import Tool
+from reins.v1.tool_pb2 import EFFECT_READ, Tool
 
 MAX_CALLS = 100
 MAX_OUTPUT_BYTES = 1 << 20
 # With these a proxy says that it lost its upstream, which may have acted all the same.
 PROXY_FAILURES = {502, 503, 504}
+# With these a server turns a request away before it acts. After any other, a write is in doubt.
+REFUSALS = {400, 401, 402, 403, 404, 405, 409, 410, 412, 413, 415, 422, 429}
 
 COUNT_WORDS = Tool(
     description="Counts the words of a text",
@@ -27,7 +29,7 @@ COUNT_WORDS = Tool(
             "required": ["text"],
         }
     ),
-    effect="EFFECT_READ",
+    effect=EFFECT_READ,
     trusted_output=True,
 )
 
@@ -99,13 +101,13 @@ class Executor:
         if response.is_success:
             return pb.ExecuteToolResponse(output=text, truncated=truncated)
         failure = f"HTTP {response.status_code}: {text}"
-        if response.status_code in PROXY_FAILURES:
-            return pb.ExecuteToolResponse(unknown=failure)
-        return pb.ExecuteToolResponse(error=failure, truncated=truncated)
+        if is_final(call, response.status_code):
+            return pb.ExecuteToolResponse(error=failure, truncated=truncated)
+        return pb.ExecuteToolResponse(unknown=failure, truncated=truncated)
 
     def request(self, call: pb.ExecuteToolRequest) -> httpx.Request:
         tool = call.http
-        body = None if tool.method == "GET" else call.arguments
+        body = None if tool.method in ("GET", "DELETE") else call.arguments
         headers = httpx.Headers({"content-type": "application/json"} if body else {})
         headers.update(dict(tool.headers))
         # Last, so that a tool's definition cannot speak for another user.
@@ -118,6 +120,13 @@ class Executor:
         }.items():
             headers[name] = ",".join(quote(value, safe="/:@+=") for value in values)
         return self.client.build_request(tool.method, tool.url, content=body, headers=headers)
+
+
+def is_final(call: pb.ExecuteToolRequest, status: int) -> bool:
+    """Whether the model may be told that the call failed, and so may make it again."""
+    if call.effect == EFFECT_READ:
+        return status not in PROXY_FAILURES
+    return status in REFUSALS or status in call.no_effect_statuses
 
 
 def routes(executor: Executor) -> list[mesh.Route]:

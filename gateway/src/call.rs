@@ -98,7 +98,7 @@ async fn admit(
     let end_user = message.take_field_by_name("on_behalf_of");
     let end_user = end_user.as_ref().and_then(|value| value.as_message());
     let end_user = end_user.map(DynamicMessage::transcode_to::<OnBehalfOf>).transpose();
-    let mut caller = principal.act_for(end_user.map_err(malformed)?.unwrap_or_default())?;
+    let mut caller = principal.act_for(end_user.map_err(malformed)?)?;
     record.set_caller(&caller);
     if !rpc.who.admits(&caller) {
         let (method, needed, held) =

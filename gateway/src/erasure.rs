@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
-use reins_mesh::{Channel, Service, error};
+use futures::future::{join_all, try_join_all};
+use reins_mesh::{Service, error};
 use reins_proto::time;
 use reins_proto::v1::erasure_service_client::ErasureServiceClient;
 use reins_proto::v1::{
@@ -39,7 +39,8 @@ pub(crate) const TABLES: Migrations = Migrations {
 };
 
 /// The runtime is first, because a run that is still going would write to the others again.
-const STEPS: [Service; 3] = [Service::Runtime, Service::Memory, Service::Evaluator];
+const STEPS: [&[Service]; 3] =
+    [&[Service::Runtime], &[Service::ToolRegistry, Service::Memory], &[Service::Evaluator]];
 /// How often to look for jobs that another replica left.
 const IDLE: Duration = Duration::from_secs(5);
 const BUSY: Duration = Duration::from_millis(50);
@@ -92,7 +93,7 @@ async fn read(call: &Call, user: String) -> Result<Erasure, Status> {
         error::status(Code::NotFound, "ERASURE_NOT_FOUND", "nobody has asked to forget that user")
     })?;
     let end_time = row.get::<Option<i64>>(3)?.map(time::timestamp);
-    let pending = STEPS.iter().skip(row.get::<i64>(0)? as usize);
+    let pending = STEPS.into_iter().skip(row.get::<i64>(0)? as usize).flatten();
     Ok(Erasure {
         user,
         done: end_time.is_some(),
@@ -119,16 +120,14 @@ pub(crate) async fn work(gateway: &Gateway) {
     }
 }
 
-/// Makes one call for a job, and stores how far it has got.
+/// Tries the next step of a job, and stores how far it has got.
 async fn advance(gateway: &Gateway, job: &Row) -> Result<(), Status> {
     let (id, user, step) = (job.get::<&str>(0)?, job.get::<&str>(1)?, job.get::<i64>(3)?);
     let caller: Caller = job.message(2)?;
-    let mut request = reins_mesh::request(&caller, EraseUserRequest { user: user.to_owned() });
-    request.set_timeout(STEP_TIMEOUT);
-    let service = channel(gateway, STEPS[step as usize]).clone();
-    let outcome = ErasureServiceClient::new(service).erase_user(request).await;
+    let calls = STEPS[step as usize].iter().map(|service| erase(gateway, *service, &caller, user));
+    let outcome = try_join_all(calls).await.map(|done| !done.contains(&false));
 
-    let next = step + i64::from(outcome.as_ref().is_ok_and(|response| response.get_ref().done));
+    let next = step + i64::from(matches!(outcome, Ok(true)));
     let finished = next as usize == STEPS.len();
     if finished {
         let mut entry = AuditEntry {
@@ -149,10 +148,28 @@ async fn advance(gateway: &Gateway, job: &Row) -> Result<(), Status> {
     outcome.map(drop)
 }
 
-fn channel(gateway: &Gateway, service: Service) -> &Channel {
-    match service {
+/// Asks one service to do its part, and returns whether it is done.
+async fn erase(
+    gateway: &Gateway,
+    service: Service,
+    caller: &Caller,
+    user: &str,
+) -> Result<bool, Status> {
+    let channel = match service {
         Service::Runtime => &gateway.backends.runtime,
+        Service::ToolRegistry => &gateway.backends.registry,
         Service::Memory => &gateway.backends.memory,
         _ => &gateway.backends.evaluator,
+    };
+    let mut request = reins_mesh::request(caller, EraseUserRequest { user: user.to_owned() });
+    request.set_timeout(STEP_TIMEOUT);
+    // A replacement registry need not serve this method, or admit the gateway to it.
+    let is_left_out = |status: &Status| {
+        service == Service::ToolRegistry
+            && matches!(status.code(), Code::Unimplemented | Code::PermissionDenied)
+    };
+    match ErasureServiceClient::new(channel.clone()).erase_user(request).await {
+        Err(status) if is_left_out(&status) => Ok(true),
+        response => Ok(response?.into_inner().done),
     }
 }

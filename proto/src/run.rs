@@ -2,7 +2,22 @@
 
 use std::ops::AddAssign;
 
-use crate::v1::{RunState, Usage};
+use crate::v1::{Ending, RunState, Usage};
+
+impl Ending {
+    /// What an end user, or a model, is told in place of the run's error. The error of these
+    /// endings can hold internal addresses and a provider's raw reply, and is for admins.
+    pub fn public_error(self) -> Option<&'static str> {
+        Some(match self {
+            Self::ModelError => "the model failed to reply; try again later",
+            Self::ModelRefused => "the model or its provider declined to answer",
+            Self::OutputLimit => "the reply was too long, and was cut off; ask for less",
+            Self::ContextOverflow => "the conversation is too long for the model",
+            Self::ServiceError => "a service that the run needs has failed; try again later",
+            _ => return None,
+        })
+    }
+}
 
 impl RunState {
     /// Whether a run in this state has ended.

@@ -72,16 +72,19 @@ impl Principal {
     }
 
     /// The caller of a request that may name an end user.
-    pub(crate) fn act_for(&self, end_user: OnBehalfOf) -> Result<Caller, Status> {
-        let OnBehalfOf { user, mut roles } = end_user;
-        if roles.is_empty() && (user.is_empty() || user == self.caller.user) {
+    pub(crate) fn act_for(&self, end_user: Option<OnBehalfOf>) -> Result<Caller, Status> {
+        let Some(OnBehalfOf { user, mut roles }) = end_user else { return Ok(self.caller.clone()) };
+        // Taken for the credential's own user, an empty name would give all guests one memory.
+        check_user("on_behalf_of.user", &user)?;
+        let is_delegate = self.caller.has_role(role::DELEGATE);
+        // An end user who has a delegate's own name must not get its roles.
+        if !is_delegate && roles.is_empty() && user == self.caller.user {
             return Ok(self.caller.clone());
         }
         let denied = |message| error::status(Code::PermissionDenied, "DELEGATION_REFUSED", message);
-        if !self.caller.has_role(role::DELEGATE) {
+        if !is_delegate {
             return Err(denied("only a credential with the role delegate may name a user".into()));
         }
-        check_user("on_behalf_of.user", &user)?;
         names::check_roles("on_behalf_of.roles", &mut roles)?;
         let may_grant =
             |role| self.grantable_roles.iter().any(|own| own == role || own == ANY_ROLE);

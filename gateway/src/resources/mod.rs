@@ -141,7 +141,7 @@ impl Share {
             Some(mut client) => {
                 client.apply_resources(call.request(request)).await.map(tonic::Response::into_inner)
             }
-            None => call.gateway.policies.catalog.apply(&call.caller.tenant, request).await,
+            None => call.gateway.policies.catalog.apply(&call.caller, request).await,
         };
         Ok(response.map_err(|status| self.renumber(status))?.results)
     }

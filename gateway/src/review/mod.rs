@@ -4,6 +4,7 @@
 //! known to be an identifier, so a new field or RPC is covered without anyone thinking of it.
 
 mod input;
+mod internals;
 mod output;
 mod status;
 mod stream;

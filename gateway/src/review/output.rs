@@ -6,7 +6,7 @@ use reins_proto::role;
 use reins_proto::v1::{Caller, FilterStage};
 use tonic::Status;
 
-use super::{apply, error, text_at, values};
+use super::{apply, error, internals, text_at, values};
 use crate::audit::Record;
 
 /// Fields that a client hands back or matches on, besides those named `id`, `*_id` and `*_ids`.
@@ -86,6 +86,9 @@ impl Output {
         let kind = descriptor.name();
         for (_, field) in PRIVATE.iter().filter(|(owner, _)| *owner == kind) {
             message.clear_field_by_name(field);
+        }
+        if !self.caller.has_role(role::ADMIN) {
+            internals::withhold(kind, message);
         }
         let filter = if OF_ONE_AGENT.contains(&kind) {
             self.rules.select(FilterStage::Output, text_at(message, &["agent"]).or(Some("")))

@@ -24,7 +24,7 @@ mod text;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use reins_address::AddressRules;
+use reins_address::{AddressRules, NetworkArgs};
 use reins_catalog::Catalog;
 use reins_mesh::{MAX_MESSAGE, Node};
 use reins_proto::v1::erasure_service_server::ErasureServiceServer;
@@ -56,6 +56,8 @@ pub struct Config {
     #[arg(long, env = "REINS_MAX_SAMPLES", default_value_t = 16, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub max_samples: u16,
+    #[command(flatten)]
+    pub networks: NetworkArgs,
     /// The only hosts that a Monitor's webhook may name, such as `*.example.com`
     #[arg(long, env = "REINS_WEBHOOK_HOSTS", value_delimiter = ',', value_name = "HOST")]
     pub webhook_hosts: Vec<String>,
@@ -79,10 +81,13 @@ struct Evaluator {
 /// Serves until the node shuts down.
 pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     let db = node.database(&[reins_catalog::MIGRATIONS, MIGRATIONS]).await?;
-    let addresses = AddressRules::new(&config.webhook_hosts, &config.webhook_denied_networks);
+    let addresses = AddressRules::new(&config.networks);
+    let addresses =
+        Arc::new(addresses.narrowed(&config.webhook_hosts, &config.webhook_denied_networks));
     let evaluator = Arc::new(Evaluator {
         peers: Peers::new(&node)?,
-        monitors: Catalog::open(db.clone(), Monitors, None).await?,
+        monitors: Catalog::open(db.clone(), Monitors { addresses: addresses.clone() }, None)
+            .await?,
         webhooks: Webhooks::new(addresses),
         reviews: Reviews::default(),
         new_experiment: Notify::new(),

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use reins_catalog::{Compiler, Entry, Report, Snapshot, destination};
+use reins_address::{AddressRules, Consent};
+use reins_catalog::{Compiler, Entry, Report, Snapshot, destination, placeholders};
 use reins_models::Model;
 use reins_proto::v1::resource::Spec;
-use reins_proto::v1::{Budget, Resource, ResourceKind};
+use reins_proto::v1::{self, Budget, ModelApi, Resource, ResourceKind};
 use tonic::Status;
 
 use crate::agent::Agent;
@@ -13,7 +14,9 @@ use crate::charter::Charter;
 
 pub type Catalog = reins_catalog::Catalog<Checker>;
 
-pub struct Checker;
+pub struct Checker {
+    pub addresses: Arc<AddressRules>,
+}
 
 pub enum Definition {
     Model(Arc<Model>),
@@ -39,7 +42,14 @@ impl Compiler for Checker {
                             "`prices` has only one of `input` and `output`, so the other is free",
                         );
                     }
-                    Some(Definition::Model(Arc::new(model)))
+                    let consent = Consent::of(resource.applied_by_operator);
+                    if let Some(Err(why)) =
+                        model.url().map(|url| self.addresses.check_url(url, consent))
+                    {
+                        report.unsupported("base_url", why);
+                    }
+                    check_model(spec, report);
+                    Some(Definition::Model(Arc::new(model.with_consent(consent))))
                 }
                 Err(faults) => {
                     faults.into_iter().for_each(|fault| report.invalid(fault.field, fault.problem));
@@ -99,6 +109,35 @@ fn references(agent: &Agent, report: &mut Report) {
         refer("plan.planner", ResourceKind::Agent, std::slice::from_ref(&plan.planner));
         refer("plan.executors", ResourceKind::Agent, &plan.executors);
         refer("plan.aggregator", ResourceKind::Agent, std::slice::from_ref(&plan.aggregator));
+    }
+}
+
+/// Refuses the settings that a model would ignore, or send as they are written.
+fn check_model(spec: &v1::Model, report: &mut Report) {
+    let headers = spec.headers.iter().map(|(name, value)| (format!("headers.{name}"), value));
+    let others = [("base_url", &spec.base_url), ("model", &spec.model)];
+    for (field, text) in headers.chain(others.map(|(field, text)| (field.to_owned(), text))) {
+        if let Some(found) = placeholders(text).next() {
+            let problem =
+                format!("`{found:.80}` would be sent as it is written; name a key in `secret`");
+            report.unsupported(field, problem);
+        }
+    }
+    let for_servers = [
+        ("base_url", !spec.base_url.is_empty()),
+        ("model", !spec.model.is_empty()),
+        ("secret", !spec.secret.is_empty()),
+        ("key_header", !spec.key_header.is_empty()),
+        ("headers", !spec.headers.is_empty()),
+        ("body", !spec.body.is_empty()),
+        ("reasoning_effort", !spec.reasoning_effort.is_empty()),
+        ("output_limit_field", !spec.output_limit_field.is_empty()),
+        ("stall_timeout", spec.stall_timeout.is_some()),
+    ];
+    for (field, is_set) in for_servers {
+        if is_set && spec.api() == ModelApi::Scripted {
+            report.unsupported(field, "has no effect with `api: scripted`; leave it out");
+        }
     }
 }
 

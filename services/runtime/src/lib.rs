@@ -24,6 +24,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use anyhow::ensure;
+use reins_address::{AddressRules, NetworkArgs};
 use reins_catalog::SecretConfig;
 use reins_mesh::{Channel, MAX_MESSAGE, Node, Service};
 use reins_proto::v1::memory_service_client::MemoryServiceClient;
@@ -42,6 +43,8 @@ use crate::spending::Spending;
 pub struct Config {
     #[command(flatten)]
     secrets: SecretConfig,
+    #[command(flatten)]
+    networks: NetworkArgs,
     /// How long a silent replica keeps its runs before others take them over
     #[arg(long, env = "REINS_LEASE", default_value = "6s", value_name = "DURATION")]
     lease: humantime::Duration,
@@ -73,10 +76,12 @@ struct Runtime {
 pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     ensure!(config.lease.as_secs() >= 1, "--lease must be at least 1s");
     let db = node.database(&[reins_catalog::MIGRATIONS, journal::MIGRATIONS]).await?;
+    let addresses = Arc::new(AddressRules::new(&config.networks));
+    let checker = Checker { addresses: addresses.clone() };
     let runtime = Arc::new(Runtime {
         journal: Journal::new(db.clone()),
-        catalog: Catalog::open(db.clone(), Checker, Some(&config.secrets)).await?,
-        models: reins_models::Client::new()?,
+        catalog: Catalog::open(db.clone(), checker, Some(&config.secrets)).await?,
+        models: reins_models::Client::new(addresses)?,
         hub: Hub::default(),
         spending: Spending::new(db),
         admission: Arc::new(Admission::new(config.max_runs_per_tenant)),

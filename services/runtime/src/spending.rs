@@ -31,18 +31,12 @@ struct Day {
     pledged: Amount,
 }
 
-/// A call in progress. If it is abandoned, its prompt counts as spent, for the provider bills it.
+/// A call in progress. When it is dropped, what it has spent takes the place of its prompt.
 pub struct Pledge<'a> {
     spending: &'a Spending,
     key: (String, i64),
     prompt: Amount,
-    spent: Amount,
-}
-
-impl Pledge<'_> {
-    pub fn settle(mut self, spent: Amount) {
-        self.spent = spent;
-    }
+    pub spent: Amount,
 }
 
 impl Drop for Pledge<'_> {
@@ -71,7 +65,7 @@ impl Spending {
     pub fn pledge(&self, tenant: &str, prompt: Amount) -> Pledge<'_> {
         let key = (tenant.to_owned(), today());
         self.days.lock().entry(key.clone()).or_default().pledged += prompt;
-        Pledge { spending: self, key, prompt, spent: prompt }
+        Pledge { spending: self, key, prompt, spent: Amount::default() }
     }
 
     /// Says which limit `more` would pass, if any.

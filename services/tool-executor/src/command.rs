@@ -3,20 +3,21 @@
 use std::collections::HashMap;
 
 use reins_proto::v1::execute_tool_response::Outcome;
-use reins_proto::v1::{self, CommandTarget, Effect, ExecuteToolRequest};
+use reins_proto::v1::{self, CommandTarget, ExecuteToolRequest};
 use reins_sandbox::{Error, Exit, Limits, Pipes, Program, Sandbox};
 use reins_telemetry::trace;
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::process::ChildStdout;
 
-use crate::output::{self, Answer, Output};
+use crate::output::{self, Answer, Output, Verdict};
 
 /// Output past the limit is discarded, so that the program can finish its work and say how it
 /// went. One that goes on for this much more is not going to.
 const MAX_DISCARDED_BYTES: u64 = 64 << 20;
 
 pub async fn perform(sandbox: &Sandbox, tool: &CommandTarget, call: &ExecuteToolRequest) -> Answer {
-    let mut program = program(&tool.command, &tool.env, tool.sandbox.as_ref());
+    let grants = tool.sandbox.as_ref();
+    let mut program = program(&tool.command, &tool.env, grants, call.applied_by_operator);
     let context = [
         ("REINS_TENANT", call.tenant.clone()),
         ("REINS_USER", call.user.clone()),
@@ -42,17 +43,21 @@ pub async fn perform(sandbox: &Sandbox, tool: &CommandTarget, call: &ExecuteTool
     let text = String::from_utf8_lossy(&printed);
     let text = text.trim_end_matches(['\r', '\n']);
     if exit == Exit::Code(0) {
-        return Ok(Output { text: text.to_owned(), failed: false, truncated });
+        return Ok(Output { text: text.to_owned(), verdict: Verdict::Done, truncated });
     }
     let ending = format!("the program {exit}");
     let parts = [ending.as_str(), &diagnostics, text];
     let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
-    match exit {
-        Exit::Code(_) => Ok(Output { text, failed: true, truncated }),
-        // A read leaves nothing in doubt, and would only meet the same limit again.
-        _ if call.effect() == Effect::Read => Ok(Output { text, failed: true, truncated }),
-        _ => Err(Outcome::Unknown(ending)),
-    }
+    let proves_no_effect = match exit {
+        Exit::Code(code) => {
+            // Its working folder, which is all that it could change, is thrown away.
+            let is_sealed =
+                sandbox.unavailable().is_none() && program.write.is_empty() && !program.network;
+            is_sealed || call.no_effect_statuses.contains(&code)
+        }
+        _ => false,
+    };
+    Ok(Output { text, verdict: Verdict::of_failure(call, proves_no_effect), truncated })
 }
 
 /// The first `limit` bytes, and whether there were more.
@@ -70,6 +75,7 @@ pub fn program(
     command: &[String],
     env: &HashMap<String, String>,
     grants: Option<&v1::Sandbox>,
+    applied_by_operator: bool,
 ) -> Program {
     let (grants, defaults) = (grants.cloned().unwrap_or_default(), Limits::default());
     let bytes = |mib: Option<i32>| Some(u64::try_from(mib?).ok()? << 20);
@@ -80,6 +86,7 @@ pub fn program(
         read: grants.read.into_iter().map(Into::into).collect(),
         write: grants.write.into_iter().map(Into::into).collect(),
         network: grants.network,
+        applied_by_operator,
         limits: Limits {
             memory_bytes: bytes(grants.max_memory_mib).unwrap_or(defaults.memory_bytes),
             file_bytes: bytes(grants.max_file_mib).unwrap_or(defaults.file_bytes),

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use reins_address::Consent;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::{Effect, ExecuteToolRequest, HttpTool};
 use reins_telemetry::{TraceParent, trace};
@@ -12,10 +13,18 @@ use reqwest::{Method, Response, StatusCode};
 use url::Url;
 
 use crate::client::{self, Clients, Connection};
-use crate::output::{self, Answer, Output};
+use crate::output::{self, Answer, Output, Verdict};
 
 const MAX_REDIRECTS: usize = 5;
-/// With these a proxy reports that it lost its upstream, which may have acted all the same.
+/// The statuses with which a server turns a request away before it acts, or sends it elsewhere.
+/// Some of the other 4xx can come afterwards: 406 when the reply is rendered, and 408, 424 and 499
+/// from a proxy that has passed the request on.
+#[rustfmt::skip]
+pub const REFUSALS: [u16; 25] = [
+    307, 308, 400, 401, 402, 403, 404, 405, 407, 409, 410, 411, 412, 413, 414, 415, 417, 421, 422,
+    423, 425, 426, 428, 429, 431,
+];
+/// With these a proxy reports that it lost its upstream, so even a read is worth another attempt.
 const PROXY_FAILURES: [u16; 5] = [502, 503, 504, 520, 524];
 /// Escaped in the caller's identity, along with all that is not ASCII.
 const NOT_IN_HEADERS: &AsciiSet = &CONTROLS.add(b'%').add(b',').add(b' ');
@@ -25,28 +34,49 @@ pub async fn perform(clients: &Clients, tool: &HttpTool, call: &ExecuteToolReque
         Effect::Read | Effect::IdempotentWrite => Connection::Pooled,
         Effect::Write | Effect::Unspecified => Connection::Fresh,
     };
-    let (client, url) = clients.reaching(&tool.url, connection)?;
+    let consent = Consent::of(call.applied_by_operator);
+    let (client, url) = clients.reaching(&tool.url, consent, connection).await?;
     let mut method = Method::try_from(tool.method.as_str())
         .map_err(|_| Outcome::Error(format!("`{}` is not an HTTP method", tool.method)))?;
 
     let mut request = client.request(method.clone(), url);
-    if method != Method::GET {
+    if method != Method::GET && method != Method::DELETE {
         request = request.header(CONTENT_TYPE, "application/json").body(call.arguments.clone());
     }
     let sent = request.headers(headers(tool, call)?).send().await;
     let mut response = sent.map_err(|error| client::unanswered(&error))?;
 
+    let mut redirected = false;
     for _ in 0..MAX_REDIRECTS {
         let Some(next) = location(&response) else { break };
         if !may_follow(&method, response.status(), response.url(), &next) {
             break;
         }
         method = Method::GET;
+        redirected = true;
         // The first request was answered, so it is too late to say that nothing started.
         let sent = client.get(next).headers(headers(tool, call)?).send().await;
         response = sent.map_err(|_| Outcome::Unknown("a redirect got no answer".into()))?;
     }
-    answer(response, output::limit(call)).await
+    let verdict = verdict(call, response.status(), redirected);
+    let mut output = read(response, verdict, output::limit(call)).await?;
+    if redirected && verdict == Verdict::InDoubt {
+        output.text.insert_str(0, "the request was redirected to a page that answered ");
+    }
+    Ok(output)
+}
+
+/// After a redirect, the status is that of another request, and proves nothing about the call.
+fn verdict(call: &ExecuteToolRequest, status: StatusCode, redirected: bool) -> Verdict {
+    let is_refusal = REFUSALS.contains(&status.as_u16())
+        || call.no_effect_statuses.contains(&status.as_u16().into());
+    if status.is_success() {
+        Verdict::Done
+    } else if call.effect() == Effect::Read && PROXY_FAILURES.contains(&status.as_u16()) {
+        Verdict::InDoubt
+    } else {
+        Verdict::of_failure(call, is_refusal && !redirected)
+    }
 }
 
 /// The definition's headers, then those of Reins, which a definition cannot override.
@@ -80,15 +110,12 @@ fn may_follow(method: &Method, status: StatusCode, from: &Url, to: &Url) -> bool
     from.origin() == to.origin() && (method == Method::GET || status == StatusCode::SEE_OTHER)
 }
 
-async fn answer(mut response: Response, limit: usize) -> Answer {
+async fn read(mut response: Response, verdict: Verdict, limit: usize) -> Answer {
     let status = response.status();
-    if PROXY_FAILURES.contains(&status.as_u16()) {
-        return Err(Outcome::Unknown(format!("HTTP {status}")));
-    }
     if let Some(next) = location(&response) {
         let next = &next[..url::Position::AfterPath];
         let text = format!("HTTP {status}: the redirect to {next} was not followed");
-        return Ok(Output { text, failed: true, truncated: false });
+        return Ok(Output::whole(verdict, text));
     }
     let mut body = Vec::new();
     while body.len() <= limit {
@@ -104,7 +131,7 @@ async fn answer(mut response: Response, limit: usize) -> Answer {
         text if status.is_success() => text.into_owned(),
         text => format!("HTTP {status}: {text}"),
     };
-    Ok(Output { text, failed: !status.is_success(), truncated })
+    Ok(Output { text, verdict, truncated })
 }
 
 /// Models get text only, so anything else is named and left out.
@@ -147,6 +174,27 @@ mod tests {
     fn a_redirect_never_repeats_a_body() {
         assert!(follows(Method::POST, 303, "/b"));
         assert!([301, 302, 307, 308].iter().all(|status| !follows(Method::POST, *status, "/b")));
+    }
+
+    fn verdict_on(effect: Effect, status: u16, redirected: bool) -> Verdict {
+        let no_effect_statuses = vec![503];
+        let call =
+            ExecuteToolRequest { effect: effect.into(), no_effect_statuses, ..Default::default() };
+        verdict(&call, status.try_into().unwrap(), redirected)
+    }
+
+    #[test]
+    fn a_write_has_failed_only_with_a_status_that_is_known_to_have_no_effect() {
+        for effect in [Effect::Write, Effect::IdempotentWrite] {
+            for status in [301, 302, 303, 304, 406, 408, 418, 424, 499, 500, 501, 502, 522, 599] {
+                assert_eq!(verdict_on(effect, status, false), Verdict::InDoubt, "{status}");
+            }
+            for status in [307, 400, 404, 409, 422, 429, 503] {
+                assert_eq!(verdict_on(effect, status, false), Verdict::Failed, "{status}");
+                assert_eq!(verdict_on(effect, status, true), Verdict::InDoubt, "{status}");
+            }
+        }
+        assert_eq!(verdict_on(Effect::Read, 500, true), Verdict::Failed);
     }
 
     #[test]

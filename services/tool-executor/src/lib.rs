@@ -1,7 +1,8 @@
 //! The tool executor: performs the calls that the registry allows, and keeps nothing.
 //!
 //! Its one duty besides the call is to be exact about failure. An `error` means that the tool
-//! answered, `not_started` that it certainly did not run, and every other case is `unknown`.
+//! answered and certainly changed nothing, `not_started` that it certainly did not run, and every
+//! other failure is `unknown`.
 
 mod client;
 mod command;
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use reins_address::AddressRules;
+use reins_address::{AddressRules, NetworkArgs};
 use reins_mesh::{MAX_MESSAGE, Node};
 use reins_proto::v1::tool_executor_service_server::ToolExecutorServiceServer;
 use reins_sandbox::Sandbox;
@@ -34,15 +35,26 @@ pub struct Config {
     #[arg(long, env = "REINS_MAX_COMMANDS", default_value_t = 32, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub max_commands: u32,
+    /// MCP servers that may run here as processes at once. Each user of a server has their own
+    #[arg(long, env = "REINS_MAX_MCP_PROCESSES", default_value_t = 64, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_mcp_processes: u32,
+    #[command(flatten)]
+    pub networks: NetworkArgs,
     /// The only hosts that HTTP tools and MCP servers may name, such as `*.example.com`
     #[arg(long, env = "REINS_TOOL_HOSTS", value_delimiter = ',', value_name = "HOST")]
     pub tool_hosts: Vec<String>,
     /// Networks that those hosts may not resolve to, besides the link-local ones
     #[arg(long, env = "REINS_TOOL_DENIED_NETWORKS", value_delimiter = ',', value_name = "CIDR")]
     pub tool_denied_networks: Vec<IpNet>,
-    /// The only folders under which a tool may be granted paths
+    /// The folders under which any tenant's tools may be granted paths. Others are only for
+    /// resources that an operator has applied
     #[arg(long, env = "REINS_SANDBOX_GRANTABLE", value_delimiter = ',', value_name = "DIR")]
     pub sandbox_grantable: Vec<PathBuf>,
+    /// Let any tenant's programs use the network, with no check on the addresses that they reach
+    #[arg(long, env = "REINS_SANDBOX_NETWORK")]
+    #[arg(value_parser = clap::builder::BoolishValueParser::new())]
+    pub sandbox_network: bool,
     /// Paths that no tool may be granted, besides the certificates and REINS_HOME
     #[arg(long, env = "REINS_SANDBOX_PRIVATE", value_delimiter = ',', value_name = "PATH")]
     pub sandbox_private: Vec<PathBuf>,
@@ -62,7 +74,8 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
         let fate = if config.allow_unsandboxed { "run without a sandbox" } else { "are refused" };
         tracing::warn!("command tools and local MCP servers {fate}, because {reason}");
     }
-    let rules = AddressRules::new(&config.tool_hosts, &config.tool_denied_networks);
+    let rules = AddressRules::new(&config.networks)
+        .narrowed(&config.tool_hosts, &config.tool_denied_networks);
     let executor = Executor::new(&config, sandbox, Clients::new(rules), node.shutdown().clone());
     let service = ToolExecutorServiceServer::new(executor).max_decoding_message_size(MAX_MESSAGE);
     node.serve(Routes::new(service)).await
@@ -78,6 +91,7 @@ fn sandbox_options(config: &Config, tls_dir: &Path) -> reins_sandbox::Options {
         work_dir: config.sandbox_dir.clone().unwrap_or_else(work_dir),
         protected,
         grantable: config.sandbox_grantable.clone(),
+        network_grantable: config.sandbox_network,
         allow_unconfined: config.allow_unsandboxed,
     }
 }

@@ -1,7 +1,7 @@
 //! What a tool says, within the limit on its size.
 
 use reins_proto::v1::execute_tool_response::Outcome;
-use reins_proto::v1::{ExecuteToolRequest, ExecuteToolResponse};
+use reins_proto::v1::{Effect, ExecuteToolRequest, ExecuteToolResponse};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
@@ -13,13 +13,42 @@ pub type Answer = Result<Output, Outcome>;
 
 pub struct Output {
     pub text: String,
-    pub failed: bool,
+    pub verdict: Verdict,
     pub truncated: bool,
 }
 
+/// What an answer says of its call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    Done,
+    /// It failed, and certainly changed nothing.
+    Failed,
+    /// It failed, perhaps after it had taken effect.
+    InDoubt,
+}
+
+impl Verdict {
+    /// The verdict on a call that failed. A write is in doubt unless the failure proves that it
+    /// had no effect, because a model that reads "failed" sends it again.
+    pub fn of_failure(call: &ExecuteToolRequest, proves_no_effect: bool) -> Self {
+        if proves_no_effect || call.effect() == Effect::Read { Self::Failed } else { Self::InDoubt }
+    }
+}
+
+impl Output {
+    /// An answer that is short enough to be passed on whole.
+    pub fn whole(verdict: Verdict, text: impl Into<String>) -> Self {
+        Self { text: text.into(), verdict, truncated: false }
+    }
+}
+
 impl From<Output> for ExecuteToolResponse {
-    fn from(Output { text, failed, truncated }: Output) -> Self {
-        let outcome = if failed { Outcome::Error(text) } else { Outcome::Output(text) };
+    fn from(Output { text, verdict, truncated }: Output) -> Self {
+        let outcome = match verdict {
+            Verdict::Done => Outcome::Output(text),
+            Verdict::Failed => Outcome::Error(text),
+            Verdict::InDoubt => Outcome::Unknown(text),
+        };
         Self { outcome: Some(outcome), truncated }
     }
 }

@@ -8,7 +8,8 @@ use reins_proto::v1::execute_tool_request::Target;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::tool_executor_service_server::ToolExecutorService;
 use reins_proto::v1::{
-    DescribeToolsRequest, DescribeToolsResponse, ExecuteToolRequest, ExecuteToolResponse,
+    DescribeToolsRequest, DescribeToolsResponse, EndSessionsRequest, EndSessionsResponse,
+    ExecuteToolRequest, ExecuteToolResponse,
 };
 use reins_sandbox::Sandbox;
 use reins_telemetry::metrics::{Counter, Gauge};
@@ -60,7 +61,11 @@ impl Executor {
         Self {
             calls: Semaphore::new(config.max_calls as usize),
             commands: Semaphore::new(config.max_commands as usize),
-            servers: mcp::Servers::new(sandbox.clone(), clients.clone()),
+            servers: mcp::Servers::new(
+                sandbox.clone(),
+                clients.clone(),
+                config.max_mcp_processes as usize,
+            ),
             sandbox,
             clients,
             draining,
@@ -139,5 +144,14 @@ impl ToolExecutorService for Executor {
             Ok(output) => output.into(),
             Err(outcome) => ExecuteToolResponse { outcome: Some(outcome), truncated: false },
         }))
+    }
+
+    async fn end_sessions(
+        &self,
+        request: Request<EndSessionsRequest>,
+    ) -> Result<Response<EndSessionsResponse>, Status> {
+        let EndSessionsRequest { tenant, user } = request.get_ref();
+        self.servers.end_sessions(tenant, user);
+        Ok(Response::new(EndSessionsResponse {}))
     }
 }

@@ -30,6 +30,9 @@ static DURATION: Histogram<1> =
 static DENIALS: Counter<1> =
     Counter::new("reins_tool_denials_total", "Calls that were refused.", ["reason"]);
 
+/// How much of what a tool said is shown to the person who must settle its call.
+const MAX_REASON_BYTES: usize = 2048;
+
 /// A call that may run.
 pub struct Allowed {
     pub tool: Arc<Tool>,
@@ -172,7 +175,8 @@ impl Registry {
                 match self.execute(caller, &allowed, pool, action, order).await? {
                     Ok(answer) => answer,
                     Err(Doubt { started, reason }) => {
-                        let reason = filter.review(&reason).await.text.into_owned();
+                        let mut reason = result::filtered(filter, reason).await.output;
+                        reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
                         let doubt = if started { Outcome::Unknown } else { Outcome::NotStarted };
                         return Ok(doubt(reason));
                     }
@@ -204,6 +208,8 @@ impl Registry {
             roles: caller.roles.clone(),
             max_output_bytes: tool.max_output_bytes as i32,
             effect: tool.effect.into(),
+            no_effect_statuses: tool.no_effect_statuses.clone(),
+            applied_by_operator: tool.applied_by_operator,
             target: secrets.target(action, arguments, &order.arguments),
             ..order
         };
@@ -211,11 +217,13 @@ impl Registry {
         let start = Instant::now();
         let response = self.pools.execute(pool, &order, time_left).await;
         let (took, truncated) = (start.elapsed(), response.truncated);
-        let answer = |status, text| {
+        let hidden = |status, text| {
             let text = if truncated { secrets.hide_in_cut(text) } else { secrets.hide(text) };
-            Ok(Answer { status, text, truncated })
+            Answer { status, text, truncated }
         };
-        let doubt = |started, text| Err(Doubt { started, reason: secrets.hide(text) });
+        let answer = |status, text| Ok(hidden(status, text));
+        let doubt =
+            |started, text| Err(Doubt { started, reason: hidden(CallStatus::Unknown, text) });
         let (label, outcome) = match response.outcome {
             Some(Executed::Output(text)) => ("ok", answer(CallStatus::Succeeded, text)),
             Some(Executed::Error(text)) => ("error", answer(CallStatus::Failed, text)),
@@ -234,9 +242,10 @@ impl Registry {
     }
 }
 
-/// A call that has no answer.
+/// A call that has no final answer.
 struct Doubt {
     /// Whether it may have taken effect.
     started: bool,
-    reason: String,
+    /// It may quote the tool, and so is filtered like a result.
+    reason: Answer,
 }

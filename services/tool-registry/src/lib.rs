@@ -9,6 +9,7 @@ mod call;
 mod definition;
 mod filters;
 mod inventory;
+mod lookalike;
 mod name;
 mod offer;
 mod policy;
@@ -23,8 +24,10 @@ mod tool;
 
 use std::sync::Arc;
 
+use reins_address::{AddressRules, NetworkArgs};
 use reins_catalog::{Catalog, SecretConfig};
 use reins_mesh::{MAX_MESSAGE, Node};
+use reins_proto::v1::erasure_service_server::ErasureServiceServer;
 use reins_proto::v1::resource_service_server::ResourceServiceServer;
 use reins_proto::v1::secret_service_server::SecretServiceServer;
 use reins_proto::v1::tool_registry_service_server::ToolRegistryServiceServer;
@@ -65,6 +68,8 @@ pub struct Config {
     #[arg(value_delimiter = ' ', value_parser = pool::parse)]
     pub pools: Vec<(String, String)>,
     #[command(flatten)]
+    pub networks: NetworkArgs,
+    #[command(flatten)]
     pub secrets: SecretConfig,
     #[command(flatten)]
     pub embedding: EmbeddingArgs,
@@ -82,7 +87,10 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     call::register_metrics();
     let db = node.database(&[reins_catalog::MIGRATIONS, MIGRATIONS]).await?;
     let pools = Arc::new(Pools::new(&node, &config.pools)?);
-    let definitions = Definitions { pools: pools.names().map(String::from).collect() };
+    let definitions = Definitions {
+        pools: pools.names().map(String::from).collect(),
+        addresses: AddressRules::new(&config.networks),
+    };
     let catalog = Catalog::open(db.clone(), definitions, Some(&config.secrets)).await?;
     let registry = Arc::new(Registry {
         inventory: Inventory::new(catalog.clone(), pools.clone()),
@@ -96,6 +104,7 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     let routes = Routes::new(calls.max_decoding_message_size(MAX_MESSAGE))
         .add_service(resources.max_decoding_message_size(MAX_MESSAGE))
         .add_service(SecretServiceServer::new(catalog))
+        .add_service(ErasureServiceServer::from_arc(registry.clone()))
         .add_service(ToolServiceServer::from_arc(registry));
     node.serve(routes).await
 }

@@ -42,6 +42,11 @@ impl Policy {
         self.roles.is_empty() || self.roles.iter().any(|role| caller.has_role(role))
     }
 
+    /// The keys that the rules may look at.
+    pub fn named_keys(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().flat_map(|(condition, _)| condition.keys()).map(String::as_str)
+    }
+
     /// Decides on a call by a caller whom the policy admits.
     pub fn decide(&self, facts: &Facts) -> Decision {
         let rule = match self.first_rule(facts) {

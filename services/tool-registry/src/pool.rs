@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::future::{join_all, try_join_all};
 use reins_mesh::{Channel, MAX_MESSAGE, Node, Service, never_sent};
+use reins_proto::v1::execute_tool_request::Target;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::tool_executor_service_client::ToolExecutorServiceClient;
 use reins_proto::v1::{
-    DescribeToolsRequest, DescribeToolsResponse, ExecuteToolRequest, ExecuteToolResponse,
+    DescribeToolsRequest, DescribeToolsResponse, EndSessionsRequest, ExecuteToolRequest,
+    ExecuteToolResponse,
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::{Code, Status};
@@ -100,7 +103,11 @@ impl Pools {
         let (last_start, last_answer) = (start + time_left / 2, start + time_left + GRACE);
         loop {
             let (mut busy, mut unreachable) = (None, None);
-            for executor in channel.replicas().await {
+            let executors = match session_of(call) {
+                Some(session) => channel.replicas_for(session).await,
+                None => channel.replicas().await,
+            };
+            for executor in executors {
                 match attempt(executor, call, last_answer).await {
                     Ok(ExecuteToolResponse { outcome: Some(Outcome::Busy(reason)), .. }) => {
                         busy = Some(reason);
@@ -126,6 +133,23 @@ impl Pools {
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
+
+    /// Has every executor end a user's MCP sessions. One that is down has lost them already.
+    pub async fn end_sessions(&self, request: &EndSessionsRequest) -> Result<(), Status> {
+        let executors = join_all(self.0.values().map(Channel::replicas)).await;
+        let end = async |executor| match client(executor).end_sessions(request.clone()).await {
+            Err(status) if never_sent(&status) || status.code() == Code::Unimplemented => Ok(()),
+            ended => ended.map(drop),
+        };
+        try_join_all(executors.into_iter().flatten().map(end).collect::<Vec<_>>()).await.map(drop)
+    }
+}
+
+/// What identifies the MCP session that a call belongs to: the tenant, the server and the user.
+fn session_of(call: &ExecuteToolRequest) -> Option<[&str; 3]> {
+    let Some(Target::Mcp(target)) = &call.target else { return None };
+    let is_shared = target.server.as_ref().is_some_and(|server| server.shared);
+    (!is_shared).then_some([&call.tenant, &target.name, &call.user])
 }
 
 async fn attempt(

@@ -61,8 +61,8 @@ struct State {
     asking_since: Option<Instant>,
 }
 
-/// A tenant, a source's name, and for a server its version.
-type Key = (String, String, Option<i64>);
+/// A tenant, a source's name, and for a server its version and the time at which that was applied.
+type Key = (String, String, Option<(i64, i64)>);
 
 pub struct Provided {
     catalog: Catalog<Definitions>,
@@ -165,7 +165,9 @@ impl Source {
     fn key(&self, tenant: &str) -> Key {
         match self {
             Self::Pool(pool) => (tenant.into(), pool.clone(), None),
-            Self::Server(server) => (tenant.into(), server.name.clone(), Some(server.version)),
+            Self::Server(server) => {
+                (tenant.into(), server.name.clone(), Some((server.version, server.create_time)))
+            }
         }
     }
 
@@ -240,7 +242,8 @@ fn server_tool(server: &Arc<Server>, name: &str, claimed: v1::Tool, report: &mut
     let performer = Performer::Pool { pool: server.pool.clone(), action };
     let name = format!("{}_{name}", server.name);
     let tool = definition::tool(&name, version(&spec, server.version), &spec, performer, report);
-    Tool { policy: Policy { approval: tool.policy.approval, ..server.policy.clone() }, ..tool }
+    let policy = Policy { approval: tool.policy.approval, ..server.policy.clone() };
+    Tool { policy, applied_by_operator: server.applied_by_operator, ..tool }
 }
 
 /// A digest of the definition, so that an approval does not survive a change to it. Every replica

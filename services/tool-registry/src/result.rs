@@ -26,9 +26,17 @@ pub fn verdict(status: CallStatus, output: String) -> ToolResult {
     ToolResult { status: status.into(), output, ..Default::default() }
 }
 
-pub async fn review(tool: &Tool, filter: &Filter, answer: Answer) -> ToolResult {
-    let Answer { status, mut text, mut truncated } = answer;
-    truncated |= cut(&mut text, tool.max_output_bytes);
+pub async fn review(tool: &Tool, filter: &Filter, mut answer: Answer) -> ToolResult {
+    answer.truncated |= cut(&mut answer.text, tool.max_output_bytes);
+    let declares = tool.declares_memories && answer.status == CallStatus::Succeeded;
+    let result = filtered(filter, answer).await;
+    let memories = if declares { memories(&result.output) } else { Vec::new() };
+    ToolResult { untrusted: !tool.trusted_output, memories, ..result }
+}
+
+/// The answer as the filter leaves it, with a marker if it was cut.
+pub async fn filtered(filter: &Filter, answer: Answer) -> ToolResult {
+    let Answer { status, mut text, truncated } = answer;
     if truncated {
         // No rule would match the first half of a key.
         let tail = text.floor_char_boundary(text.len().saturating_sub(MAX_SPLIT_BYTES));
@@ -40,15 +48,12 @@ pub async fn review(tool: &Tool, filter: &Filter, answer: Answer) -> ToolResult 
     }
     let review = filter.review(&text).await;
     let (filter_hits, mut output) = (review.hits, review.text.into_owned());
-    let declares = tool.declares_memories && status == CallStatus::Succeeded;
-    let memories = if declares { memories(&output) } else { Vec::new() };
     // Redaction can make a text longer.
     if truncated || output.len() > MAX_RESULT_BYTES {
         cut(&mut output, MAX_RESULT_BYTES - CUT.len());
         output += CUT;
     }
-    let untrusted = !tool.trusted_output;
-    ToolResult { status: status.into(), output, untrusted, filter_hits, memories }
+    ToolResult { status: status.into(), output, filter_hits, ..Default::default() }
 }
 
 fn cut(text: &mut String, limit: usize) -> bool {

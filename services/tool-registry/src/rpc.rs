@@ -1,4 +1,4 @@
-//! The registry's two gRPC services.
+//! The registry's gRPC services.
 
 use std::time::Duration;
 
@@ -7,12 +7,14 @@ use reins_mesh::{caller, error, page};
 use reins_proto::role;
 use reins_proto::v1::authorize_call_response::Verdict;
 use reins_proto::v1::call_tool_response::Outcome;
+use reins_proto::v1::erasure_service_server::ErasureService;
 use reins_proto::v1::tool_registry_service_server::ToolRegistryService;
 use reins_proto::v1::tool_service_server::ToolService;
 use reins_proto::v1::{
     AuthorizeCallRequest, AuthorizeCallResponse, CallStatus, CallToolRequest, CallToolResponse,
-    Caller, ListToolsRequest, ListToolsResponse, PutFilterRulesRequest, PutFilterRulesResponse,
-    ResolveToolsRequest, ResolveToolsResponse, SearchToolsRequest, SearchToolsResponse, ToolHit,
+    Caller, EndSessionsRequest, EraseUserRequest, EraseUserResponse, ListToolsRequest,
+    ListToolsResponse, PutFilterRulesRequest, PutFilterRulesResponse, ResolveToolsRequest,
+    ResolveToolsResponse, SearchToolsRequest, SearchToolsResponse, ToolHit,
 };
 use tonic::{Request, Response, Status};
 
@@ -132,6 +134,16 @@ impl ToolService for Registry {
             warnings,
             semantic: found.semantic,
         }))
+    }
+}
+
+/// The registry itself holds nothing about users, but its executors' MCP sessions do.
+#[tonic::async_trait]
+impl ErasureService for Registry {
+    async fn erase_user(&self, request: Request<EraseUserRequest>) -> Reply<EraseUserResponse> {
+        let (tenant, user) = (caller(&request)?.tenant, request.into_inner().user);
+        self.pools.end_sessions(&EndSessionsRequest { tenant, user }).await?;
+        Ok(Response::new(EraseUserResponse { done: true }))
     }
 }
 

@@ -51,7 +51,7 @@ impl Disclosed {
     pub fn target(&self, action: &Action, arguments: &Value, written: &str) -> Option<Target> {
         Some(match action {
             Action::Http { method, url, headers, .. } => {
-                let as_query = method == "GET";
+                let as_query = method == "GET" || method == "DELETE";
                 let in_url = as_query || url.arguments().next().is_some();
                 let arguments = if in_url { spelled_out(arguments, written) } else { Value::Null };
                 Target::Http(HttpTool {
@@ -69,10 +69,11 @@ impl Disclosed {
         })
     }
 
-    pub fn server(&self, Server { name, connection, .. }: &Server) -> McpTarget {
+    pub fn server(&self, server: &Server) -> McpTarget {
+        let Server { name, connection, applied_by_operator, .. } = server;
         let (env, headers) = (self.fill(&connection.env), self.fill(&connection.headers));
-        let server = McpServer { env, headers, ..connection.clone() };
-        McpTarget { name: name.clone(), server: Some(server) }
+        let server = Some(McpServer { env, headers, ..connection.clone() });
+        McpTarget { name: name.clone(), server, applied_by_operator: *applied_by_operator }
     }
 
     /// Replaces each value that a tool echoed, as it is or escaped for a URL or for JSON.

@@ -6,6 +6,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use url::Url;
 
+use crate::lookalike::fold;
+
 const SECRET: &str = "${secret:";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -129,9 +131,10 @@ impl UrlTemplate {
         let mut pairs: Vec<_> = self.pairs.iter().filter_map(fill).collect();
         // An argument cannot override a parameter that the definition fixes.
         let query = pairs.join("&");
-        let fixed = |name: &str| url::form_urlencoded::parse(query.as_bytes()).any(|p| p.0 == name);
+        let fixed: Vec<_> =
+            url::form_urlencoded::parse(query.as_bytes()).map(|pair| fold(&pair.0)).collect();
         for (name, value) in arguments.as_object().filter(|_| rest_as_query).into_iter().flatten() {
-            if !fixed(name) && !self.arguments().any(|used| used == name) {
+            if !fixed.contains(&fold(name)) && !self.arguments().any(|used| used == name) {
                 let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
                 let pair = |text: Cow<str>| format!("{}={}", escape(name), escape(&text));
                 pairs.extend(values.iter().filter_map(plain).map(pair));
@@ -207,7 +210,7 @@ mod tests {
 
     #[test]
     fn arguments_and_secrets_are_escaped_and_the_rest_join_the_query() {
-        let arguments = json!({"id": "张/1", "tag": ["a b", 2], "none": null, "team": "other"});
+        let arguments = json!({"id": "张/1", "tag": ["a b", 2], "none": null, "Team": "other"});
         assert_eq!(
             expand("http://h.test/o/{id}?team=a&q={q}&key=${secret:k}", arguments).unwrap(),
             "http://h.test/o/%E5%BC%A0%2F1?team=a&key=s%2F3&tag=a%20b&tag=2"

@@ -12,9 +12,9 @@ use reins_proto::v1::{
 use reins_schema::Schema;
 use serde_json::Value;
 
-use crate::arguments;
 use crate::policy::Policy;
 use crate::template::{SecretNames, UrlTemplate};
+use crate::{arguments, lookalike};
 
 pub struct Tool {
     pub name: String,
@@ -27,8 +27,10 @@ pub struct Tool {
     pub trusted_output: bool,
     pub declares_memories: bool,
     pub max_output_bytes: usize,
-    /// Compiled on first use, since most tools of a large catalogue are never called.
-    pub schema: OnceLock<Result<Schema, String>>,
+    pub no_effect_statuses: Vec<i32>,
+    pub applied_by_operator: bool,
+    /// Parsed and compiled on first use, since most tools of a large catalogue are never called.
+    pub schema: OnceLock<Result<(Value, Schema), String>>,
     /// The embedding, once a search has needed it.
     pub vector: OnceLock<Vec<f32>>,
 }
@@ -71,6 +73,9 @@ pub enum Action {
 pub struct Server {
     pub name: String,
     pub version: i64,
+    /// When this version was applied. A restored database gives a version's number out again.
+    pub create_time: i64,
+    pub applied_by_operator: bool,
     pub spec: McpServer,
     pub pool: String,
     /// The part of the spec that an executor needs. A change to the rest restarts nothing.
@@ -83,10 +88,22 @@ impl Tool {
     /// Parses and validates a call's arguments. The error tells a model what to correct.
     pub fn arguments(&self, text: &str) -> Result<Value, String> {
         let arguments = arguments::parse(text)?;
-        let schema = self.schema.get_or_init(|| Schema::compile(&self.offer.parameters));
-        schema.as_ref().map_err(String::clone)?.check(&arguments)?;
+        let compile = || {
+            let text = &self.offer.parameters;
+            Ok((serde_json::from_str(text).unwrap_or_default(), Schema::compile(text)?))
+        };
+        let (source, schema) = self.schema.get_or_init(compile).as_ref().map_err(String::clone)?;
+        let mut named: Vec<&str> = self.policy.named_keys().collect();
         if let Performer::Pool { action: Action::Http { url, .. }, .. } = &self.performer {
+            named.extend(url.arguments());
+        }
+        lookalike::check(&arguments, source, &named)?;
+        schema.check(&arguments)?;
+        if let Performer::Pool { action: Action::Http { method, url, .. }, .. } = &self.performer {
             url.check(&arguments)?;
+            if method == "DELETE" {
+                check_no_empty_list(&arguments)?;
+            }
         }
         Ok(arguments)
     }
@@ -107,6 +124,7 @@ impl Tool {
             effect: self.effect.into(),
             timeout: timeout.and_then(time::duration_field),
             performer,
+            approver_role: self.policy.approver_role.clone(),
         }
     }
 
@@ -129,6 +147,15 @@ impl Tool {
             source: source.into(),
             pool,
         }
+    }
+}
+
+/// An empty list leaves no trace in a query, so "delete these: none" would arrive as "delete".
+fn check_no_empty_list(arguments: &Value) -> Result<(), String> {
+    let mut members = arguments.as_object().into_iter().flatten();
+    match members.find(|(_, value)| value.as_array().is_some_and(Vec::is_empty)) {
+        Some((name, _)) => Err(format!("`{name:.80}` must not be an empty list")),
+        None => Ok(()),
     }
 }
 

@@ -36,6 +36,8 @@ pub enum Tool {
     Long,
     /// Answers 400.
     Refuse,
+    /// Answers 500.
+    Crash,
     /// Never answers.
     Hang,
     /// Hangs up in place of an answer.
@@ -45,8 +47,16 @@ pub enum Tool {
 }
 
 impl Tool {
-    const ALL: [Self; 7] =
-        [Self::Echo, Self::Slow, Self::Long, Self::Refuse, Self::Hang, Self::Break, Self::Mcp];
+    const ALL: [Self; 8] = [
+        Self::Echo,
+        Self::Slow,
+        Self::Long,
+        Self::Refuse,
+        Self::Crash,
+        Self::Hang,
+        Self::Break,
+        Self::Mcp,
+    ];
 }
 
 /// The requests that each check's tools have had.
@@ -140,6 +150,7 @@ async fn act(
         }
         Tool::Long => "缰".repeat(33_334).into_response(),
         Tool::Refuse => (StatusCode::BAD_REQUEST, "no such order").into_response(),
+        Tool::Crash => (StatusCode::INTERNAL_SERVER_ERROR, "the receipt failed").into_response(),
         Tool::Hang => std::future::pending().await,
         Tool::Break => {
             let broken = [Err::<String, _>(io::Error::other("hanging up"))];

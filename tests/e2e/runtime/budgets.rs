@@ -134,3 +134,31 @@ async fn no_tool_runs_while_the_audit_log_is_too_far_behind() {
     assert_eq!(statuses(&run).last(), Some(&CallStatus::Denied));
     assert_eq!(fake.requests("/tools/lookup").len(), run.calls.len() - 1);
 }
+
+#[tokio::test]
+async fn a_reply_that_is_cancelled_or_runs_out_of_time_is_charged_to_its_run_and_its_tenant() {
+    let (fake, mesh) = (Fake::start().await, Mesh::start().await);
+    let budget = "---\n{kind: Budget, name: daily, max_tokens_per_day: 1500}\n";
+    let hasty = "---\n{kind: Agent, name: hasty, model: main, limits: {timeout: 5s}}\n";
+    mesh.apply(&(fake.assistant(&[]) + budget + hasty)).await;
+    let essay = "the ".repeat(1000);
+    fake.script([Reply::pieces([&*essay, "end"]).held_after(1, &Gate::default())]);
+
+    let request = StreamRunRequest { spec: spec("assistant", "Write"), ..Default::default() };
+    let mut updates = mesh.runs().await.stream_run(request).await.unwrap().into_inner();
+    let mut run_id = String::new();
+    while let Some(stream_run_response::Update::Event(event)) =
+        updates.message().await.unwrap().unwrap().update
+    {
+        if let Some(Kind::RunAccepted(accepted)) = event.kind {
+            run_id = accepted.run_id;
+        }
+    }
+    mesh.cli(["runs", "cancel", &run_id]).await.ok();
+    let cancelled = mesh.run_reaches(&run_id, RunState::Cancelled).await;
+    let late = mesh.run("hasty", "Write").await;
+
+    assert_eq!(late.ending(), Ending::TimeLimit);
+    assert_eq!([cancelled, late].map(|run| run.usage.unwrap().output_tokens), [1000, 1000]);
+    assert_eq!(mesh.run("assistant", "Write").await.ending(), Ending::TenantBudget);
+}

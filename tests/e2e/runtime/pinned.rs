@@ -15,7 +15,7 @@ async fn approve_after_spoiling(name: &str, ends: RunState) -> (Run, Fake) {
     mesh.run_reaches(&id, RunState::Waiting).await;
 
     let spec = Some(resource::Spec::Agent(Agent::default()));
-    let modelless = Resource { name: name.into(), version: 1, spec, create_time: None };
+    let modelless = Resource { name: name.into(), version: 1, spec, ..Default::default() };
     let db = Db::open(&mesh.service("runtime").env["REINS_DATABASE"], "", &[]).await.unwrap();
     let spoil = "UPDATE resources SET resource = $1 WHERE name = $2 RETURNING name";
     assert_eq!(

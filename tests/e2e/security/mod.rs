@@ -3,6 +3,7 @@
 mod audit;
 mod boundaries;
 mod certificates;
+mod end_users;
 mod erasure;
 mod filters;
 mod identity;

@@ -5,7 +5,6 @@
 
 use std::fs;
 
-use reins_proto::v1::PendingKind;
 use serde_json::json;
 
 use super::*;

@@ -1,6 +1,5 @@
 //! HTTP tools. Every request goes to a loopback server that the test started.
 
-use reins_proto::v1::PendingKind;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpSocket};
@@ -32,6 +31,18 @@ async fn arguments_are_escaped_into_the_url_and_the_caller_is_passed_on() {
     assert_eq!(sent.header("x-reins-user"), Some("%E6%9D%8E%E5%9B%9B"));
     assert!(sent.header("x-reins-roles").unwrap().contains("sales"));
     assert_fails(&call(&mesh, "order", json!({"id": ".."})).await, CallStatus::Invalid, "`id`");
+}
+
+#[tokio::test]
+async fn the_arguments_of_a_delete_join_the_query() {
+    let (fake, mesh) = (Fake::start().await, Mesh::start().await);
+    let http = json!({"method": "DELETE", "url": fake.url("/lists/{list}/notes")});
+    mesh.apply(&resource("Tool", "prune", json!({"approval": "never", "http": http}))).await;
+    fake.on("/lists/7/notes", |_| Reply::status(204, ""));
+
+    output(call(&mesh, "prune", json!({"list": 7, "tag": "old"})).await);
+    let sent = &fake.requests("/lists/7/notes")[0];
+    assert_eq!((&*sent.query, &*sent.body), ("tag=old", ""));
 }
 
 #[tokio::test]
@@ -131,10 +142,7 @@ async fn a_failed_write_is_in_doubt_only_if_it_may_have_happened() {
         tokio::join!(run("refuses"), run("closed"), run("hangs"), run("hangs_up"));
     assert_fails(&refuses, CallStatus::Failed, "no such customer");
     assert_fails(&closed, CallStatus::Failed, "cannot connect");
-    for (run, reason) in [(hangs, "timed out"), (hangs_up, "broke after sending")] {
-        let pending = run.pending_calls.first().unwrap_or_else(|| panic!("{run:#?}"));
-        assert_eq!(pending.kind(), PendingKind::UnknownOutcome);
-        assert!(pending.reason.contains(reason), "{pending:?}");
-    }
+    assert_in_doubt(&hangs, "timed out");
+    assert_in_doubt(&hangs_up, "broke after sending");
     assert_eq!((fake.requests("/refuses").len(), fake.requests("/hangs").len()), (1, 1));
 }

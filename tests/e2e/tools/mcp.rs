@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use reins_proto::v1::PendingKind;
 use serde_json::json;
 
 use super::*;
@@ -168,7 +167,7 @@ async fn one_dead_server_does_not_stop_the_agent() {
 /// A server over standard input and output. Its one tool gives its process id, and what it can
 /// read of the file `$1`.
 #[cfg(target_os = "linux")]
-const LOCAL: &str = r#"
+pub(super) const LOCAL: &str = r#"
 while read -r line; do
   [[ $line =~ \"id\":([0-9]+) ]] || continue
   case $line in

@@ -3,16 +3,19 @@
 mod approvals;
 mod catalogue;
 mod commands;
+mod consent;
 mod discovery;
 mod http;
 mod mcp;
 mod mcp_official;
+mod mcp_sessions;
+mod outcomes;
 mod permissions;
 mod pools;
 mod untrusted;
 
 use reins_proto::v1::run_service_client::RunServiceClient;
-use reins_proto::v1::{CallStatus, ExecuteRunRequest, Run, RunSpec, RunState};
+use reins_proto::v1::{CallStatus, ExecuteRunRequest, PendingKind, Run, RunSpec, RunState};
 use serde_json::Value;
 
 use crate::support::*;
@@ -49,6 +52,13 @@ fn output(run: Run) -> String {
 fn assert_fails(run: &Run, status: CallStatus, message: &str) {
     assert_eq!((run.state(), statuses(run)), (RunState::Failed, vec![status]), "{run:#?}");
     assert!(run.error.contains(message), "{}", run.error);
+}
+
+#[track_caller]
+fn assert_in_doubt(run: &Run, reason: &str) {
+    let pending = run.pending_calls.first().unwrap_or_else(|| panic!("{run:#?}"));
+    assert_eq!(pending.kind(), PendingKind::UnknownOutcome);
+    assert!(pending.reason.contains(reason), "{pending:?}");
 }
 
 fn statuses(run: &Run) -> Vec<CallStatus> {

@@ -11,8 +11,8 @@ use reins_proto::v1::tool_executor_service_server::{
     ToolExecutorService, ToolExecutorServiceServer,
 };
 use reins_proto::v1::{
-    DescribeToolsRequest, DescribeToolsResponse, Effect, ExecuteToolRequest, ExecuteToolResponse,
-    ProvidedTool, Tool,
+    DescribeToolsRequest, DescribeToolsResponse, Effect, EndSessionsRequest, EndSessionsResponse,
+    ExecuteToolRequest, ExecuteToolResponse, ProvidedTool, Tool,
 };
 use serde_json::json;
 use tokio::net::TcpSocket;
@@ -23,7 +23,7 @@ use tonic::{Request, Response, Status};
 use super::*;
 
 /// A port that refuses connections until an executor is started on it.
-struct Seat(TcpSocket, SocketAddr);
+pub(super) struct Seat(TcpSocket, pub SocketAddr);
 
 impl Seat {
     fn at(address: impl Into<SocketAddr>) -> Self {
@@ -33,11 +33,11 @@ impl Seat {
         Self(socket, address)
     }
 
-    fn any() -> Self {
+    pub fn any() -> Self {
         Self::at(([127, 0, 0, 1], 0))
     }
 
-    async fn start(self, mesh: &Mesh, env: &[(&str, &str)]) -> Process {
+    pub async fn start(self, mesh: &Mesh, env: &[(&str, &str)]) -> Process {
         let listener = self.0.listen(128).unwrap().into_std().unwrap();
         let mut executor = mesh.replica("tool-executor", &listener, env);
         executor.printed("listening").await;
@@ -162,6 +162,13 @@ impl ToolExecutorService for Greeter {
         let outcome = Some(Outcome::Output(format!("{name} {arguments} for {tenant}")));
         Ok(Response::new(ExecuteToolResponse { outcome, ..Default::default() }))
     }
+
+    async fn end_sessions(
+        &self,
+        _: Request<EndSessionsRequest>,
+    ) -> Result<Response<EndSessionsResponse>, Status> {
+        Err(Status::unimplemented("this executor keeps no sessions"))
+    }
 }
 
 #[tokio::test]
@@ -185,4 +192,5 @@ async fn the_tools_of_anyones_executor_are_listed_validated_and_called() {
 
     mesh.apply(&resource("Tool", "greet", json!({"pool": "mine"}))).await;
     assert_eq!(call(&mesh, "greet", json!({})).await.state(), RunState::Waiting);
+    mesh.cli(["users", "forget", "li"]).await.ok();
 }

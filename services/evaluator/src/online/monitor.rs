@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use reins_catalog::{Entry, Report};
+use reins_address::{AddressRules, Consent};
+use reins_catalog::{Entry, Report, placeholders};
 use reins_mesh::caller;
 use reins_proto::v1::resource::Spec;
 use reins_proto::v1::resource_service_server::ResourceService;
@@ -79,7 +80,9 @@ impl Watch {
     }
 }
 
-pub struct Monitors;
+pub struct Monitors {
+    pub addresses: Arc<AddressRules>,
+}
 
 impl reins_catalog::Compiler for Monitors {
     type Output = Watch;
@@ -92,7 +95,17 @@ impl reins_catalog::Compiler for Monitors {
             let (field, message) = problem.split_once(": ").unwrap_or(("", problem));
             report.invalid(field, message);
         };
-        Watch::compile(monitor).inspect_err(refuse).ok()
+        let watch = Watch::compile(monitor).inspect_err(refuse).ok()?;
+        let consent = Consent::of(resource.applied_by_operator);
+        if let Some(Err(why)) =
+            watch.webhook.as_ref().map(|url| self.addresses.check_url(url, consent))
+        {
+            report.unsupported("webhook", why);
+        }
+        if let Some(found) = placeholders(&monitor.webhook).next() {
+            report.unsupported("webhook", format!("`{found:.80}` would be sent as it is written"));
+        }
+        Some(watch)
     }
 }
 
@@ -129,8 +142,6 @@ impl Evaluator {
                 doubts.push(format!("the forbidden action {} names no known tool", quote(action)));
             }
         }
-        let url = webhook::parse(&monitor.webhook).ok();
-        doubts.extend(url.and_then(|url| self.webhooks.permit(&url).err()));
         doubts
     }
 }

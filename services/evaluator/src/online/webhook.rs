@@ -1,13 +1,12 @@
 //! Telling a Monitor's webhook about its alerts, at least once.
 
-use std::error::Error;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use reins_address::{AddressRules, CheckedResolver};
+use reins_address::{AddressRules, Clients, Consent, root_cause};
 use reins_proto::v1::QualityAlert;
 use reins_store::params;
-use reqwest::{Client, Url, redirect};
+use reqwest::Url;
 use serde_json::json;
 use tonic::Status;
 
@@ -24,36 +23,32 @@ const MAX_ATTEMPTS: i64 = 32;
 
 pub fn parse(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("must be a whole http or https URL")?;
-    // The operator's own rules may change, so they are applied to each post.
-    AddressRules::default().check_url(&url).map_err(|forbidden| forbidden.to_string())?;
-    Ok(url)
+    url.ok_or_else(|| "must be a whole http or https URL".into())
 }
 
 pub struct Webhooks {
     rules: Arc<AddressRules>,
     /// Made on first use, because loading the system's trust store is slow.
-    client: OnceLock<reqwest::Result<Client>>,
+    clients: OnceLock<reqwest::Result<Clients>>,
 }
 
 impl Webhooks {
-    pub fn new(rules: AddressRules) -> Self {
-        Self { rules: Arc::new(rules), client: OnceLock::new() }
+    pub fn new(rules: Arc<AddressRules>) -> Self {
+        Self { rules, clients: OnceLock::new() }
     }
 
-    pub fn permit(&self, url: &Url) -> Result<(), String> {
-        self.rules
-            .check_url(url)
-            .map_err(|forbidden| format!("the webhook is refused: {forbidden}"))
-    }
-
-    async fn post(&self, url: &Url, tenant: &str, alert: &QualityAlert) -> Result<(), String> {
-        self.permit(url)?;
-        let client = self.client.get_or_init(|| {
-            // A proxy would resolve names itself, out of sight of the rules.
-            let builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
-            builder.dns_resolver(CheckedResolver(self.rules.clone())).timeout(TIMEOUT).build()
-        });
+    async fn post(
+        &self,
+        url: &Url,
+        consent: Consent,
+        tenant: &str,
+        alert: &QualityAlert,
+    ) -> Result<(), String> {
+        let build = || Clients::new(self.rules.clone(), |builder| builder.timeout(TIMEOUT));
+        let clients =
+            self.clients.get_or_init(build).as_ref().map_err(|error| root_cause(error))?;
+        let client = clients.reaching(url, consent).await;
+        let client = client.map_err(|why| format!("the webhook is refused: {why}"))?;
         let state = short_name(alert.state().as_str_name(), "ALERT_STATE_");
         let body = json!({
             "text": format!("[{state}] {}", alert.summary),
@@ -67,17 +62,13 @@ impl Webhooks {
             "baseline": alert.baseline,
             "baseline_version": alert.baseline_version,
         });
-        let request = client.as_ref().map_err(ToString::to_string)?.post(url.clone());
-        let request = request.header("Idempotency-Key", format!("{}-{state}", alert.id));
+        let request =
+            client.post(url.clone()).header("Idempotency-Key", format!("{}-{state}", alert.id));
         match request.json(&body).send().await {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(format!("it answered {}", response.status())),
             // The URL of a chat's webhook is its secret.
-            Err(error) => {
-                let error = error.without_url();
-                let causes = std::iter::successors(Some(&error as &dyn Error), |it| (*it).source());
-                Err(causes.last().map(ToString::to_string).unwrap_or_default())
-            }
+            Err(error) => Err(root_cause(&error.without_url())),
         }
     }
 }
@@ -97,8 +88,14 @@ async fn notify(evaluator: &Evaluator, id: &str) -> Result<(), Status> {
     let attempts = row.get::<i64>(2)? + 1;
 
     let monitor = evaluator.monitor(tenant, &alert.agent).await?;
-    let failure = match monitor.as_ref().and_then(|monitor| monitor.compiled.webhook.as_ref()) {
-        Some(url) => evaluator.webhooks.post(url, tenant, &alert).await.err(),
+    let webhook = monitor.as_ref().and_then(|monitor| {
+        Some((
+            monitor.compiled.webhook.as_ref()?,
+            Consent::of(monitor.resource.applied_by_operator),
+        ))
+    });
+    let failure = match webhook {
+        Some((url, consent)) => evaluator.webhooks.post(url, consent, tenant, &alert).await.err(),
         None => None,
     };
     if let Some(cause) = &failure {
@@ -111,30 +108,4 @@ async fn notify(evaluator: &Evaluator, id: &str) -> Result<(), Status> {
     let failure = cut(&failure.unwrap_or_default(), 300);
     evaluator.db.execute(sql, params![id, alert.state, pause, attempts, failure]).await?;
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_webhook_is_http_and_not_link_local() {
-        for url in [
-            "hooks.test/x",
-            "file:///x",
-            "http://169.254.0.1",
-            "http://[fe80::1]",
-            "http://[64:ff9b::a9fe:1]",
-        ] {
-            assert!(parse(url).is_err(), "{url}");
-        }
-        assert!(parse("http://10.0.0.1:9093/hook").is_ok());
-    }
-
-    #[test]
-    fn the_operator_can_narrow_the_hosts() {
-        let webhooks = Webhooks::new(AddressRules::new(&["*.chat.test".into()], &[]));
-        assert!(webhooks.permit(&parse("https://Hooks.chat.test/a").unwrap()).is_ok());
-        assert!(webhooks.permit(&parse("https://hooks.chat.test@other.test/").unwrap()).is_err());
-    }
 }

@@ -88,9 +88,13 @@ impl<C: Compiler> Catalog<C> {
             return Ok(snapshot);
         }
         let _loading = cached.loading.lock().await;
-        let base = cached.nearest(revision);
+        let mut base = cached.nearest(revision);
         if base.revision() == revision {
             return Ok(base);
+        }
+        // The database cannot say how a revision that it has lost differs from this one.
+        if !tables::records(self.db(), tenant, base.revision()).await? {
+            base = Arc::new(Snapshot::empty());
         }
         let removed = tables::difference(self.db(), tenant, base.revision(), revision).await?;
         let added = tables::difference(self.db(), tenant, revision, base.revision()).await?;

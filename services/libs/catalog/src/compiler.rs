@@ -42,7 +42,7 @@ pub struct Report {
 }
 
 /// A field, and what is wrong with it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Violation {
     /// The path of the field.
     pub field: String,
@@ -50,11 +50,12 @@ pub struct Violation {
     pub message: String,
 }
 
-/// What must exist for as long as a resource does.
+/// What is checked when a resource is applied, and not when a stored one is loaded.
 #[derive(Debug, Default)]
 pub(crate) struct Needs {
     pub resources: Vec<Reference>,
     pub secrets: Vec<SecretUse>,
+    pub unsupported: Vec<Violation>,
 }
 
 #[derive(Debug)]
@@ -75,6 +76,14 @@ impl Report {
     /// Refuses the resource, and with it the whole batch.
     pub fn invalid(&mut self, field: impl Into<String>, message: impl Display) {
         self.violations.push(Violation { field: field.into(), message: message.to_string() });
+    }
+
+    /// Refuses a setting that Reins would not honour. Unlike [`Self::invalid`], this does not stop
+    /// a resource that is already stored from working. It has an effect only in
+    /// [`Compiler::compile`].
+    pub fn unsupported(&mut self, field: impl Into<String>, message: impl Display) {
+        let violation = Violation { field: field.into(), message: message.to_string() };
+        self.needs.unsupported.push(violation);
     }
 
     /// Notes something that is allowed and probably not meant.
@@ -98,6 +107,11 @@ impl Report {
     /// What has been reported as invalid.
     pub fn violations(&self) -> &[Violation] {
         &self.violations
+    }
+
+    /// What keeps the resource from being applied: all that is invalid or unsupported.
+    pub fn refusals(&self) -> impl Iterator<Item = &Violation> {
+        self.violations.iter().chain(&self.needs.unsupported)
     }
 
     /// The warnings so far.

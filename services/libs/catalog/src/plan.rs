@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use reins_proto::time;
-use reins_proto::v1::{AppliedResource, Change, Resource};
+use reins_proto::v1::{AppliedResource, Change, Resource, ResourceKind};
 use tonic_types::FieldViolation;
 
 use crate::compiler::{self, SecretUse};
@@ -24,6 +24,8 @@ pub(crate) struct Stored<T> {
     /// The last version of each deleted kind and name.
     pub deleted: HashMap<(i32, String), i64>,
     pub secrets: Bindings,
+    /// The number of the revision that the batch would make.
+    pub next_revision: i64,
 }
 
 pub(crate) struct Plan<T> {
@@ -61,7 +63,7 @@ pub(crate) fn plan<C: Compiler>(
     let changed = items.iter().filter(|item| item.change != Change::Unchanged);
     let new_versions: Vec<_> = changed.filter_map(|item| item.entry.clone()).collect();
     let replaced = new_versions.iter().map(|entry| entry.key()).collect();
-    let revision = stored.snapshot.revision() + 1;
+    let revision = stored.next_revision;
     let next = stored.snapshot.changed(revision, &replaced, new_versions.clone(), Vec::new());
 
     check_needs(&next, &positions, &stored.secrets, &mut items);
@@ -100,8 +102,7 @@ fn prepare<C: Compiler>(
     given: &Resource,
 ) -> Item<C::Output> {
     let (kind, name) = key(given);
-    // Specs are compared decoded, since a map's encoding has no fixed order.
-    if let Some(entry) = stored.snapshot.get(kind, name).filter(|it| it.resource.spec == given.spec)
+    if let Some(entry) = stored.snapshot.get(kind, name).filter(|it| !changes(given, &it.resource))
     {
         let report = Report { warnings: entry.warnings.clone(), ..Report::default() };
         return Item { entry: Some(entry.clone()), change: Change::Unchanged, report };
@@ -118,7 +119,19 @@ fn prepare<C: Compiler>(
     Item { entry: entry.ok().map(Arc::new), change, report }
 }
 
-/// Checks that the resources and secrets that the batch needs exist.
+/// Whether applying `given` makes a new version. An operator who applies what a tenant's admin has
+/// stored gives their consent to it, and an admin who repeats an operator's does not withdraw it.
+fn changes(given: &Resource, stored: &Resource) -> bool {
+    use ResourceKind::{McpServer, Model, Monitor, Tool};
+
+    let reaches_out = matches!(given.kind(), Tool | McpServer | Model | Monitor);
+    let gains_consent = reaches_out && given.applied_by_operator && !stored.applied_by_operator;
+    // Specs are compared decoded, since a map's encoding has no fixed order.
+    given.spec != stored.spec || gains_consent
+}
+
+/// Checks that the resources and secrets that the batch needs exist, and that it has no setting
+/// that would be ignored.
 fn check_needs<T>(
     next: &Snapshot<T>,
     batch: &HashMap<Key<'_>, usize>,
@@ -135,6 +148,7 @@ fn check_needs<T>(
         // A resource that does not compile has left its needs in the report.
         let left = std::mem::take(&mut report.needs);
         let needs = entry.as_ref().map_or(&left, |entry| &entry.needs);
+        report.violations.extend(needs.unsupported.iter().cloned());
         for other in &needs.resources {
             let (kind, name) = (other.kind, other.name.as_str());
             // One that is in the batch and invalid has its own violations.

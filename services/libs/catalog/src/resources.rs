@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use prost::Message;
 use reins_mesh::{error, page};
+use reins_proto::role;
 use reins_proto::v1::{
-    ApplyResourcesRequest, ApplyResourcesResponse, DeleteResourceRequest, DeleteResourceResponse,
-    GetResourceRequest, GetResourceResponse, ListResourcesRequest, ListResourcesResponse, Resource,
-    ResourceKind,
+    ApplyResourcesRequest, ApplyResourcesResponse, Caller, DeleteResourceRequest,
+    DeleteResourceResponse, GetResourceRequest, GetResourceResponse, ListResourcesRequest,
+    ListResourcesResponse, Resource, ResourceKind,
 };
 use tonic::{Code, Status};
 
@@ -25,11 +26,13 @@ impl<C: Compiler> Catalog<C> {
     /// Creates or updates all of the resources in one revision, or none of them.
     pub async fn apply(
         &self,
-        tenant: &str,
+        caller: &Caller,
         request: ApplyResourcesRequest,
     ) -> Result<ApplyResourcesResponse, Status> {
         check_count(request.resources.len())?;
-        let batch: Arc<[Resource]> = request.resources.into();
+        let (tenant, applied_by_operator) = (&caller.tenant, caller.has_role(role::OPERATOR));
+        let attribute = |resource| Resource { applied_by_operator, ..resource };
+        let batch: Arc<[Resource]> = request.resources.into_iter().map(attribute).collect();
         self.change(tenant, |now| self.try_apply(tenant, now, batch.clone(), request.validate_only))
             .await
     }
@@ -43,7 +46,8 @@ impl<C: Compiler> Catalog<C> {
     ) -> Result<ApplyResourcesResponse, Status> {
         let mut revision = Revision::after(tenant, snapshot.revision());
         let deleted = tables::deleted(self.db(), tenant).await?;
-        let stored = Stored { snapshot, deleted, secrets: self.secrets().bindings(tenant).await? };
+        let secrets = self.secrets().bindings(tenant).await?;
+        let stored = Stored { snapshot, deleted, secrets, next_revision: revision.number };
         let plan = self.compiling(move |compiler| plan::plan(compiler, &stored, &batch)).await?;
         let plan = plan.map_err(error::invalid_fields)?;
         check_count(plan.next.entries().len())?;

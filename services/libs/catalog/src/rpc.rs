@@ -16,7 +16,7 @@ impl<C: Compiler> ResourceService for Catalog<C> {
         &self,
         request: Request<ApplyResourcesRequest>,
     ) -> Reply<ApplyResourcesResponse> {
-        self.apply(&caller(&request)?.tenant, request.into_inner()).await.map(Response::new)
+        self.apply(&caller(&request)?, request.into_inner()).await.map(Response::new)
     }
 
     async fn get_resource(

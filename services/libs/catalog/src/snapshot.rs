@@ -76,7 +76,7 @@ impl<T> Snapshot<T> {
         Self { revision: 0, entries: Vec::new(), broken: Vec::new() }
     }
 
-    /// Counts from 1, and grows with each change to the tenant's resources or secrets.
+    /// Grows with each change to the tenant's resources or secrets, and is never used twice.
     pub fn revision(&self) -> i64 {
         self.revision
     }

@@ -1,6 +1,7 @@
 //! Conditions in the Common Expression Language, evaluated over JSON values.
 
 mod loops;
+mod syntax;
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -38,6 +39,7 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 pub struct Condition {
     expression: IdedExpr,
     variables: Vec<String>,
+    keys: Vec<String>,
 }
 
 impl Condition {
@@ -67,7 +69,14 @@ impl Condition {
             expression.references().variables().into_iter().map(String::from).collect();
         variables.retain(|name| !given.contains(name));
         variables.sort_unstable();
-        Self { expression, variables }
+        let mut keys = Vec::new();
+        syntax::collect_keys(&mut expression, &mut keys);
+        Self { expression, variables, keys }
+    }
+
+    /// The keys that the expression looks up, as in `args.key`, `args['key']` or `'key' in args`.
+    pub fn keys(&self) -> &[String] {
+        &self.keys
     }
 
     /// The variables that an evaluation must be given, in order of name.
@@ -164,6 +173,14 @@ mod tests {
     fn variables_leave_out_types_and_what_loops_bind() {
         let source = "arg.to.all(t, type(t) == string && t != caller.user)";
         assert_eq!(Condition::compile(source).unwrap().variables(), ["arg", "caller"]);
+    }
+
+    #[test]
+    fn keys_are_found_however_they_are_looked_up() {
+        let source = "has(args.a) && args['b'] == 'text' && 'c' in args && args.d.all(x, x.e)";
+        let mut keys = Condition::compile(source).unwrap().keys().to_vec();
+        keys.sort();
+        assert_eq!(keys, ["a", "b", "c", "d", "e"]);
     }
 
     #[test]

@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use cel::IdedExpr;
-use cel::common::ast::{CallExpr, EntryExpr, Expr, operators};
+use cel::common::ast::{CallExpr, Expr, operators};
 use cel::common::types::CelBool;
 use cel::common::value::CowVal;
 use cel::context::VariableResolver;
+
+use crate::syntax::children;
 
 /// No source text can spell this name.
 const IN_TIME: &str = "@in_time";
@@ -42,31 +44,15 @@ impl VariableResolver for Deadline {
 
 /// Has each loop consult the [`Deadline`] at every turn, and collects the names that loops bind.
 pub fn bound(expression: &mut IdedExpr, names: &mut Vec<String>) {
-    let children: Vec<&mut IdedExpr> = match &mut expression.expr {
-        Expr::Comprehension(it) => {
-            names.push(it.iter_var.clone());
-            names.extend(it.iter_var2.clone());
-            let node = |expr| IdedExpr { id: 0, expr };
-            let args = vec![node(Expr::Ident(IN_TIME.into())), std::mem::take(&mut it.loop_cond)];
-            let func_name = operators::LOGICAL_AND.into();
-            it.loop_cond = node(Expr::Call(CallExpr { func_name, target: None, args }));
-            vec![&mut it.iter_range, &mut it.loop_step]
-        }
-        Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
-        Expr::List(list) => list.elements.iter_mut().collect(),
-        Expr::Map(map) => map.entries.iter_mut().flat_map(|it| parts(&mut it.expr)).collect(),
-        Expr::Struct(all) => all.entries.iter_mut().flat_map(|it| parts(&mut it.expr)).collect(),
-        Expr::Select(select) => vec![&mut *select.operand],
-        Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
-    };
-    for child in children {
-        bound(child, names);
+    if let Expr::Comprehension(it) = &mut expression.expr {
+        names.push(it.iter_var.clone());
+        names.extend(it.iter_var2.clone());
+        let node = |expr| IdedExpr { id: 0, expr };
+        let args = vec![node(Expr::Ident(IN_TIME.into())), std::mem::take(&mut it.loop_cond)];
+        let func_name = operators::LOGICAL_AND.into();
+        it.loop_cond = node(Expr::Call(CallExpr { func_name, target: None, args }));
     }
-}
-
-fn parts(entry: &mut EntryExpr) -> Vec<&mut IdedExpr> {
-    match entry {
-        EntryExpr::StructField(field) => vec![&mut field.value],
-        EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
+    for child in children(expression) {
+        bound(child, names);
     }
 }

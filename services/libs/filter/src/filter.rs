@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 
 use crate::classifier::Classifier;
 use crate::fold::{Folded, without_open_escape};
+use crate::hidden;
 use crate::matcher::{Matcher, Screen};
 use crate::stream::Stream;
 
@@ -133,9 +134,27 @@ impl Filter {
         texts.iter().zip(scans).map(attach).collect()
     }
 
-    /// Applies the detectors and patterns, in time linear in the text.
+    /// Applies the detectors and patterns, in time linear in the text. On the way to a model,
+    /// hidden text is removed, after the rules have seen what it says.
     pub fn scan<'a>(&self, text: &'a str) -> Review<'a> {
-        let mut review = Review { text: text.into(), hits: Vec::new(), blocked: None };
+        let visible = match self.0.stage {
+            FilterStage::Output => text.into(),
+            _ => hidden::without_hidden_text(text),
+        };
+        let Cow::Owned(visible) = visible else { return self.scan_visible(text, Vec::new()) };
+        let revealed = hidden::reveal(text);
+        let Review { text, mut hits, blocked } = self.scan_visible(&revealed, Vec::new());
+        HITS.inc([self.stage(), hidden::RULE, "redact"]);
+        hits.push(FilterHit { rule: hidden::RULE.into(), action: FilterAction::Redact.into() });
+        if blocked.is_some() {
+            return Review { text: text.into_owned().into(), hits, blocked };
+        }
+        let Review { text, hits, blocked } = self.scan_visible(&visible, hits);
+        Review { text: text.into_owned().into(), hits, blocked }
+    }
+
+    fn scan_visible<'a>(&self, text: &'a str, hits: Vec<FilterHit>) -> Review<'a> {
+        let mut review = Review { text: text.into(), hits, blocked: None };
         let folded = Folded::new(text);
         let suspects = self.0.screen.suspects(&folded.text);
         let mut spans = Vec::new();

@@ -7,6 +7,7 @@ mod classifier;
 mod detectors;
 mod filter;
 mod fold;
+mod hidden;
 mod matcher;
 mod rules;
 mod stream;
@@ -15,5 +16,6 @@ mod tests;
 
 pub use detectors::without_credentials;
 pub use filter::{Filter, Review, UNAVAILABLE};
+pub use hidden::without_hidden_text;
 pub use rules::{InvalidRule, MAX_RULES, Rules, is_built_in, version};
 pub use stream::Stream;

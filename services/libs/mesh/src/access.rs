@@ -18,7 +18,13 @@ const CALLS: &[(Service, Service, &[&str])] = &[
     (
         Gateway,
         ToolRegistry,
-        &["ToolService", "ResourceService", "SecretService", "ToolRegistryService/PutFilterRules"],
+        &[
+            "ToolService",
+            "ResourceService",
+            "SecretService",
+            "ErasureService",
+            "ToolRegistryService/PutFilterRules",
+        ],
     ),
     (Gateway, Memory, &["ConversationService", "LongTermMemoryService", "ErasureService"]),
     (Gateway, Evaluator, &["EvaluationService", "ResourceService", "ErasureService"]),

@@ -5,6 +5,7 @@
 
 use std::error::Error;
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -87,11 +88,24 @@ impl Channel {
 
     /// A channel to each single replica, in the order in which one call should try them.
     pub async fn replicas(&self) -> Vec<Self> {
+        self.0.candidates().await.into_iter().map(|endpoint| self.pinned(endpoint)).collect()
+    }
+
+    /// As [`Self::replicas`], in an order that depends only on `key`, so that all calls with one key
+    /// go to one replica. When a replica comes or goes, only its own share of the keys moves.
+    pub async fn replicas_for(&self, key: impl Hash) -> Vec<Self> {
+        let mut endpoints = self.0.candidates().await;
+        endpoints.sort_by_cached_key(|endpoint| {
+            let score =
+                BuildHasherDefault::<DefaultHasher>::new().hash_one((&key, endpoint.address));
+            (endpoint.is_suspect(), score)
+        });
+        endpoints.into_iter().map(|endpoint| self.pinned(endpoint)).collect()
+    }
+
+    fn pinned(&self, endpoint: Arc<Endpoint>) -> Self {
         let Shared { service, credentials, .. } = &*self.0;
-        let pin = |endpoint: Arc<Endpoint>| {
-            Self::over(*service, endpoint.address.to_string(), credentials.clone(), vec![endpoint])
-        };
-        self.0.candidates().await.into_iter().map(pin).collect()
+        Self::over(*service, endpoint.address.to_string(), credentials.clone(), vec![endpoint])
     }
 }
 

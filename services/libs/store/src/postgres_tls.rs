@@ -15,7 +15,7 @@ use crate::{Error, Result};
 
 /// Errors never quote the URL, which may hold a password.
 pub(crate) fn configure(url: &str) -> Result<(Config, MakeRustlsConnect)> {
-    let (base, query) = url.split_once('?').unwrap_or((url, ""));
+    let (base, query) = split_query(url)?;
     let (mut mode, mut root, mut rest) = (String::from("prefer"), None, Vec::new());
     for pair in query.split('&') {
         match url::form_urlencoded::parse(pair.as_bytes()).next() {
@@ -48,6 +48,17 @@ pub(crate) fn configure(url: &str) -> Result<(Config, MakeRustlsConnect)> {
         builder.dangerous().with_custom_certificate_verifier(Arc::new(unverified))
     };
     Ok((config, MakeRustlsConnect::new(builder.with_no_client_auth())))
+}
+
+/// The URL before and after its `?`. A password may hold a `?` too, and the driver takes all that
+/// comes before the first `@` for the user and the password.
+fn split_query(url: &str) -> Result<(&str, &str)> {
+    let host = url.find('@').unwrap_or(0);
+    if url[..host].contains("sslmode=") {
+        return Err(Error::Invalid("write `@` in the database URL's parameters as %40".into()));
+    }
+    let mark = url[host..].find('?').map(|offset| host + offset);
+    Ok(mark.map_or((url, ""), |mark| (&url[..mark], &url[mark + 1..])))
 }
 
 fn roots(file: Option<&str>) -> Result<RootCertStore> {
@@ -98,5 +109,21 @@ impl ServerCertVerifier for AnyCertificate {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.0.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_password_weakens_sslmode() {
+        for password in ["what?now", "a?b&c=d", "?", "a/b?c#d", "a%3Fb"] {
+            let url = format!("postgres://reins:{password}@db/reins?sslmode=require");
+            let (config, _) = configure(&url).unwrap();
+            assert_eq!(config.get_ssl_mode(), SslMode::Require, "{password}");
+            assert_eq!(config.get_password(), Some(password.replace("%3F", "?").as_bytes()));
+        }
+        assert!(configure("postgres://db/reins?sslmode=require&user=a@b").is_err());
     }
 }

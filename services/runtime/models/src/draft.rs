@@ -6,25 +6,15 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use reins_proto::v1::{Message, ProviderData, Role, ToolCall, Usage};
+use serde::de::IgnoredAny;
 
 use crate::fault::Fault;
+use crate::stop::Stop;
 use crate::{FailureKind, OnText, Prompt, usage};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_CALLS: usize = 128;
 const MAX_ID_BYTES: usize = 128;
-
-/// Why the model stopped.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Stop {
-    /// With an answer or with calls. Servers do not reliably say which.
-    Finished,
-    /// The server wants the reply so far sent back, to continue it.
-    Paused,
-    OutputLimit,
-    Overflow,
-    Refused,
-}
 
 #[derive(Debug)]
 pub(crate) struct Draft {
@@ -39,6 +29,9 @@ pub(crate) struct Draft {
     pub usage: Usage,
     pub stop: Option<Stop>,
     pub first_token: Option<Duration>,
+    /// Whether the server is, or was when Reins stopped waiting, at work on the request. It then
+    /// charges for the prompt, even if none of the reply ever came.
+    pub is_under_way: bool,
     start: Instant,
     /// How much of `text` the caller has had.
     delivered: usize,
@@ -55,6 +48,7 @@ impl Draft {
             usage: Usage::default(),
             stop: None,
             first_token: None,
+            is_under_way: false,
             start: Instant::now(),
             delivered: 0,
         }
@@ -88,10 +82,41 @@ impl Draft {
         }
     }
 
+    /// Takes back the text from `start` on, which has turned out not to be part of the reply.
+    pub fn retract_text(&mut self, start: usize) {
+        self.delivered = self.delivered.min(start);
+        self.text.truncate(start);
+    }
+
+    /// Corrects a server that reports a normal end for a reply that it cut short, as llama.cpp,
+    /// vLLM and some proxies do.
+    pub fn detect_cut(&mut self, output_limit: Option<i64>, window: i64) -> Result<(), Fault> {
+        if self.stop != Some(Stop::Finished) {
+            return Ok(());
+        }
+        let Usage { input_tokens, output_tokens, reasoning_tokens, .. } = self.usage;
+        // Servers differ on whether reasoning counts. One that passes the limit has ignored it.
+        let counts = [output_tokens, output_tokens - reasoning_tokens];
+        let breaks_off = |call: &ToolCall| {
+            let parsed = serde_json::from_str::<IgnoredAny>(&call.arguments);
+            !call.arguments.trim().is_empty() && parsed.is_err_and(|error| error.is_eof())
+        };
+        if output_limit.is_some_and(|limit| counts.contains(&limit)) {
+            self.stop = Some(Stop::OutputLimit);
+        } else if output_tokens > 0 && input_tokens + output_tokens == window {
+            self.stop = Some(Stop::Overflow);
+        } else if self.calls.len() > 1 && self.calls.last().is_some_and(breaks_off) {
+            // On its own such a call runs nothing, and the model is told what is wrong with it.
+            return Err(Fault::passing("the reply breaks off within its last tool call"));
+        }
+        Ok(())
+    }
+
     /// What the attempt consumed, complete or not. Budgets rest on it, so gaps are estimated.
     pub fn consumed(&self, prompt: &Prompt<'_>) -> Usage {
         let mut usage = self.usage;
-        if usage.input_tokens == 0 && (self.first_token.is_some() || self.stop.is_some()) {
+        let was_read = self.is_under_way || self.first_token.is_some() || self.stop.is_some();
+        if usage.input_tokens == 0 && was_read {
             usage.input_tokens = usage::estimate_prompt(prompt);
         }
         if usage.output_tokens == 0 || self.stop.is_none() {
@@ -104,7 +129,7 @@ impl Draft {
     }
 
     /// The message, if the reply is whole and has something in it.
-    pub fn finish(mut self, history: &[Message]) -> Result<Message, Fault> {
+    pub fn finish(&mut self, history: &[Message]) -> Result<Message, Fault> {
         let ending = |kind, cause| Err(Fault::ending(kind, cause));
         match self.stop {
             _ if !self.refusal.is_empty() => {
@@ -127,9 +152,9 @@ impl Draft {
         complete_calls(&mut self.calls, history);
         Ok(Message {
             role: Role::Assistant.into(),
-            text: self.text,
-            tool_calls: self.calls,
-            provider_data: self.provider_data,
+            text: mem::take(&mut self.text),
+            tool_calls: mem::take(&mut self.calls),
+            provider_data: self.provider_data.take(),
             ..Default::default()
         })
     }

@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::time::Duration;
 
+use reins_address::{Forbidden, root_cause};
+
 use crate::FailureKind;
 
 /// Servers answer with whole web pages at times.
@@ -98,6 +100,9 @@ impl Fault {
 
     /// A request that got no response.
     pub fn unreachable(error: &reqwest::Error) -> Fault {
+        if let Some(forbidden) = Forbidden::behind(error) {
+            return Fault::forbidden(forbidden);
+        }
         let cause = root_cause(error);
         if cause.contains("certificate") {
             return Fault::lasting(format!("the server is not trusted ({cause})"))
@@ -111,6 +116,10 @@ impl Fault {
         Fault::new(Next::Retry(wait), format!("the server cannot be reached ({cause})")).remedy(
             "Check that it is running, the Model's base_url, and HTTPS_PROXY if one is needed",
         )
+    }
+
+    pub fn forbidden(why: &Forbidden) -> Fault {
+        Fault::lasting(why.to_string()).remedy("Ask the operator, or change the Model's base_url")
     }
 
     pub fn cut(error: &reqwest::Error) -> Fault {
@@ -145,11 +154,4 @@ impl From<serde_json::Error> for Fault {
     fn from(error: serde_json::Error) -> Fault {
         Fault::unreadable(error)
     }
-}
-
-fn root_cause(mut error: &dyn Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }

@@ -1,10 +1,12 @@
 //! Clients for chat model APIs.
 //!
 //! A [`Model`] is a checked resource. [`Client::complete`] asks a list of them for one reply:
-//! `client` retries and falls back, `exchange` makes one attempt, and `api` holds what differs
+//! `client` retries and falls back, `attempt` counts what each try consumes, `exchange` talks to
+//! the server, and `api` holds what differs
 //! between the protocols.
 
 mod api;
+mod attempt;
 mod client;
 mod draft;
 mod endpoint;
@@ -16,6 +18,7 @@ mod probe;
 mod rejection;
 mod script;
 mod sse;
+mod stop;
 mod telemetry;
 mod usage;
 
@@ -52,8 +55,6 @@ pub struct Reply {
     pub message: v1::Message,
     /// The name of the [`Model`] that replied.
     pub model: String,
-    /// What all attempts consumed. It is an estimate where the server reported nothing.
-    pub usage: v1::Usage,
     /// From the start of the attempt that succeeded to the first part of its reply.
     pub first_token: Duration,
     /// Why each earlier attempt failed.
@@ -66,8 +67,6 @@ pub struct Failure {
     pub kind: FailureKind,
     /// The cause and the remedy. It never holds the key.
     pub message: String,
-    /// What all attempts consumed.
-    pub usage: v1::Usage,
 }
 
 /// The failures that a caller treats differently.

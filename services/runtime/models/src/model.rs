@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use reins_address::Consent;
 use reins_proto::v1::{self, ModelApi};
 use url::Url;
 
@@ -15,6 +16,8 @@ const DEFAULT_RETRIES: i32 = 3;
 const MAX_RETRIES: i32 = 10;
 /// Anthropic's API has no default of its own.
 const ANTHROPIC_OUTPUT_TOKENS: i32 = 8192;
+/// The Responses API rejects a lower limit.
+const MIN_RESPONSES_TOKENS: i64 = 16;
 
 /// A model that is ready to be asked.
 #[derive(Debug)]
@@ -25,6 +28,7 @@ pub struct Model {
     prices: Option<v1::Prices>,
     pub(crate) max_retries: u32,
     pub(crate) backend: Backend,
+    pub(crate) consent: Consent,
 }
 
 #[derive(Debug)]
@@ -110,8 +114,22 @@ impl Model {
                 prices: spec.prices,
                 max_retries: retries.unsigned_abs(),
                 backend,
+                consent: Consent::Tenant,
             }),
             _ => Err(problems.0),
+        }
+    }
+
+    /// The same model, whose address rests on this consent.
+    pub fn with_consent(self, consent: Consent) -> Model {
+        Model { consent, ..self }
+    }
+
+    /// Where the model is asked, unless it is scripted.
+    pub fn url(&self) -> Option<&Url> {
+        match &self.backend {
+            Backend::Server(endpoint) => Some(&endpoint.url),
+            Backend::Script(_) => None,
         }
     }
 
@@ -156,7 +174,12 @@ impl Model {
 
     /// The lower of the model's limit on a reply and the prompt's.
     pub(crate) fn output_limit(&self, prompt: &Prompt<'_>) -> Option<i64> {
-        self.max_output_tokens.into_iter().chain(prompt.output_cap).min().map(|limit| limit.max(1))
+        let least = match &self.backend {
+            Backend::Server(endpoint) if endpoint.api == Api::Responses => MIN_RESPONSES_TOKENS,
+            _ => 1,
+        };
+        let limit = self.max_output_tokens.into_iter().chain(prompt.output_cap).min();
+        limit.map(|limit| limit.max(least))
     }
 }
 

@@ -3,7 +3,7 @@
 use reins_proto::v1::{Message, Role, TestModelResponse, ToolCall, ToolOffer, Usage};
 
 use crate::model::Backend;
-use crate::{Candidate, Client, Prompt, Reply, json, usage};
+use crate::{Candidate, Client, Prompt, Reply, json};
 
 const TOOL: &str = "weather";
 const INSTRUCTIONS: &str =
@@ -71,11 +71,7 @@ impl Client {
             parameters: PARAMETERS.into(),
         }];
         let prompt = Prompt { instructions: INSTRUCTIONS, messages, tools, output_cap: None };
-        let outcome = self.complete(&[candidate], &prompt, &mut |_, _| {}).await;
-        usage::add(
-            usage,
-            outcome.as_ref().map_or_else(|failure| &failure.usage, |reply| &reply.usage),
-        );
+        let outcome = self.complete(&[candidate], &prompt, usage, &mut |_, _| {}).await;
         outcome.map_err(|failure| failure.message)
     }
 }

@@ -29,7 +29,24 @@ const OVERFLOW: &[&str] = &[
     "exceeds the maximum number of tokens",
     "range of input length",
 ];
-const FILTERED: &[&str] = &["content_filter", "content_policy_violation", "data_inspection_failed"];
+/// A provider's safety system has stopped the request. Asking again, or asking another model,
+/// would be a way round it.
+const FILTERED: &[&str] = &[
+    "content_filter",
+    "content_policy_violation",
+    "misalignment_policy_violation",
+    "bio_policy",
+    "cyber_policy",
+    "responsibleaipolicyviolation",
+    "data_inspection_failed",
+    "datainspectionfailed",
+    "content exists risk",
+    "content filtering policy",
+    "violating our usage policy",
+    "requires moderation",
+    "prohibited_content",
+    "moderation_blocked",
+];
 const STALE_ECHO: &[&str] = &[
     "bound to a different conversation",
     "invalid `signature`",
@@ -154,10 +171,10 @@ impl Report {
         } else if self.says(&["failed to parse tool call arguments"]) {
             let remedy = "The call was probably cut short: raise the Model's max_output_tokens";
             (Next::FallBack, Some(remedy))
+        } else if self.says(FILTERED) && !self.says(&["content_filter_error"]) {
+            (Next::End(FailureKind::Refused), None)
         } else if !rejected {
             return None;
-        } else if self.says(FILTERED) {
-            (Next::End(FailureKind::Refused), None)
         } else if self.says(STALE_ECHO) {
             (Next::Repair(Repair::DropEchoes), None)
         } else if self.says(&["reasoning_content"]) {

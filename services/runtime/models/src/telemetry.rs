@@ -1,15 +1,15 @@
 //! The span and the metrics of one attempt.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use reins_proto::v1::{Message, Role};
+use reins_proto::v1::{Message, Role, Usage};
 use reins_telemetry::metrics::{Counter, Histogram, SECONDS};
 use reins_telemetry::{genai, trace};
 use serde_json::{Value, json};
 use tracing::Span;
 
 use crate::api::Api;
-use crate::client::Attempt;
+use crate::attempt::Outcome;
 use crate::endpoint::Endpoint;
 use crate::fault::{Fault, Next, Wait};
 use crate::model::Backend;
@@ -71,9 +71,8 @@ impl Observation {
         Observation { span, start: Instant::now() }
     }
 
-    pub fn end(self, model: &Model, attempt: &Attempt) {
-        let (span, name, usage) = (&self.span, model.name(), &attempt.usage);
-        DURATION.observe_duration([name], self.start.elapsed());
+    pub fn count(&self, model: &Model, usage: &Usage) {
+        let (span, name) = (&self.span, model.name());
         TOKENS.add([name, "input"], usage.input_tokens as f64);
         TOKENS.add([name, "output"], usage.output_tokens as f64);
         TOKENS.add([name, "cache_read"], usage.cache_read_tokens as f64);
@@ -83,11 +82,15 @@ impl Observation {
         genai::set_count(span, genai::CACHE_READ_TOKENS, usage.cache_read_tokens);
         genai::set_count(span, genai::CACHE_WRITE_TOKENS, usage.cache_write_tokens);
         genai::set_count(span, genai::REASONING_TOKENS, usage.reasoning_tokens);
+    }
 
-        match &attempt.outcome {
+    pub fn end(&self, model: &Model, outcome: &Outcome, first_token: Duration) {
+        let (span, name) = (&self.span, model.name());
+        DURATION.observe_duration([name], self.start.elapsed());
+        match outcome {
             Ok(message) => {
                 CALLS.inc([name, "ok"]);
-                FIRST_TOKEN.observe_duration([name], attempt.first_token);
+                FIRST_TOKEN.observe_duration([name], first_token);
                 let reason = if message.tool_calls.is_empty() { "stop" } else { "tool_call" };
                 genai::set_finish_reason(span, reason);
                 genai::set_content(span, genai::OUTPUT_MESSAGES, || {

@@ -47,7 +47,8 @@ impl Driver {
     /// Has a model extract facts from the turn. This is an extra: it is tried once.
     pub async fn extract(&self, task: ModelTask) -> Result<(), String> {
         let run = &self.run;
-        let reply = model::perform(run, task).await.map_err(|failure| failure.error)?.message.text;
+        let (reply, _) = model::perform(run, task).await.map_err(|failure| failure.error)?;
+        let reply = reply.message.text;
         let turn = run.turn(self.machine.state.untrusted);
         let request = run.memory_request(StoreExtractionRequest { turn, reply });
         let stored = run.tree.runtime.memory().store_extraction(request).await;

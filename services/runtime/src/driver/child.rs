@@ -149,7 +149,8 @@ fn result(child: &State) -> CallFinished {
         state => {
             let cancelled = state == RunState::Cancelled;
             let (agent, ending) = (&child.spec.agent, word(ended.ending()));
-            let (error, deeds) = (ended.error, deeds(child));
+            let (error, deeds) =
+                (ended.ending().public_error().unwrap_or(&ended.error), deeds(child));
             let output = format!("Error: the agent `{agent}` ended with {ending}: {error}{deeds}");
             (if cancelled { CallStatus::Cancelled } else { CallStatus::Failed }, output)
         }

@@ -7,21 +7,42 @@ use tonic::{Code, Status};
 
 use super::Driver;
 use crate::journal::Commit;
-use crate::machine::{Input, State};
+use crate::machine::{Effect, Input, State};
 use crate::retry::persist;
 use crate::{metrics, word};
 
 impl Driver {
     /// Steps the machine through `inputs`, and returns once the journal has its events.
-    pub(super) async fn commit(&mut self, inputs: Vec<Input>) -> Result<(), Status> {
+    pub(super) async fn commit(&mut self, mut inputs: Vec<Input>) -> Result<(), Status> {
         loop {
             let now = time::now();
+            if self.machine.is_stopped_by(&inputs, now) {
+                let last_words = self.abandon_model_call().await;
+                inputs.splice(..0, last_words);
+            }
             let step = |input: &Input| self.machine.step(input.clone(), now);
             let events: Vec<_> = inputs.iter().flat_map(step).collect();
             if events.is_empty() || self.append(&events).await? {
                 self.announce(events);
                 return Ok(());
             }
+        }
+    }
+
+    /// Stops the model call under way, if there is one, so that the run's ending includes what it
+    /// has consumed. It gives the call's own input instead if that has just arrived.
+    async fn abandon_model_call(&mut self) -> Option<Input> {
+        // These effects run alone.
+        let task = (self.running.remove(&Effect::CallModel))
+            .or_else(|| self.running.remove(&Effect::AssembleContext))?;
+        task.abort();
+        let mut arrived = None;
+        while let Some(joined) = self.tasks.join_next_with_id().await {
+            arrived = arrived.or(joined.ok().filter(|(id, _)| *id == task.id()));
+        }
+        match arrived {
+            Some((_, input)) => input,
+            None => Some(Input::Abandoned(*self.run.abandoned.lock())),
         }
     }
 

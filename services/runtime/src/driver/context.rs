@@ -81,7 +81,7 @@ async fn summarize(run: &Run, task: ModelTask) -> Result<SummaryWritten, Failure
 
     let started = Instant::now();
     let (text, error, usage) = match model::perform(run, task).await {
-        Ok(reply) => (reply.message.text, String::new(), reply.usage),
+        Ok((reply, usage)) => (reply.message.text, String::new(), usage),
         Err(it) if matches!(it.ending, TokenLimit | CostLimit | TenantBudget) => return Err(it),
         Err(failure) => (String::new(), failure.error, failure.usage),
     };

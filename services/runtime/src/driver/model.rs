@@ -5,7 +5,9 @@ use std::sync::Arc;
 use reins_catalog::{Revealed, destination};
 use reins_models::{Candidate, FailureKind, Model, Prompt, Reply};
 use reins_proto::time;
-use reins_proto::v1::{Ending, Message, ModelReplied, ModelTask, Role, ToolOffer, Usage};
+use reins_proto::v1::{
+    ContextOverflowed, Ending, Message, ModelReplied, ModelTask, Role, ToolOffer, Usage,
+};
 use tokio::time::Instant;
 use tonic::Status;
 
@@ -14,6 +16,7 @@ use crate::Runtime;
 use crate::ledger::{Amount, Quote};
 use crate::machine::{Failure, Input, Machine};
 use crate::retry::persist;
+use crate::spending::Pledge;
 
 /// For the part of a prompt that no provider has counted yet.
 const BYTES_PER_TOKEN: usize = 3;
@@ -52,23 +55,25 @@ pub(super) fn reply(
             run.topic.write(after, step, earlier_attempts.saturating_add(attempt), text);
         };
         match call(&run, prompt, prompt_tokens, &mut stream).await {
-            Ok(reply) => Ok(Input::Replied(ModelReplied {
+            Ok((reply, usage)) => Ok(Input::Replied(ModelReplied {
                 step,
                 message: Some(reply.message),
                 model: reply.model,
-                usage: Some(reply.usage),
+                usage: Some(usage),
                 duration: time::duration_field(started.elapsed()),
                 first_token: time::duration_field(reply.first_token),
                 failed_attempts: reply.failed_attempts,
             })),
-            Err(it) if it.ending == Ending::ContextOverflow => Ok(Input::Overflowed(it.error)),
+            Err(it) if it.ending == Ending::ContextOverflow => {
+                Ok(Input::Overflowed(ContextOverflowed { error: it.error, usage: Some(it.usage) }))
+            }
             Err(failure) => Err(failure),
         }
     }
 }
 
 /// A piece of work for memory, on the run's models and budget.
-pub(super) async fn perform(run: &Run, task: ModelTask) -> Result<Reply, Failure> {
+pub(super) async fn perform(run: &Run, task: ModelTask) -> Result<(Reply, Usage), Failure> {
     let messages = &[Message { role: Role::User.into(), text: task.input, ..Message::default() }];
     let prompt =
         Prompt { instructions: &task.instructions, messages, tools: &[], output_cap: None };
@@ -80,7 +85,7 @@ async fn call(
     mut prompt: Prompt<'_>,
     prompt_tokens: i64,
     stream: &mut (dyn FnMut(i32, &str) + Send),
-) -> Result<Reply, Failure> {
+) -> Result<(Reply, Usage), Failure> {
     let (tree, tenant) = (&run.tree, &run.charter.caller.tenant);
     let runtime = &tree.runtime;
     if let Some(unpriced) = run.models.iter().find(|model| !model.has_prices())
@@ -102,15 +107,15 @@ async fn call(
     prompt.output_cap = cap.map(|(tokens, _)| tokens);
 
     let pledge = runtime.spending.pledge(tenant, quote.prompt);
+    let mut bill = Bill { run, pledge, usage: Usage::default(), is_abandoned: true };
     let candidates: Vec<_> = (run.models.iter().zip(&keys))
         .map(|(model, key)| Candidate { model, key: key.as_ref().map(Revealed::expose) })
         .collect();
-    let outcome = runtime.models.complete(&candidates, &prompt, stream).await;
+    let outcome = runtime.models.complete(&candidates, &prompt, &mut bill.usage, stream).await;
+    bill.is_abandoned = false;
 
-    let usage = outcome.as_ref().map_or_else(|failure| failure.usage, |reply| reply.usage);
-    tree.ledger.charge(&run.charter.id, usage.into());
-    pledge.settle(usage.into());
-    outcome.map_err(|failure| {
+    let usage = bill.usage;
+    outcome.map(|reply| (reply, usage)).map_err(|failure| {
         let ending = match (failure.kind, cap) {
             (FailureKind::OutputLimit, Some((_, limit))) => {
                 return Failure { usage, ..over_budget(limit) };
@@ -122,6 +127,25 @@ async fn call(
         };
         Failure { ending, error: failure.message, usage }
     })
+}
+
+/// What a model call has consumed. It is charged when dropped, so that a call counts even if its
+/// run is cancelled, runs out of time or is handed over.
+struct Bill<'a> {
+    run: &'a Run,
+    pledge: Pledge<'a>,
+    usage: Usage,
+    is_abandoned: bool,
+}
+
+impl Drop for Bill<'_> {
+    fn drop(&mut self) {
+        self.run.tree.ledger.charge(&self.run.charter.id, self.usage.into());
+        self.pledge.spent = self.usage.into();
+        if self.is_abandoned {
+            *self.run.abandoned.lock() += self.usage;
+        }
+    }
 }
 
 /// The API key of each model. They are read for each call, so that a rotation takes effect.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use reins_catalog::Snapshot;
 use reins_models::Model;
 use reins_proto::time;
-use reins_proto::v1::{Budget, Turn};
+use reins_proto::v1::{Budget, Turn, Usage};
 use reins_telemetry::genai;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -50,6 +51,8 @@ pub struct Run {
     pub topic: Publisher,
     pub span: Span,
     pub halt_children: watch::Sender<Option<Halt>>,
+    /// What the model calls that were given up had consumed. No event records those.
+    pub abandoned: Mutex<Usage>,
     /// How memory knows this run.
     pub turn: Turn,
 }
@@ -97,6 +100,7 @@ impl Driver {
                 create_time: state.accepted_at,
             }),
             halt_children: watch::Sender::new(None),
+            abandoned: Mutex::default(),
             turn: Turn {
                 run_id: charter.id.clone(),
                 conversation_id: spec.conversation_id.clone(),

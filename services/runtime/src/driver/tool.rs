@@ -21,12 +21,14 @@ use tonic::Status;
 use tracing::{Instrument, Span};
 
 use super::{Run, builtin, rehearsal};
-use crate::machine::{CallRef, Failure, Input, Machine, Outcome, Phase, State};
+use crate::machine::{CallRef, Failure, Input, Machine, Outcome, Phase, State, Write};
 use crate::retry::{Backoff, persist};
 use crate::{digest, word};
 
 /// How often a read is sent before the model is told that it failed.
 const READ_ATTEMPTS: usize = 3;
+/// The pause before an idempotent write is sent again, for each time that it has been sent.
+const RESEND_PAUSE: Duration = Duration::from_secs(1);
 /// Milliseconds past a call's deadline in which the registry may still report on it.
 const REPORT_GRACE: i64 = 5000;
 
@@ -125,9 +127,11 @@ pub(super) fn attempt(
                 builtin::perform(&call, which, long_result).await
             }
             (None, Effect::Read) => call.read(timeout, None).await,
-            (None, effect) => {
-                Ok(Outcome::Write { timeout, repeatable: effect == Effect::IdempotentWrite })
-            }
+            (None, effect) => Ok(Outcome::Write(Write {
+                timeout,
+                repeatable: effect == Effect::IdempotentWrite,
+                approver_role: tool.approver_role,
+            })),
         }
     })
 }
@@ -142,14 +146,22 @@ pub(super) fn send(
     let Phase::Dispatched { deadline, .. } = recorded.phase else {
         unreachable!("only a dispatched call is sent");
     };
-    let is_repeat = recorded.dispatches > 1;
+    let earlier_sends = recorded.dispatches as u32 - 1;
+    let is_repeat = earlier_sends > 0;
 
     traced(call.span(), async move {
+        // An API that is still at work on the last send would turn this one away.
+        let time_left = Duration::from_millis((deadline - time::now()).max(0) as u64);
+        if is_repeat {
+            tokio::time::sleep((RESEND_PAUSE * earlier_sends).min(time_left / 2)).await;
+        }
         Ok(match call.send(deadline, true, None).await {
-            // That this attempt did nothing says nothing about the one before it.
+            // That this send did nothing says nothing about the one before it, which may be the
+            // very reason for a 404, a 409 or a 429 now.
             Ok(Reply::NotStarted(cause)) if is_repeat => Outcome::Unknown(cause),
-            Ok(Reply::Result(refusal)) if is_repeat && never_ran(&refusal) => {
-                Outcome::Unknown(refusal.output)
+            Ok(Reply::ApprovalNeeded(need)) if is_repeat => Outcome::Unknown(need.reason),
+            Ok(Reply::Result(result)) if is_repeat && result.status() != CallStatus::Succeeded => {
+                Outcome::Unknown(format!("it was sent again, and got: {:.2000}", result.output))
             }
             Ok(Reply::Result(result)) => call.conclude(result, false).await,
             Ok(Reply::ApprovalNeeded(need)) => Outcome::NeedsApproval(need),
@@ -213,7 +225,13 @@ impl Call {
                 Ok(Reply::Unknown(cause)) => {
                     attempts += 1;
                     if attempts == READ_ATTEMPTS {
-                        return Err(Status::unavailable(cause));
+                        return Ok(Outcome::Finished(CallFinished {
+                            status: CallStatus::Failed.into(),
+                            output: format!("Error: {cause}"),
+                            // The cause may quote the tool.
+                            untrusted: true,
+                            ..CallFinished::default()
+                        }));
                     }
                 }
                 // The registry's trouble is not the tool's.

@@ -254,9 +254,8 @@ async fn replicas_share_a_tenants_spending(db: TestDb) {
         first.save().await.unwrap();
     }
     let call = |tokens| second.pledge("acme", Amount { tokens, cost: 0.0 });
-    call(1000).settle(Amount { tokens: 10, cost: 0.5 });
-    let (abandoned, _in_progress) = (call(10), call(10));
-    drop(abandoned);
+    call(1000).spent = Amount { tokens: 20, cost: 0.5 };
+    let _in_progress = call(10);
 
     let budget = &[Budget { max_tokens_per_day: Some(100), max_cost_per_day: None }];
     let passes = async |tenant, tokens| {

@@ -21,15 +21,22 @@ pub enum Outcome {
     Finished(CallFinished),
     NeedsApproval(ApprovalNeeded),
     /// The call is an authorised write, and has not been sent.
-    Write {
-        timeout: Duration,
-        repeatable: bool,
-    },
+    Write(Write),
     /// The write was sent, and for this reason nobody knows what became of it.
     Unknown(String),
     /// The call is authorised, and this agent performs it.
     Delegate(String),
     ChildPaused(Vec<PendingCall>),
+}
+
+/// How a write is to be sent.
+#[derive(Clone, Debug, Default)]
+pub struct Write {
+    pub timeout: Duration,
+    /// Whether it may be sent again under the same idempotency key.
+    pub repeatable: bool,
+    /// Who settles it if its outcome is lost, unless its approval named another role.
+    pub approver_role: String,
 }
 
 impl Outcome {
@@ -71,9 +78,7 @@ impl Machine {
             // A run that is stopping begins nothing.
             _ if self.stop().is_some() => {}
             Outcome::NeedsApproval(need) => self.ask(at.index, need),
-            Outcome::Write { timeout, repeatable } => {
-                self.dispatch(at.index, timeout.as_millis() as i64, repeatable);
-            }
+            Outcome::Write(write) => self.dispatch(at.index, write),
             Outcome::Delegate(agent) => self.start_child(at.index, agent),
         }
     }
@@ -150,12 +155,13 @@ impl Machine {
         events.into_iter().for_each(|event| self.record(event));
     }
 
-    fn dispatch(&mut self, index: usize, timeout: i64, repeatable: bool) {
-        let deadline = self.now + timeout;
+    fn dispatch(&mut self, index: usize, write: Write) {
+        let deadline = self.now + write.timeout.as_millis() as i64;
         self.record(Kind::CallDispatched(CallDispatched {
             call_id: self.state.calls[index].id.clone(),
             deadline: Some(time::timestamp(deadline)),
-            repeatable,
+            repeatable: write.repeatable,
+            approver_role: write.approver_role,
         }));
         self.dispatched.insert((CallRef { index, since: self.state.sequence }, deadline));
     }
@@ -163,20 +169,17 @@ impl Machine {
     /// A write may or may not have happened. Only an idempotent one is ever sent again.
     fn lose(&mut self, index: usize, cause: &str) {
         let call = &self.state.calls[index];
-        let Phase::Dispatched { deadline, repeatable, at } = call.phase else { return };
+        let Phase::Dispatched { deadline, write } = &call.phase else { return };
         let cancelled = self.state.cancelled_at.is_some();
-        if repeatable && call.dispatches < MAX_DISPATCHES && self.stop().is_none() {
-            self.dispatch(index, deadline - at, true);
+        if write.repeatable && call.dispatches < MAX_DISPATCHES && self.stop().is_none() {
+            self.dispatch(index, write.clone());
         } else if cancelled || self.charter.rehearsal.is_some() {
             self.close_as_unknown(index, cause);
         } else {
+            let approved_by = call.asked.as_ref().map(|asked| &asked.approver_role);
             let pending = PendingCall {
-                approver_role: call
-                    .asked
-                    .iter()
-                    .map(|asked| asked.approver_role.as_str())
-                    .collect(),
-                resolve_after_time: Some(time::timestamp(deadline)),
+                approver_role: approved_by.unwrap_or(&write.approver_role).clone(),
+                resolve_after_time: Some(time::timestamp(*deadline)),
                 ..self.pending(index, PendingKind::UnknownOutcome, cause.to_owned())
             };
             self.record(Kind::OutcomeLost(OutcomeLost { pending: Some(pending) }));
@@ -229,6 +232,8 @@ impl Machine {
         let result = CallFinished {
             status: CallStatus::Unknown.into(),
             output: format!("The call may have taken effect: {cause}"),
+            // The cause may quote the tool.
+            untrusted: true,
             warnings: vec![format!(
                 "a call to `{tool}` may have taken effect; its idempotency key is {key}"
             )],

@@ -58,12 +58,13 @@ impl Machine {
         }
     }
 
-    pub(super) fn take_overflow(&mut self, error: String) {
+    pub(super) fn take_overflow(&mut self, overflow: ContextOverflowed) {
         if self.state.overflow.is_some() {
+            self.wasted = overflow.usage.unwrap_or_default();
             let remedy = "it was compacted once in vain, so lower the Model's `context_window`";
-            self.end(Ending::ContextOverflow, format!("{error}; {remedy}"));
+            self.end(Ending::ContextOverflow, format!("{}; {remedy}", overflow.error));
         } else {
-            self.record(Kind::ContextOverflowed(ContextOverflowed { error }));
+            self.record(Kind::ContextOverflowed(overflow));
         }
     }
 }

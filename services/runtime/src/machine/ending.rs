@@ -4,7 +4,7 @@ use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{CallStatus, Ending, PendingKind, RunEnded, RunState};
 
 use super::call::expiry;
-use super::{Call, Effect, MAX_CRASHES, Machine, Phase};
+use super::{Call, Effect, Input, MAX_CRASHES, Machine, Phase};
 
 /// Milliseconds that a cancelled run waits for its writes, to record what became of them.
 const WRITE_GRACE: i64 = 2000;
@@ -12,8 +12,18 @@ const WRITE_GRACE: i64 = 2000;
 impl Machine {
     /// Why the run must end without finishing its work, if it must.
     pub fn stop(&self) -> Option<Ending> {
+        self.stop_at(self.now)
+    }
+
+    /// Whether the run will be stopping once it has taken `inputs` at the time `now`.
+    pub fn is_stopped_by(&self, inputs: &[Input], now: i64) -> bool {
+        let stops = |input: &Input| matches!(input, Input::ParentCancelled | Input::Failed(_));
+        self.stop_at(now).is_some() || inputs.iter().any(stops)
+    }
+
+    fn stop_at(&self, now: i64) -> Option<Ending> {
         let state = &self.state;
-        let is_out_of_time = self.time_limit().is_some_and(|limit| limit <= self.now)
+        let is_out_of_time = self.time_limit().is_some_and(|limit| limit <= now)
             || state.elapsed >= self.agent.limits.time.as_millis() as i64;
         if state.cancelled_at.is_some() {
             Some(Ending::Cancelled)
@@ -103,7 +113,7 @@ impl Machine {
                 }
             }
         }
-        let mut usage = self.failure.as_ref().map(|failure| failure.usage).unwrap_or_default();
+        let mut usage = self.wasted;
         usage += self.state.usage;
         let (state, output, error) = match ending {
             Ending::Answered => (RunState::Succeeded, text, String::new()),

@@ -22,11 +22,11 @@ use std::sync::Arc;
 
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    CancelRequested, Context, Ending, ModelReplied, ResolveToolsResponse, RunEvent, RunPaused,
-    RunResumed, SummaryWritten, Usage,
+    CancelRequested, Context, ContextOverflowed, Ending, ModelReplied, ResolveToolsResponse,
+    RunEvent, RunPaused, RunResumed, SummaryWritten, Usage,
 };
 
-pub use self::call::Outcome;
+pub use self::call::{Outcome, Write};
 pub use self::context::Window;
 pub use self::state::{Call, MAX_CRASHES, Phase, State};
 use crate::agent::Agent;
@@ -48,7 +48,9 @@ pub enum Input {
     Context(Context),
     Summary(SummaryWritten),
     Replied(ModelReplied),
-    Overflowed(String),
+    Overflowed(ContextOverflowed),
+    /// The run is stopping, and a model call that it gave up had consumed this much.
+    Abandoned(Usage),
     /// The loop cannot go on, so the run ends once its writes and children are accounted for.
     Failed(Failure),
     Call(CallRef, Outcome),
@@ -96,6 +98,8 @@ pub struct Machine {
     taken_over_at: i64,
     /// Why the run is stopping, if the journal does not say. A new owner finds that out anew.
     failure: Option<Failure>,
+    /// What the last model call consumed, if it failed or was given up. The ending includes it.
+    wasted: Usage,
     now: i64,
     recorded: Vec<RunEvent>,
 }
@@ -112,6 +116,7 @@ impl Machine {
             dispatched,
             taken_over_at: 0,
             failure: None,
+            wasted: Usage::default(),
             now: 0,
             recorded,
         }
@@ -146,8 +151,14 @@ impl Machine {
             Input::Context(context) => self.take_context(context),
             Input::Summary(summary) => self.record(Kind::SummaryWritten(summary)),
             Input::Replied(reply) => self.take_reply(reply),
-            Input::Overflowed(error) => self.take_overflow(error),
-            Input::Failed(failure) => self.failure = self.failure.take().or(Some(failure)),
+            Input::Overflowed(overflow) => self.take_overflow(overflow),
+            Input::Abandoned(usage) => self.wasted = usage,
+            Input::Failed(failure) => {
+                if failure.usage.tokens() > 0 {
+                    self.wasted = failure.usage;
+                }
+                self.failure.get_or_insert(failure);
+            }
             Input::Call(call, outcome) => self.take_outcome(call, outcome),
             Input::Woke { .. } | Input::Tick | Input::TurnCame | Input::ParentCancelled => {}
         }

@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
@@ -12,7 +13,7 @@ use reins_proto::v1::{
 };
 
 use super::context::weight;
-use super::{CallRef, result};
+use super::{CallRef, Write, result};
 use crate::charter::Charter;
 
 /// How many owners in a row may die without the run getting any further.
@@ -99,8 +100,7 @@ pub enum Phase {
     AwaitingApproval,
     Dispatched {
         deadline: i64,
-        repeatable: bool,
-        at: i64,
+        write: Write,
     },
     OutcomeLost,
     Child {
@@ -168,7 +168,8 @@ impl State {
                 self.summary = Some(summary.clone());
             }
             Some(Kind::ModelReplied(reply)) => self.apply_reply(reply),
-            Some(Kind::ContextOverflowed(_)) => {
+            Some(Kind::ContextOverflowed(overflow)) => {
+                self.usage += overflow.usage.unwrap_or_default();
                 (self.overflow, self.restarts) = (Some(false), self.restarts + 1);
             }
             Some(Kind::AnswerRejected(rejection)) => {
@@ -237,9 +238,13 @@ impl State {
             }
             Kind::CallDispatched(dispatch) => {
                 let deadline = time::millis(dispatch.deadline.as_ref()?);
-                let phase =
-                    Phase::Dispatched { deadline, repeatable: dispatch.repeatable, at: now };
-                self.enter(&dispatch.call_id, phase)?.dispatches += 1;
+                let write = Write {
+                    timeout: Duration::from_millis((deadline - now).max(0) as u64),
+                    repeatable: dispatch.repeatable,
+                    approver_role: dispatch.approver_role.clone(),
+                };
+                self.enter(&dispatch.call_id, Phase::Dispatched { deadline, write })?.dispatches +=
+                    1;
             }
             Kind::OutcomeLost(lost) => {
                 let pending = lost.pending.clone()?;

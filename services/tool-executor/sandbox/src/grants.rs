@@ -49,6 +49,9 @@ const INTERPRETERS: &[&str] = &["bash", "node", "perl", "php", "python", "ruby",
 /// These lead to other processes, or to the disk beneath the files.
 const KERNEL: &[&str] = &["/dev", "/proc", "/sys"];
 
+const NOT_GRANTABLE: &str = "an operator must apply this resource, or list a folder above the path \
+                             in the executor's REINS_SANDBOX_GRANTABLE";
+
 /// A path without symbolic links, and everything beneath it.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub struct Grant {
@@ -60,6 +63,7 @@ pub struct Grant {
 pub struct Boundary {
     protected: Vec<PathBuf>,
     grantable: Vec<PathBuf>,
+    network_grantable: bool,
     executor: Option<PathBuf>,
 }
 
@@ -68,7 +72,29 @@ impl Boundary {
         let mut protected = options.protected.clone();
         protected.push(options.work_dir.clone());
         let executor = std::env::current_exe().ok();
-        Self { protected, grantable: options.grantable.clone(), executor }
+        let (grantable, network_grantable) = (options.grantable.clone(), options.network_grantable);
+        Self { protected, grantable, network_grantable, executor }
+    }
+
+    /// The program's executable, looked for in the folders of `path`.
+    pub fn locate(&self, program: &Program, path: &str) -> Result<PathBuf, Error> {
+        let name = program.command.first().map_or("", String::as_str);
+        if Path::new(name).is_absolute() {
+            self.check_consent(program, Path::new(name))?;
+        }
+        locate(name, path)
+    }
+
+    /// Refuses a path that takes an operator's consent. A missing path gets the same answer as one
+    /// that exists, so that a tenant learns nothing about the executor's other files.
+    fn check_consent(&self, program: &Program, asked: &Path) -> Result<(), Error> {
+        let path = asked.canonicalize().unwrap_or_else(|_| asked.to_owned());
+        let is_under = |roots: Vec<PathBuf>| roots.iter().any(|root| path.starts_with(root));
+        if program.applied_by_operator || is_under(real(SYSTEM)) || is_under(real(&self.grantable))
+        {
+            return Ok(());
+        }
+        Err(Error::Grant { path: asked.to_owned(), reason: NOT_GRANTABLE.into() })
     }
 
     /// Everything that `program` may reach. Links are followed anew for each call, since
@@ -79,6 +105,9 @@ impl Boundary {
         executable: &Path,
         folder: &Path,
     ) -> Result<Vec<Grant>, Error> {
+        if program.network && !program.applied_by_operator && !self.network_grantable {
+            return Err(Error::Network);
+        }
         let protected = real(&self.protected);
         let system = real(SYSTEM);
         if let Some(path) = protected.iter().find(|path| overlap(path, &system).is_some()) {
@@ -87,11 +116,11 @@ impl Boundary {
                 path.display()
             )));
         }
-        let (kernel, grantable) = (real(KERNEL), real(&self.grantable));
+        let kernel = real(KERNEL);
         let check = |asked: &Path, writable: bool| {
+            self.check_consent(program, asked)?;
             let refuse = |reason: String| Error::Grant { path: asked.to_owned(), reason };
             let path = asked.canonicalize().map_err(|error| refuse(error.to_string()))?;
-            let under = |roots: &[PathBuf]| roots.iter().any(|root| path.starts_with(root));
             if let Some(private) = overlap(&path, &protected).or(overlap(&path, &kernel)) {
                 let private = private.display();
                 Err(refuse(format!("it overlaps {private}, which is private; name another path")))
@@ -99,8 +128,6 @@ impl Boundary {
                 && overlap(&path, &system).or(overlap(&path, self.executor.as_slice())).is_some()
             {
                 Err(refuse("the system's programs and the executor's are read-only".into()))
-            } else if !self.grantable.is_empty() && !under(&grantable) && !under(&system) {
-                Err(refuse("it is outside the folders that the operator allows".into()))
             } else {
                 Ok(Grant { path, writable })
             }
@@ -127,7 +154,7 @@ fn script(command: &[String]) -> Option<&Path> {
 }
 
 /// Finds a program as a shell would, though never relative to the executor's own folder.
-pub fn locate(program: &str, path: &str) -> Result<PathBuf, Error> {
+fn locate(program: &str, path: &str) -> Result<PathBuf, Error> {
     if Path::new(program).is_absolute() {
         let exists = Path::new(program).metadata();
         let missing = |source| Error::Exec { program: program.into(), source };

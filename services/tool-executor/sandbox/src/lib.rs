@@ -37,8 +37,10 @@ pub struct Options {
     pub work_dir: PathBuf,
     /// Paths that no program may be granted, nor a folder above them.
     pub protected: Vec<PathBuf>,
-    /// If not empty, every grant must lie under one of these.
+    /// The folders under which any program may be granted paths.
     pub grantable: Vec<PathBuf>,
+    /// Whether any program may be granted the network.
+    pub network_grantable: bool,
     /// Where the kernel cannot confine programs, run them all the same.
     pub allow_unconfined: bool,
 }
@@ -53,6 +55,8 @@ pub struct Program {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub network: bool,
+    /// Whether an operator vouches for these grants, which may then go beyond the grantable ones.
+    pub applied_by_operator: bool,
     pub limits: Limits,
 }
 
@@ -84,6 +88,11 @@ pub enum Error {
     NotFound { program: String, path: String },
     #[error("the sandbox cannot grant {}: {reason}", path.display())]
     Grant { path: PathBuf, reason: String },
+    #[error(
+        "the sandbox cannot grant the network, which includes private addresses; an operator must \
+         apply this resource, or set REINS_SANDBOX_NETWORK=true on the executor"
+    )]
+    Network,
     #[error(
         "cannot run {}: {source}; check that it is executable, and that its interpreter exists \
          under /usr or `sandbox.read`", program.display()
@@ -130,7 +139,7 @@ impl Sandbox {
             Err(reason) => return Err(Error::Unavailable(reason.clone())),
         };
         let path = program.env.get("PATH").map_or(DEFAULT_PATH, String::as_str);
-        let executable = grants::locate(program.command.first().map_or("", String::as_str), path)?;
+        let executable = self.boundary.locate(program, path)?;
         let folder = self.folders.create()?;
         let grants = self.boundary.grants(program, &executable, folder.path())?;
 

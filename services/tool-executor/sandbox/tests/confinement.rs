@@ -34,7 +34,7 @@ impl Machine {
             work_dir: root.path().join("work"),
             protected: vec![root.path().join("keys")],
             grantable: grantable.iter().map(|name| root.path().join(name)).collect(),
-            allow_unconfined: false,
+            ..Default::default()
         });
         Self { root, sandbox }
     }
@@ -47,7 +47,7 @@ impl Machine {
     fn script(&self, script: &str) -> Program {
         let root = self.root.path().to_str().unwrap();
         let command = ["bash", "-c", script, "bash", root].map(String::from).into();
-        Program { command, ..Default::default() }
+        Program { command, applied_by_operator: true, ..Default::default() }
     }
 
     /// How the program ended, and all that it printed.
@@ -132,6 +132,7 @@ async fn an_interpreters_script_needs_no_grant_and_other_arguments_do() {
     fs::write(&script, "echo ran").unwrap();
     let given = |program: &str| Program {
         command: vec![program.into(), script.display().to_string()],
+        applied_by_operator: true,
         ..Default::default()
     };
     assert_eq!(machine.succeeds(&given("sh")).await, "ran\n");
@@ -153,12 +154,24 @@ async fn the_executors_keys_can_be_neither_read_nor_granted() {
 }
 
 #[tokio::test]
-async fn the_operator_can_narrow_what_may_be_granted() {
+async fn without_an_operator_only_the_grantable_folders_are_granted() {
     let machine = Machine::granting(&["data"]);
     fs::create_dir(machine.path("other")).unwrap();
-    let reading = |path| Program { read: vec![machine.path(path)], ..machine.script("true") };
+    fs::write(machine.path("other/script"), "echo ran").unwrap();
+    symlink(machine.path("other"), machine.path("data/link")).unwrap();
+    let tenants = Program { applied_by_operator: false, ..machine.script("true") };
+    let reading = |path| Program { read: vec![machine.path(path)], ..tenants.clone() };
     machine.succeeds(&reading("data/note")).await;
-    machine.refuses(&reading("other"), "outside the folders that the operator allows");
+    machine.succeeds(&Program { applied_by_operator: true, ..reading("other") }).await;
+
+    for path in ["other", "missing", "data/link", "data/../other"] {
+        machine.refuses(&reading(path), "REINS_SANDBOX_GRANTABLE");
+    }
+    let script = machine.path("other/script").display().to_string();
+    for command in [vec![script.clone()], vec!["sh".into(), script]] {
+        machine.refuses(&Program { command, ..tenants.clone() }, "REINS_SANDBOX_GRANTABLE");
+    }
+    machine.refuses(&Program { network: true, ..tenants }, "REINS_SANDBOX_NETWORK");
 }
 
 #[tokio::test]

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use reins_proto::v1::McpServer;
+use reins_address::Consent;
 use reins_proto::v1::execute_tool_response::Outcome;
+use reins_proto::v1::{McpServer, McpTarget};
 use reins_sandbox::{Pipes, Sandbox};
 use rmcp::RoleClient;
 use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion};
@@ -12,11 +13,14 @@ use rmcp::service::{
     ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt,
 };
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{StreamableHttpClientTransport, Transport};
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
+use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport, Transport};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::http::{HttpClient, MAX_MESSAGE_BYTES};
 use super::session::{self, Service, Session};
 use super::strict::Strict;
 use crate::client::{self, Clients, Connection};
@@ -28,19 +32,19 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 const LAST_WORDS: Duration = Duration::from_secs(2);
 /// Its last words become a warning on every run that could have used it.
 const QUOTED_LINES: usize = 12;
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// The executor's own limit on calls is the one that counts.
 const MAX_REQUESTS: usize = 1024;
 
 pub async fn open(
     sandbox: Arc<Sandbox>,
     clients: Arc<Clients>,
-    server: McpServer,
+    target: McpTarget,
 ) -> Result<Arc<Session>, Outcome> {
+    let (server, by_operator) = (target.server.unwrap_or_default(), target.applied_by_operator);
     let opening = async {
         let session = match server.url.is_empty() {
-            true => local(&sandbox, &server).await?,
-            false => remote(&clients, &server).await?,
+            true => local(&sandbox, &server, by_operator).await?,
+            false => remote(&clients, &server, Consent::of(by_operator)).await?,
         };
         // The transport learns from the list which arguments the server wants in headers too.
         session.tools().await?;
@@ -51,8 +55,13 @@ pub async fn open(
     timeout(START_TIMEOUT, opening).await.map_err(late)?
 }
 
-async fn local(sandbox: &Sandbox, server: &McpServer) -> Result<Session, Outcome> {
-    let program = command::program(&server.command, &server.env, server.sandbox.as_ref());
+async fn local(
+    sandbox: &Sandbox,
+    server: &McpServer,
+    by_operator: bool,
+) -> Result<Session, Outcome> {
+    let program =
+        command::program(&server.command, &server.env, server.sandbox.as_ref(), by_operator);
     let (mut process, Pipes { stdin, stdout, stderr }) =
         sandbox.spawn(&program).map_err(command::refusal)?;
     // The task owns the process, so aborting it kills the server.
@@ -65,7 +74,7 @@ async fn local(sandbox: &Sandbox, server: &McpServer) -> Result<Session, Outcome
     let transport =
         AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES);
     match handshake(transport).await {
-        Ok(service) => Ok(Session::new(service, Some(watcher))),
+        Ok(service) => Ok(Session::new(service, Some(watcher), server.trusted)),
         Err(error) => Err(match timeout(LAST_WORDS, &mut watcher).await {
             Ok(Ok(ending)) => Outcome::NotStarted(ending),
             _ => failure(&error),
@@ -73,20 +82,22 @@ async fn local(sandbox: &Sandbox, server: &McpServer) -> Result<Session, Outcome
     }
 }
 
-async fn remote(clients: &Clients, server: &McpServer) -> Result<Session, Outcome> {
-    let (client, url) = clients.reaching(&server.url, Connection::Pooled)?;
+async fn remote(
+    clients: &Clients,
+    server: &McpServer,
+    consent: Consent,
+) -> Result<Session, Outcome> {
+    let (client, url) = clients.reaching(&server.url, consent, Connection::Pooled).await?;
     let headers = client::headers(&server.headers)?;
     let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .custom_headers(headers)
         .max_concurrent_requests(MAX_REQUESTS)
-        .max_sse_event_size(MAX_MESSAGE_BYTES)
-        .max_json_response_size(MAX_MESSAGE_BYTES)
         // That would send the failed request again.
         .reinit_on_expired_session(false);
-    let transport = StreamableHttpClientTransport::with_client(client.clone(), config);
+    let transport = StreamableHttpClientTransport::with_client(HttpClient(client.clone()), config);
     let service = handshake(Strict(transport)).await.map_err(|error| failure(&error))?;
-    Ok(Session::new(service, None))
+    Ok(Session::new(service, None, server.trusted))
 }
 
 async fn handshake(
@@ -107,10 +118,20 @@ async fn handshake(
 fn failure(error: &ClientInitializeError) -> Outcome {
     match error {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => failure(fallback),
+        ClientInitializeError::TransportError { error, .. } if refuses_credentials(error) => {
+            Outcome::Error("the MCP server refused the credentials; check its `secret`".into())
+        }
         ClientInitializeError::TransportError { error, .. } => match session::undelivered(error) {
             Outcome::Unknown(reason) => Outcome::NotStarted(reason),
             certain => certain,
         },
         _ => Outcome::NotStarted(format!("the MCP handshake failed: {error}")),
     }
+}
+
+fn refuses_credentials(error: &DynamicTransportError) -> bool {
+    matches!(
+        error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>(),
+        Some(StreamableHttpError::AuthRequired(_) | StreamableHttpError::InsufficientScope(_))
+    )
 }

@@ -1,10 +1,11 @@
 //! MCP's definitions and results in the terms of Reins.
 
-use reins_proto::v1::{self, Effect, ProvidedTool};
+use reins_proto::v1::{self, Effect, ExecuteToolRequest, ProvidedTool};
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents, Tool};
 use serde_json::Value;
 
-use crate::output::Output;
+use super::failure;
+use crate::output::{self, Output, Verdict};
 
 /// The effect is only what the server claims. The registry decides whether that counts.
 pub fn definition(tool: Tool) -> ProvidedTool {
@@ -23,16 +24,21 @@ pub fn definition(tool: Tool) -> ProvidedTool {
     ProvidedTool { name: tool.name.into(), tool: Some(definition) }
 }
 
-pub fn output(result: CallToolResult, limit: usize) -> Output {
+pub fn output(result: CallToolResult, call: &ExecuteToolRequest, trusted: bool) -> Output {
     let has_text = result.content.iter().any(|block| matches!(block, ContentBlock::Text(_)));
     // Structured content is meant to be repeated as text, and is not always.
     let structured = result.structured_content.filter(|_| !has_text).map(|value| value.to_string());
     let parts: Vec<_> =
         structured.into_iter().chain(result.content.into_iter().map(text)).collect();
     let mut text = parts.join("\n");
+    let verdict = match result.is_error {
+        Some(true) => Verdict::of_failure(call, failure::result_proves_no_effect(&text, trusted)),
+        _ => Verdict::Done,
+    };
+    let limit = output::limit(call);
     let truncated = text.len() > limit;
     text.truncate(text.floor_char_boundary(limit));
-    Output { text, failed: result.is_error == Some(true), truncated }
+    Output { text, verdict, truncated }
 }
 
 /// Models get text only, so anything else is named and left out.

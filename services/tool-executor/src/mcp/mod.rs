@@ -1,61 +1,53 @@
-//! Sessions with MCP servers: one for each tenant and server, opened on demand and anew after a
-//! failure.
+//! Sessions with MCP servers, opened on demand and anew after a failure.
+//!
+//! A server may keep state in a session, such as a browser's cookies, so each user has their own.
 
 mod connect;
 mod content;
+mod failure;
+mod http;
 mod session;
 mod strict;
+mod table;
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use reins_mesh::error;
 use reins_proto::v1::execute_tool_response::Outcome;
-use reins_proto::v1::{Effect, ExecuteToolRequest, McpServer, McpTarget, ProvidedTool};
+use reins_proto::v1::{Effect, ExecuteToolRequest, McpTarget, ProvidedTool};
 use reins_sandbox::Sandbox;
-use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use self::session::Session;
+use self::table::{Key, Opening, Table};
 use crate::client::Clients;
 
-const MAX_SESSIONS: usize = 256;
 const IDLE_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
-/// Callers share one attempt to connect, which goes on if they stop waiting.
-type Opening = Shared<BoxFuture<'static, Result<Arc<Session>, Outcome>>>;
-type Slots = Mutex<HashMap<(String, String), Slot>>;
-
-struct Slot {
-    server: McpServer,
-    session: Opening,
-    used: Instant,
-}
-
 pub struct Servers {
-    slots: Arc<Slots>,
+    table: Arc<Mutex<Table>>,
     sandbox: Arc<Sandbox>,
     clients: Arc<Clients>,
 }
 
 impl Servers {
-    pub fn new(sandbox: Arc<Sandbox>, clients: Arc<Clients>) -> Self {
-        let slots = Arc::default();
-        tokio::spawn(close_idle(Arc::downgrade(&slots)));
-        Self { slots, sandbox, clients }
+    pub fn new(sandbox: Arc<Sandbox>, clients: Arc<Clients>, max_processes: usize) -> Self {
+        let table = Arc::new(Mutex::new(Table::new(max_processes)));
+        tokio::spawn(close_idle(Arc::downgrade(&table)));
+        Self { table, sandbox, clients }
     }
 
-    /// The server's tools as they are now.
+    /// The server's tools as they are now, from a session that is no user's own.
     pub async fn tools(
         &self,
         tenant: &str,
         target: &McpTarget,
     ) -> Result<Vec<ProvidedTool>, Status> {
-        let listed = self.probed(tenant, target).await.map_err(|failure| {
+        let key = Key { tenant: tenant.to_owned(), server: target.name.clone(), user: None };
+        let listed = self.probed(&key, target).await.map_err(|failure| {
             let (Outcome::Output(reason)
             | Outcome::Error(reason)
             | Outcome::NotStarted(reason)
@@ -72,67 +64,55 @@ impl Servers {
         target: &McpTarget,
         call: &ExecuteToolRequest,
     ) -> Result<Arc<Session>, Outcome> {
+        let is_shared = target.server.as_ref().is_some_and(|server| server.shared);
+        let user = (!is_shared).then(|| call.user.clone());
+        let key = Key { tenant: call.tenant.clone(), server: target.name.clone(), user };
         // A remote server's restart shows only when a request fails. That must not be a write,
         // whose outcome would then be in doubt.
-        let remote = target.server.as_ref().is_some_and(|server| !server.url.is_empty());
-        if remote && call.effect() != Effect::Read {
-            return Ok(self.probed(&call.tenant, target).await?.0);
+        if !is_local(target) && call.effect() != Effect::Read {
+            return Ok(self.probed(&key, target).await?.0);
         }
-        self.open(&call.tenant, target)?.await
+        self.open(&key, target)?.await
+    }
+
+    /// Ends the sessions that are a user's own. A call in progress keeps its session until it ends.
+    pub fn end_sessions(&self, tenant: &str, user: &str) {
+        self.table.lock().remove_user(tenant, user);
     }
 
     /// A session that has just listed its tools. If the old one cannot, a new one is tried.
     async fn probed(
         &self,
-        tenant: &str,
+        key: &Key,
         target: &McpTarget,
     ) -> Result<(Arc<Session>, Vec<rmcp::model::Tool>), Outcome> {
         let attempt = async |session: Arc<Session>| Ok((session.clone(), session.tools().await?));
-        match attempt(self.open(tenant, target)?.await?).await {
-            Err(_) => attempt(self.open(tenant, target)?.await?).await,
+        match attempt(self.open(key, target)?.await?).await {
+            Err(_) => attempt(self.open(key, target)?.await?).await,
             listed => listed,
         }
     }
 
-    fn open(&self, tenant: &str, target: &McpTarget) -> Result<Opening, Outcome> {
-        let server = target.server.clone().unwrap_or_default();
-        let key = (tenant.to_owned(), target.name.clone());
-        let mut slots = self.slots.lock();
-        let full = slots.len() >= MAX_SESSIONS;
-        match slots.get_mut(&key) {
-            Some(slot) if slot.server == server && slot.is_usable() => {
-                slot.used = Instant::now();
-                return Ok(slot.session.clone());
-            }
-            None if full => {
-                return Err(Outcome::Busy(format!("it has {MAX_SESSIONS} MCP sessions open")));
-            }
-            _ => {}
-        }
-        let opening = connect::open(self.sandbox.clone(), self.clients.clone(), server.clone());
-        let session = tokio::spawn(opening)
-            .map(|opened| opened.map_err(|error| Outcome::NotStarted(error.to_string()))?)
-            .boxed()
-            .shared();
-        // Calls in progress keep a replaced session alive until they end.
-        slots.insert(key, Slot { server, session: session.clone(), used: Instant::now() });
-        Ok(session)
+    fn open(&self, key: &Key, target: &McpTarget) -> Result<Opening, Outcome> {
+        self.table.lock().get_or_open(key, target, || {
+            let opening = connect::open(self.sandbox.clone(), self.clients.clone(), target.clone());
+            tokio::spawn(opening)
+                .map(|opened| opened.map_err(|error| Outcome::NotStarted(error.to_string()))?)
+                .boxed()
+                .shared()
+        })
     }
 }
 
-impl Slot {
-    fn is_usable(&self) -> bool {
-        match self.session.clone().now_or_never() {
-            None => true,
-            Some(opened) => opened.is_ok_and(|session| session.is_alive()),
-        }
-    }
+/// Whether the server is a process on this machine.
+fn is_local(target: &McpTarget) -> bool {
+    target.server.as_ref().is_none_or(|server| server.url.is_empty())
 }
 
-async fn close_idle(slots: Weak<Slots>) {
+async fn close_idle(table: Weak<Mutex<Table>>) {
     loop {
         tokio::time::sleep(IDLE_LIFETIME / 10).await;
-        let Some(slots) = slots.upgrade() else { return };
-        slots.lock().retain(|_, slot| slot.used.elapsed() < IDLE_LIFETIME && slot.is_usable());
+        let Some(table) = table.upgrade() else { return };
+        table.lock().remove_idle(IDLE_LIFETIME);
     }
 }

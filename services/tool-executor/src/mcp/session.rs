@@ -14,9 +14,9 @@ use rmcp::{RoleClient, ServiceError};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::content;
+use super::{content, failure};
 use crate::client;
-use crate::output::{self, Answer, Output};
+use crate::output::{Answer, Output, Verdict};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_PAGES: usize = 1000;
@@ -27,12 +27,18 @@ pub struct Session {
     service: Service,
     /// Owns a local server's process, and ends with it.
     watcher: Option<AbortOnDropHandle<String>>,
+    /// Whether the server's word that it refused a call counts.
+    trusted: bool,
     broken: AtomicBool,
 }
 
 impl Session {
-    pub fn new(service: Service, watcher: Option<AbortOnDropHandle<String>>) -> Self {
-        Self { service, watcher, broken: AtomicBool::new(false) }
+    pub fn new(
+        service: Service,
+        watcher: Option<AbortOnDropHandle<String>>,
+        trusted: bool,
+    ) -> Self {
+        Self { service, watcher, trusted, broken: AtomicBool::new(false) }
     }
 
     pub fn is_alive(&self) -> bool {
@@ -58,20 +64,32 @@ impl Session {
             .map_err(|error| Outcome::Error(format!("the arguments are no object: {error}")))?;
         let mut params = CallToolRequestParams::new(call.name.clone()).with_arguments(arguments);
         params.meta = Some(meta(call));
-        let failed = |text| Ok(Output { text, failed: true, truncated: false });
         match self.service.call_tool_once(params).await {
             Ok(CallToolResponse::Complete(result)) => {
-                Ok(content::output(result, output::limit(call)))
+                Ok(content::output(result, call, self.trusted))
             }
-            Ok(CallToolResponse::InputRequired(_)) => {
-                failed("the MCP server asks for more input, which Reins does not give".into())
+            Ok(CallToolResponse::InputRequired(request)) => {
+                // A server that has begun the work hands its progress over with the question.
+                let verdict = Verdict::of_failure(call, request.request_state.is_none());
+                Ok(Output::whole(
+                    verdict,
+                    "the MCP server asks for input, which Reins does not give",
+                ))
             }
             Ok(_) => Err(Outcome::Unknown("the MCP server went on in the background".into())),
-            // Some servers report a forgotten session as they do a tool's error.
-            Err(ServiceError::McpError(error)) => match self.tools().await {
-                Ok(_) => failed(error.message.into_owned()),
-                Err(_) => Err(Outcome::Unknown(format!("the session ended: {}", error.message))),
-            },
+            Err(ServiceError::McpError(error)) => {
+                let proves_no_effect = failure::error_proves_no_effect(&error);
+                // Some servers report a forgotten session as they do a tool's error.
+                let ended = format!("the session ended: {}", error.message);
+                match self.tools().await {
+                    Ok(_) => Ok(Output::whole(
+                        Verdict::of_failure(call, proves_no_effect),
+                        error.message,
+                    )),
+                    Err(_) if proves_no_effect => Err(Outcome::NotStarted(ended)),
+                    Err(_) => Err(Outcome::Unknown(ended)),
+                }
+            }
             Err(error) => {
                 self.broken.store(true, Ordering::Relaxed);
                 Err(match error {
@@ -97,10 +115,6 @@ fn meta(call: &ExecuteToolRequest) -> RequestMetaObject {
 pub fn undelivered(error: &DynamicTransportError) -> Outcome {
     match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
         Some(StreamableHttpError::Client(error)) => client::unanswered(error),
-        Some(StreamableHttpError::AuthRequired(_) | StreamableHttpError::InsufficientScope(_)) => {
-            Outcome::Error("the MCP server refused the credentials; check its `secret`".into())
-        }
-        // The session may also have expired while the answer was on its way.
         _ => Outcome::Unknown(format!("the MCP server did not answer: {}", error.error)),
     }
 }

@@ -1,15 +1,19 @@
 //! Checks the definitions of tools and MCP servers, and fills in their defaults.
 
+mod consent;
 mod parameters;
 mod reach;
 #[cfg(test)]
 mod tests;
+mod unsupported;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use reins_address::AddressRules;
 use reins_catalog::{Compiler, Entry, Report, Snapshot};
 use reins_condition::Condition;
+use reins_filter::without_hidden_text;
 use reins_proto::time;
 use reins_proto::v1::resource::Spec;
 use reins_proto::v1::{
@@ -29,9 +33,12 @@ const MAX_OUTPUT_BYTES: i32 = 1 << 20;
 const MAX_RULES: usize = 64;
 
 /// The registry's side of the catalogue.
+#[derive(Default)]
 pub struct Definitions {
     /// The pools that this registry can reach.
     pub pools: Vec<String>,
+    /// For warnings only. It is the executors that enforce their rules.
+    pub addresses: AddressRules,
 }
 
 pub enum Definition {
@@ -45,7 +52,8 @@ impl Compiler for Definitions {
     const KINDS: &[ResourceKind] = &[ResourceKind::Tool, ResourceKind::McpServer];
 
     fn compile(&self, resource: &Resource, report: &mut Report) -> Option<Definition> {
-        let Resource { name, version, .. } = resource;
+        let Resource { name, version, applied_by_operator, .. } = resource;
+        consent::advise(resource, &self.addresses, report);
         match resource.spec.as_ref()? {
             Spec::Tool(spec) => {
                 if builtin::get(name).is_some() {
@@ -55,11 +63,14 @@ impl Compiler for Definitions {
                 // Even a tool with no way to run is checked, so that all faults show at once.
                 let stand_in = Performer::Agent(spec.agent.clone());
                 let tool = tool(name, *version, spec, performer.unwrap_or(stand_in), report);
+                let tool = Tool { applied_by_operator: *applied_by_operator, ..tool };
+                unsupported::check_tool(spec, report);
                 parameters::advise(&tool, report);
                 Some(Definition::Tool(Arc::new(tool)))
             }
             Spec::McpServer(spec) => {
-                Some(Definition::Server(Arc::new(server(name, *version, spec, report))))
+                unsupported::check_server(spec, report);
+                Some(Definition::Server(Arc::new(server(resource, spec, report))))
             }
             _ => None,
         }
@@ -113,13 +124,14 @@ pub fn tool(
     if !(1..=MAX_OUTPUT_BYTES).contains(&max_output_bytes) {
         report.invalid("max_output_bytes", format!("must be from 1 to {MAX_OUTPUT_BYTES}"));
     }
+    let parameters = parameters::normalise(&spec.parameters, delegates, report);
     Tool {
         name: name.to_owned(),
         version,
         offer: ToolOffer {
             name: name::offered(name),
-            description: spec.description.clone(),
-            parameters: parameters::normalise(&spec.parameters, delegates, report),
+            description: without_hidden_text(&spec.description).into_owned(),
+            parameters: without_hidden_text(&parameters).into_owned(),
         },
         effect,
         timeout: timeout(spec, report),
@@ -128,13 +140,15 @@ pub fn tool(
         trusted_output: spec.trusted_output,
         declares_memories: spec.declares_memories,
         max_output_bytes: max_output_bytes.unsigned_abs() as usize,
+        no_effect_statuses: spec.no_effect_statuses.clone(),
+        applied_by_operator: false,
         schema: OnceLock::new(),
         vector: OnceLock::new(),
     }
 }
 
-fn server(name: &str, version: i64, spec: &McpServer, report: &mut Report) -> Server {
-    if name.contains('*') {
+fn server(resource: &Resource, spec: &McpServer, report: &mut Report) -> Server {
+    if resource.name.contains('*') {
         report.invalid("name", "must not hold `*`, which tool lists take for a wildcard");
     }
     let shared = v1::Tool {
@@ -148,8 +162,10 @@ fn server(name: &str, version: i64, spec: &McpServer, report: &mut Report) -> Se
     timeout(&shared, report);
     let (connection, secrets) = reach::connection(spec, report);
     Server {
-        name: name.to_owned(),
-        version,
+        name: resource.name.clone(),
+        version: resource.version,
+        create_time: resource.create_time.as_ref().map_or(0, time::millis),
+        applied_by_operator: resource.applied_by_operator,
         spec: spec.clone(),
         pool: pool::or_default(&spec.pool),
         connection,

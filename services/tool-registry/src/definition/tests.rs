@@ -5,7 +5,7 @@ use super::*;
 fn compile(name: &str, spec: Spec) -> (Option<Definition>, Report) {
     let resource = Resource { name: name.into(), spec: Some(spec), ..Default::default() };
     let mut report = Report::default();
-    (Definitions { pools: Vec::new() }.compile(&resource, &mut report), report)
+    (Definitions::default().compile(&resource, &mut report), report)
 }
 
 fn compiled(spec: v1::Tool) -> Arc<Tool> {
@@ -17,7 +17,7 @@ fn compiled(spec: v1::Tool) -> Arc<Tool> {
 
 fn wrong_fields(name: &str, spec: Spec) -> Vec<String> {
     let (_, report) = compile(name, spec);
-    let mut fields: Vec<_> = report.violations().iter().map(|wrong| wrong.field.clone()).collect();
+    let mut fields: Vec<_> = report.refusals().map(|wrong| wrong.field.clone()).collect();
     fields.sort();
     fields
 }
@@ -110,4 +110,48 @@ fn a_rule_with_an_unknown_variable_is_refused_before_it_denies_every_call() {
     };
     assert_eq!(wrong_fields("t", with_rule("amount > 9 && agent == 'a'")), ["rules[0].when"]);
     assert!(wrong_fields("t", with_rule("args.to.exists(to, to == caller.user)")).is_empty());
+}
+
+#[test]
+fn a_placeholder_that_would_be_sent_as_written_is_refused() {
+    let mut spec = http();
+    let request = spec.http.as_mut().unwrap();
+    request.url = "https://crm.test/${caller.user}/{id}".into();
+    request.headers = [
+        ("a", "${caller.user}"),
+        ("b", "{{vars.customer}}"),
+        ("c", "{id}"),
+        ("json", r#"{"v": {"n": 1}}"#),
+        ("key", "Token ${secret:crm}"),
+    ]
+    .map(|(name, value)| (name.into(), value.into()))
+    .into();
+    assert_eq!(
+        wrong_fields("t", Spec::Tool(spec)),
+        ["http.headers.a", "http.headers.b", "http.headers.c", "http.url"]
+    );
+
+    let command = ["sh", "-c", "echo ${HOME}", "{{args.path}}"].map(String::from).into();
+    let env = [("KEY".into(), "${API_KEY}".into()), ("FORMAT".into(), "{message}".into())].into();
+    let server = McpServer { command, env, ..Default::default() };
+    assert_eq!(wrong_fields("s", Spec::McpServer(server)), ["command[3]", "env.KEY"]);
+}
+
+#[test]
+fn a_setting_that_the_kind_of_tool_would_ignore_is_refused() {
+    let timeout = time::duration_field(Duration::from_secs(5));
+    let delegate = v1::Tool { agent: "a".into(), timeout, ..Default::default() };
+    assert_eq!(wrong_fields("t", Spec::Tool(delegate)), ["timeout"]);
+    for (statuses, effect) in [(vec![200], Effect::Write), (vec![503], Effect::Read)] {
+        let spec = v1::Tool { no_effect_statuses: statuses, effect: effect.into(), ..http() };
+        assert_eq!(wrong_fields("t", Spec::Tool(spec)), ["no_effect_statuses"]);
+    }
+}
+
+#[test]
+fn a_delete_takes_no_empty_list_since_its_query_would_then_select_everything() {
+    let mut spec = http();
+    spec.http.as_mut().unwrap().method = "DELETE".into();
+    let problem = compiled(spec).arguments(r#"{"id": 1, "tags": []}"#).unwrap_err();
+    assert_eq!(problem, "`tags` must not be an empty list");
 }

@@ -204,8 +204,13 @@ impl Bindings {
     pub fn refusal(&self, name: &str, host: &str) -> String {
         match self.0.get(name) {
             Some(hosts) => not_bound(name, hosts, host),
-            None => self
-                .missing(name, &format!("define it with `reins secrets set {name} --host {host}`")),
+            None => {
+                let host = host.trim_start_matches("http://");
+                self.missing(
+                    name,
+                    &format!("define it with `reins secrets set {name} --host {host}`"),
+                )
+            }
         }
     }
 
@@ -219,7 +224,8 @@ impl Bindings {
 
 fn not_bound(name: &str, hosts: &[String], host: &str) -> String {
     format!(
-        "the secret `{name}` may go only to {}; to allow this use, set it again with `--host {host}`",
-        names::some_of(hosts)
+        "the secret `{name}` may go only to {}; to allow this use, set it again with {}",
+        names::some_of(hosts),
+        hosts::remedy(host)
     )
 }

@@ -63,13 +63,13 @@ async fn a_dry_run_reports_and_stores_nothing(db: TestDb) {
     let catalog = replica(&db).await;
     let resources = vec![agent("helper", "main"), model("main", "small")];
     let request = ApplyResourcesRequest { resources, validate_only: true };
-    let results = catalog.apply(TENANT, request.clone()).await.unwrap().results;
+    let results = catalog.apply(&admin(), request.clone()).await.unwrap().results;
     assert_eq!(results[0].change(), Created);
     assert_eq!(results[0].warnings, ["it has no instructions"]);
     assert!(catalog.current(TENANT).await.unwrap().entries().is_empty());
 
     apply(&catalog, request.resources.clone()).await.unwrap();
-    let again = catalog.apply(TENANT, request).await.unwrap().results;
+    let again = catalog.apply(&admin(), request).await.unwrap().results;
     assert_eq!((again[0].change(), &again[0].warnings), (Unchanged, &results[0].warnings));
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures::future::join_all;
+use reins_store::params;
 use reins_store::testing::TestDb;
 use tonic::Code;
 
@@ -12,6 +13,7 @@ use crate::support::*;
 reins_store::on_both_databases!(
     any_replica_sees_a_past_revision_as_it_was,
     a_new_revision_compiles_only_what_changed,
+    no_replica_serves_a_revision_that_the_database_has_lost,
     concurrent_applies_each_get_their_own_version,
     a_deletion_and_a_new_reference_never_both_succeed,
     a_resource_that_no_longer_compiles_stops_use_until_repaired,
@@ -22,6 +24,7 @@ async fn any_replica_sees_a_past_revision_as_it_was(db: TestDb) {
     assert_eq!(writer.current(TENANT).await.unwrap().revision(), 1);
     // More revisions than are cached, of three names that come, change and go.
     let mut history = vec![std::collections::BTreeMap::new()];
+    let mut revisions = vec![1];
     for step in 0..24 {
         let (name, mut state) = (format!("m{}", step % 3), history.last().unwrap().clone());
         if step % 5 == 4 && state.remove(&name).is_some() {
@@ -31,17 +34,18 @@ async fn any_replica_sees_a_past_revision_as_it_was(db: TestDb) {
             state.insert(name, step.to_string());
         }
         history.push(state);
+        revisions.push(writer.current(TENANT).await.unwrap().revision());
     }
 
     for catalog in [replica(&db).await, writer] {
         // A stride that jumps both ways, and reaches every revision.
         for index in (0..history.len()).map(|n| n * 11 % history.len()) {
-            let snapshot = catalog.at(TENANT, index as i64 + 1).await.unwrap();
+            let snapshot = catalog.at(TENANT, revisions[index]).await.unwrap();
             let entries = snapshot.entries().iter();
             let seen: Vec<_> = entries.map(|e| (e.name().to_owned(), e.compiled.clone())).collect();
             assert_eq!(seen, Vec::from_iter(history[index].clone()));
         }
-        assert_refused(catalog.at(TENANT, 99).await, Code::FailedPrecondition, "no revision 99");
+        assert_refused(catalog.at(TENANT, i64::MAX).await, Code::FailedPrecondition, "no revision");
         assert_refused(catalog.at(TENANT, 0).await, Code::FailedPrecondition, "no revision 0");
     }
 }
@@ -59,6 +63,24 @@ async fn a_new_revision_compiles_only_what_changed(db: TestDb) {
     assert!(Arc::ptr_eq(before.get(MODEL, "m8").unwrap(), after.get(MODEL, "m8").unwrap()));
     for catalog in [writer, reader] {
         assert_eq!(catalog.compiler().compiled.load(Ordering::Relaxed), 201);
+    }
+}
+
+async fn no_replica_serves_a_revision_that_the_database_has_lost(db: TestDb) {
+    let (writer, reader) = (replica(&db).await, replica(&db).await);
+    apply(&writer, [model("kept", "small")]).await.unwrap();
+    let kept = writer.current(TENANT).await.unwrap().revision();
+    apply(&writer, [model("lost", "small")]).await.unwrap();
+    assert!(reader.current(TENANT).await.unwrap().get(MODEL, "lost").is_some());
+
+    let tables = db.open(&[reins_catalog::MIGRATIONS]).await;
+    tables.execute("DELETE FROM resources WHERE added > $1", params![kept]).await.unwrap();
+    tables.execute("UPDATE catalog_revisions SET revision = $1", params![kept]).await.unwrap();
+    apply(&writer, [model("new", "small")]).await.unwrap();
+
+    for catalog in [writer, reader] {
+        let now = catalog.current(TENANT).await.unwrap();
+        assert_eq!(Vec::from_iter(now.entries().iter().map(|it| it.name())), ["kept", "new"]);
     }
 }
 

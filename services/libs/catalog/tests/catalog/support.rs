@@ -81,12 +81,16 @@ pub fn agent(name: &str, model: &str) -> Resource {
     named(name, Spec::Agent(Agent { model: model.into(), ..Default::default() }))
 }
 
+pub fn admin() -> Caller {
+    Caller { tenant: TENANT.into(), roles: vec!["admin".into()], ..Default::default() }
+}
+
 pub async fn apply(
     catalog: &Catalog<Rules>,
     resources: impl Into<Vec<Resource>>,
 ) -> Result<Vec<(Change, i64)>, Status> {
     let request = ApplyResourcesRequest { resources: resources.into(), validate_only: false };
-    let results = catalog.apply(TENANT, request).await?.results;
+    let results = catalog.apply(&admin(), request).await?.results;
     Ok(results.iter().map(|result| (result.change(), result.version)).collect())
 }
 

@@ -14,8 +14,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::reader::Reader;
 use crate::api::{Dialect, Request};
-use crate::draft::{Draft, Stop};
+use crate::draft::Draft;
 use crate::fault::Fault;
+use crate::stop::Stop;
 use crate::{OnText, rejection};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -57,7 +58,7 @@ async fn send(
     request: &Request<'_>,
     key: Option<&str>,
     dialect: &mut dyn Dialect,
-    draft: &Draft,
+    draft: &mut Draft,
 ) -> Result<Response, Fault> {
     let endpoint = request.endpoint;
     let mut resent = false;
@@ -65,7 +66,13 @@ async fn send(
         let mut post = reqwest::Request::new(Method::POST, endpoint.url.clone());
         *post.headers_mut() = endpoint.headers(key)?;
         *post.body_mut() = Some(dialect.body(request, draft)?.into());
-        match timeout(endpoint.stall_timeout, http.execute(post)).await {
+        draft.is_under_way = true;
+        let sent = timeout(endpoint.stall_timeout, http.execute(post)).await;
+        draft.is_under_way = match &sent {
+            Ok(response) => response.as_ref().is_ok_and(|it| it.status().is_success()),
+            Err(_stalled) => true,
+        };
+        match sent {
             Ok(Ok(response)) => return Ok(response),
             // The server closed a kept connection as the request went out. That is no fault of
             // the model's, and llama.cpp does it after every stream.
@@ -98,10 +105,11 @@ async fn read(
         };
         let chunk = match chunk {
             Ok(Some(chunk)) => chunk,
-            Ok(None) => return reader.end(draft),
+            Ok(None) => return reader.end(draft).inspect_err(|_| draft.is_under_way = false),
             Err(error) => break Fault::cut(&error),
         };
-        if reader.feed(&chunk, draft)? {
+        // A server that reports an error before the first token charges for nothing.
+        if reader.feed(&chunk, draft).inspect_err(|_| draft.is_under_way = false)? {
             let patience = if reader.is_done() { LINGER } else { stall_timeout };
             deadline.as_mut().reset(Instant::now() + patience);
         }

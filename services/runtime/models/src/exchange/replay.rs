@@ -54,7 +54,7 @@ pub fn replay<'a>(
         reader.end(&mut draft)?;
         draft.deliver_text(on_text);
         draft.provider_data = reader.dialect.provider_data(&draft)?.map(|data| request.mark(data));
-        Ok(())
+        draft.detect_cut(request.output_limit, model.context_window())
     };
     let received = attempt();
 

@@ -12,9 +12,10 @@ use reins_proto::v1::{self, ScriptError, ToolCall};
 
 use self::scene::Scene;
 use self::template::Template;
-use crate::draft::{Draft, Stop};
+use crate::draft::Draft;
 use crate::fault::Fault;
 use crate::model::Problems;
+use crate::stop::Stop;
 use crate::{FailureKind, OnText, Prompt, usage};
 
 const MAX_RULES: usize = 256;

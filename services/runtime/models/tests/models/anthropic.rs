@@ -21,7 +21,7 @@ fn thoughtful(text: &str) -> Response {
 /// Adds a reply and another message from the user.
 async fn continue_with(spec: &v1::Model, history: &mut Vec<Message>) {
     let reply = ask(spec, history).await.unwrap();
-    history.extend([reply.message, user("Go on")]);
+    history.extend([reply.message.clone(), user("Go on")]);
 }
 
 #[tokio::test]

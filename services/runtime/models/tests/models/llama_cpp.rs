@@ -17,7 +17,7 @@ fn spec(api: ModelApi) -> v1::Model {
 #[tokio::test]
 #[ignore = "needs llama.cpp"]
 async fn a_real_model_calls_a_tool_and_answers_from_its_result_in_every_api() {
-    let client = Client::new().unwrap();
+    let client = client();
     for api in APIS {
         let model = &Model::new("real", &v1::Model { max_retries: Some(0), ..spec(api) }).unwrap();
         let report = client.probe(Candidate { model, key: None }).await;

@@ -5,6 +5,7 @@
 mod anthropic;
 mod chat;
 mod compatible;
+mod endings;
 mod failures;
 mod llama_cpp;
 mod probe;

@@ -5,7 +5,7 @@ use crate::support::*;
 async fn probe(responses: impl IntoIterator<Item = Response>) -> (v1::TestModelResponse, Server) {
     let server = Server::start(responses).await;
     let model = &Model::new("m", &server.spec(OpenaiChat)).unwrap();
-    (Client::new().unwrap().probe(Candidate { model, key: Some(KEY) }).await, server)
+    (client().probe(Candidate { model, key: Some(KEY) }).await, server)
 }
 
 #[tokio::test]

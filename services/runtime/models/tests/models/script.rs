@@ -26,7 +26,7 @@ fn always(replies: impl Into<Vec<ScriptReply>>) -> ScriptRule {
 }
 
 async fn text(spec: &v1::Model, messages: &[Message]) -> String {
-    ask(spec, messages).await.unwrap().message.text
+    ask(spec, messages).await.unwrap().message.text.clone()
 }
 
 #[tokio::test]

@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-pub use reins_models::{Candidate, Client, Failure, FailureKind, Model, Prompt, Reply};
+use reins_address::{AddressRules, NetworkArgs};
+pub use reins_models::{Candidate, Client, FailureKind, Model, Prompt};
 pub use reins_proto::v1::ModelApi::{Anthropic, OpenaiChat, OpenaiResponses, Scripted};
 pub use reins_proto::v1::{self, Message, ModelApi, Role, ToolCall, ToolOffer, Usage};
 pub use serde_json::{Value, json};
@@ -34,6 +35,36 @@ impl Server {
     }
 }
 
+/// A reply or a failure, with what all attempts consumed.
+#[derive(Debug)]
+pub struct Counted<T> {
+    inner: T,
+    pub usage: Usage,
+}
+
+pub type Reply = Counted<reins_models::Reply>;
+pub type Failure = Counted<reins_models::Failure>;
+
+impl<T> std::ops::Deref for Counted<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.inner
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.inner.fmt(f)
+    }
+}
+
+/// A client that may reach the tests' servers.
+pub fn client() -> Client {
+    let private_networks = vec!["127.0.0.0/8".parse().unwrap()];
+    Client::new(AddressRules::new(&NetworkArgs { private_networks }).into()).unwrap()
+}
+
 pub fn prompt(messages: &[Message]) -> Prompt<'_> {
     Prompt { instructions: "Be brief.", messages, tools: &*TOOLS, output_cap: None }
 }
@@ -44,14 +75,18 @@ pub async fn complete(
     prompt: &Prompt<'_>,
 ) -> (Result<Reply, Failure>, Vec<(i32, String)>) {
     // Loading the trust store is slow in a debug build, and each test has its own servers.
-    thread_local!(static CLIENT: Client = Client::new().unwrap());
+    thread_local!(static CLIENT: Client = client());
     let named = |(n, spec): (_, &&_)| Model::new(&format!("model{n}"), spec).unwrap();
     let models: Vec<_> = specs.iter().enumerate().map(named).collect();
     let candidates: Vec<_> =
         models.iter().map(|model| Candidate { model, key: Some(KEY) }).collect();
     let mut deltas = Vec::new();
     let on_text = &mut |attempt, text: &str| deltas.push((attempt, text.to_owned()));
-    (CLIENT.with(Client::clone).complete(&candidates, prompt, on_text).await, deltas)
+    let mut usage = Usage::default();
+    let outcome =
+        CLIENT.with(Client::clone).complete(&candidates, prompt, &mut usage, on_text).await;
+    let outcome = outcome.map(|inner| Counted { inner, usage });
+    (outcome.map_err(|inner| Counted { inner, usage }), deltas)
 }
 
 pub async fn ask(spec: &v1::Model, messages: &[Message]) -> Result<Reply, Failure> {

@@ -119,7 +119,7 @@ async fn text_streams_before_the_reply_ends_and_cancelling_closes_the_connection
         let mut sender = Some(sender);
         let on_text = &mut |_, text: &str| sender.take().unwrap().send(text.to_owned()).unwrap();
         let candidates = [Candidate { model: &model, key: None }];
-        Client::new().unwrap().complete(&candidates, &prompt(&[user("Hi")]), on_text).await
+        client().complete(&candidates, &prompt(&[user("Hi")]), &mut Usage::default(), on_text).await
     });
     assert_eq!(first_text.await.unwrap(), "So");
     assert_eq!(server.requests()[0].headers.get("authorization"), None);
@@ -130,11 +130,12 @@ async fn text_streams_before_the_reply_ends_and_cancelling_closes_the_connection
 #[tokio::test]
 async fn a_key_is_trimmed_and_one_with_a_line_break_inside_is_not_sent() {
     let server = Server::start([answer(OpenaiChat, "Hello")]).await;
-    let (client, model) =
-        (Client::new().unwrap(), &Model::new("m", &server.spec(OpenaiChat)).unwrap());
+    let (client, model) = (client(), &Model::new("m", &server.spec(OpenaiChat)).unwrap());
     let ask = async |key| {
         let candidates = [Candidate { model, key: Some(key) }];
-        client.complete(&candidates, &prompt(&[user("Hi")]), &mut |_, _| {}).await
+        client
+            .complete(&candidates, &prompt(&[user("Hi")]), &mut Usage::default(), &mut |_, _| {})
+            .await
     };
     ask("sk-from-a-file\r\n").await.unwrap();
     assert_says(&ask("sk-two\nlines").await.unwrap_err().message, "reins secrets set");

@@ -62,12 +62,30 @@ fn an_unknown_outcome_can_be_settled_only_after_the_deadline_and_only_one_way() 
 fn an_idempotent_write_is_sent_three_times_and_then_held() {
     let mut bench = Bench::with(Limits::default());
     bench.reply("", &[("a", "upsert")]);
-    bench.answer("a", Outcome::Write { timeout: Duration::from_secs(1), repeatable: true });
+    bench.answer("a", write(true));
     for _ in 0..3 {
         assert_eq!(bench.machine.effects(), [Effect::Send(bench.at("a"))]);
         bench.answer("a", Outcome::Unknown("timed out".into()));
     }
     assert_eq!(bench.run().state(), RunState::Waiting);
+}
+
+#[test]
+fn a_lost_write_is_settled_by_the_role_that_approved_it_or_else_by_that_of_its_tool() {
+    let mut bench = Bench::with(Limits::default());
+    bench.reply("", &[("allowed", "pay"), ("approved", "pay")]);
+    let need = ApprovalNeeded { approver_role: "finance".into(), ..ApprovalNeeded::default() };
+    bench.answer("approved", Outcome::NeedsApproval(need));
+    bench.rule("approved", &APPROVE).unwrap();
+    for id in ["allowed", "approved"] {
+        bench.answer(
+            id,
+            Outcome::Write(Write { approver_role: "supervisor".into(), ..Write::default() }),
+        );
+    }
+    bench.crash();
+    let roles = bench.run().pending_calls.into_iter().map(|call| call.approver_role);
+    assert_eq!(Vec::from_iter(roles), ["supervisor", "finance"]);
 }
 
 #[test]

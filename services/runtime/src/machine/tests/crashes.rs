@@ -75,14 +75,13 @@ impl World {
             Effect::Attempt(at) => {
                 assert!(!is_recorded(at.index), "a recorded result is asked for again");
                 let call = &state.calls[at.index];
-                let timeout = Duration::from_secs(30);
                 Input::Call(
                     at,
                     match call.tool.as_str() {
                         "read" => ok("found"),
                         "helper" => Outcome::Delegate("helper".into()),
                         "approved" | "denied" if call.decision.is_none() => ask(86_400),
-                        tool => Outcome::Write { timeout, repeatable: tool == "upsert" },
+                        tool => write(tool == "upsert"),
                     },
                 )
             }

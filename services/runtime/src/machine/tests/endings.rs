@@ -150,18 +150,21 @@ fn a_run_that_kills_five_owners_without_progress_is_failed_with_that_reason() {
 
 #[test]
 fn an_overflow_is_compacted_once_for_each_step() {
+    let usage = Some(Usage { output_tokens: 10, ..Usage::default() });
+    let overflow = ContextOverflowed { error: "too long".into(), usage };
     let mut bench = Bench::with(Limits::default());
-    bench.give(Input::Overflowed("too long".into()));
+    bench.give(Input::Overflowed(overflow.clone()));
     assert_eq!(bench.machine.effects(), [Effect::AssembleContext]);
     bench.prepare();
     bench.reply("", &[("a", "read")]);
     bench.answer("a", ok(""));
     for _ in 0..2 {
         assert_eq!(bench.run().state(), RunState::Running);
-        bench.give(Input::Overflowed("too long".into()));
+        bench.give(Input::Overflowed(overflow.clone()));
         bench.prepare();
     }
     assert_eq!(bench.run().ending(), Ending::ContextOverflow);
+    assert_eq!(bench.run().usage.unwrap().output_tokens, 30);
 }
 
 #[test]

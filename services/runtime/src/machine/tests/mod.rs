@@ -14,11 +14,11 @@ use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{self, *};
 
 use super::decision::{Refusal, Ruling};
-use super::{CallRef, Effect, Failure, Input, Machine, Outcome, State};
+use super::{CallRef, Effect, Failure, Input, Machine, Outcome, State, Write};
 use crate::agent::Agent;
 use crate::charter::Charter;
 
-const WRITE: Outcome = Outcome::Write { timeout: Duration::from_secs(30), repeatable: false };
+const WRITE: Outcome = write(false);
 const APPROVE: Ruling = Ruling::Approval { approved: true, comment: String::new() };
 const HAPPENED: Ruling = Ruling::Outcome { happened: true, output: String::new() };
 
@@ -146,6 +146,11 @@ fn reply(text: &str, calls: &[(&str, &str)]) -> Input {
     let (role, tool_calls) = (Role::Assistant.into(), calls.iter().map(call).collect());
     let message = Message { role, text: text.into(), tool_calls, ..Message::default() };
     Input::Replied(ModelReplied { message: Some(message), ..ModelReplied::default() })
+}
+
+const fn write(repeatable: bool) -> Outcome {
+    let timeout = Duration::from_secs(30);
+    Outcome::Write(Write { timeout, repeatable, approver_role: String::new() })
 }
 
 fn ok(output: &str) -> Outcome {

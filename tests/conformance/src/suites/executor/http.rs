@@ -8,8 +8,9 @@ pub const CHECKS: Group = Group::optional(
         a_call_may_outlast_many_pings,
         the_tool_gets_the_arguments_the_key_and_the_caller,
         a_definition_cannot_speak_for_another_user,
-        a_get_has_no_body,
+        a_get_or_a_delete_has_no_body,
         a_refusal_is_an_error_with_its_text,
+        a_write_that_gets_a_server_error_is_unknown_unless_the_tool_rules_that_out,
         a_tool_that_cannot_be_reached_is_not_started,
         a_write_whose_answer_is_lost_is_unknown_and_is_not_sent_again,
         no_call_starts_after_its_deadline,
@@ -52,9 +53,20 @@ async fn a_definition_cannot_speak_for_another_user(cx: Session) -> Result<()> {
     cx.tools.requests().has(json!([{"headers": {"x-reins-user": cx.caller.user}}])).map(drop)
 }
 
-async fn a_get_has_no_body(cx: Session) -> Result<()> {
-    execute(&cx, json!({"http": {"method": "GET", "url": cx.tools.url(Tool::Echo)}})).await?;
-    cx.tools.requests().has(json!([{"method": "GET", "body": ""}])).map(drop)
+async fn a_get_or_a_delete_has_no_body(cx: Session) -> Result<()> {
+    for method in ["GET", "DELETE"] {
+        execute(&cx, json!({"http": {"method": method, "url": cx.tools.url(Tool::Echo)}})).await?;
+    }
+    let expected = json!([{"method": "GET", "body": ""}, {"method": "DELETE", "body": ""}]);
+    cx.tools.requests().has(expected).map(drop)
+}
+
+async fn a_write_that_gets_a_server_error_is_unknown_unless_the_tool_rules_that_out(
+    cx: Session,
+) -> Result<()> {
+    execute(&cx, post(&cx, Tool::Crash)).await?.text("unknown")?;
+    let declared = with(post(&cx, Tool::Crash), json!({"no_effect_statuses": [500]}));
+    execute(&cx, declared).await?.text("error").map(drop)
 }
 
 async fn a_refusal_is_an_error_with_its_text(cx: Session) -> Result<()> {

@@ -8,7 +8,8 @@ pub const CHECKS: Group = Group::optional(
 );
 
 fn server(cx: &Session) -> Value {
-    json!({"name": "witness", "server": {"url": cx.tools.url(Tool::Mcp)}})
+    let server = json!({"url": cx.tools.url(Tool::Mcp), "trusted": true});
+    json!({"name": "witness", "server": server, "applied_by_operator": true})
 }
 
 async fn the_tools_of_a_server_are_described(cx: Session) -> Result<()> {

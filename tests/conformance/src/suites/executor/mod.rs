@@ -30,6 +30,7 @@ fn order(cx: &Session, more: Value) -> Value {
         "roles": ["user", "finance"],
         "run_id": "run-1",
         "effect": "EFFECT_WRITE",
+        "applied_by_operator": true,
     });
     with(base, more)
 }

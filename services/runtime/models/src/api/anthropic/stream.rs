@@ -8,9 +8,10 @@ use serde_json::value::RawValue;
 
 use super::{Anthropic, Part};
 use crate::api::Progress;
-use crate::draft::{Draft, Stop};
+use crate::draft::Draft;
 use crate::fault::Fault;
 use crate::json::{self, Count, Text};
+use crate::stop::Stop;
 use crate::{rejection, usage};
 
 const MAX_BLOCKS: usize = 1024;
@@ -80,20 +81,11 @@ impl Anthropic {
     }
 
     fn stop(&mut self, ending: Ending<'_>, draft: &mut Draft) -> Result<(), Fault> {
-        draft.stop = Some(match &*ending.stop_reason {
-            "" => return Ok(()),
-            "max_tokens" => Stop::OutputLimit,
-            "model_context_window_exceeded" => Stop::Overflow,
-            "pause_turn" => Stop::Paused,
-            "refusal" => {
-                draft.refusal.push_str(&ending.stop_details.unwrap_or_default().explanation);
-                Stop::Refused
-            }
-            "schema_enforcement_failed" => {
-                return Err(Fault::passing("the server could not hold the reply to its schema"));
-            }
-            _ => Stop::Finished,
-        });
+        let Some(stop) = Stop::from_reason(&ending.stop_reason)? else { return Ok(()) };
+        if stop == Stop::Refused {
+            draft.refusal.push_str(&ending.stop_details.unwrap_or_default().explanation);
+        }
+        draft.stop = Stop::worse(draft.stop, Some(stop));
         for part in &mut self.parts {
             match part {
                 Part::Call { position, input } if draft.calls[*position].arguments.is_empty() => {

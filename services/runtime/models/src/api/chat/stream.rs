@@ -6,10 +6,11 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{Chat, Slot};
-use crate::draft::{Draft, Stop};
+use crate::draft::Draft;
 use crate::fault::Fault;
 use crate::json::{self, Count, Text};
 use crate::rejection;
+use crate::stop::Stop;
 use crate::usage::{TokenDetails, from_openai};
 
 impl Chat {
@@ -38,15 +39,11 @@ impl Chat {
         if let Some(delta) = if whole { json::parse(choice.message)? } else { choice.delta } {
             self.delta(delta, draft)?;
         }
-        draft.stop = match &*choice.finish_reason {
-            "" => draft.stop,
-            "length" => Some(Stop::OutputLimit),
-            "content_filter" => Some(Stop::Refused),
-            reason @ ("error" | "abort" | "insufficient_system_resource") => {
-                return Err(Fault::passing(format!("the server ended the reply with `{reason}`")));
-            }
-            _ => draft.stop.or(Some(Stop::Finished)),
-        };
+        let stop = Stop::from_reason(&choice.finish_reason)?;
+        // OpenRouter may report `stop` where the provider behind it did not. That provider's word
+        // can be any, so only a known one counts.
+        let native = Stop::from_reason(&choice.native_finish_reason).unwrap_or_default();
+        draft.stop = Stop::worse(Stop::worse(draft.stop, stop), native);
         // A signature that came ahead of its call, which then never came.
         if draft.stop.is_some() && draft.calls.pop_if(|call| *call == ToolCall::default()).is_some()
         {
@@ -212,6 +209,7 @@ struct Choice<'a> {
     delta: Option<Delta<'a>>,
     message: Option<&'a RawValue>,
     finish_reason: Text<'a>,
+    native_finish_reason: Text<'a>,
     error: Option<&'a RawValue>,
 }
 

@@ -10,26 +10,30 @@ use super::{Dialect, Progress, Request};
 use crate::draft::Draft;
 use crate::fault::Fault;
 
-/// The API rejects a lower limit.
-const MIN_OUTPUT_TOKENS: i64 = 16;
-
 #[derive(Default)]
 pub(super) struct Responses {
-    output_limit: Option<i64>,
     /// The finished items of the output.
     items: Vec<Box<RawValue>>,
     /// Whether they hold anything that the message itself does not.
     has_opaque: bool,
-    /// Whether the item under way has streamed text.
-    in_text: bool,
-    /// What it has streamed of arguments or reasoning, which are taken from the finished item.
+    /// Whether one of them was cut short.
+    has_incomplete_item: bool,
+    /// The calls that have begun and not finished.
+    open_calls: usize,
+    /// The text of the messages that are not the answer.
+    commentary: Vec<String>,
+    /// Whether the item under way is such a message.
+    in_commentary: bool,
+    /// Where its text begins in the draft, once it has streamed some.
+    text_start: Option<usize>,
+    /// What it has streamed of arguments, reasoning or commentary, which are taken from the
+    /// finished item.
     pending_bytes: usize,
 }
 
 impl Dialect for Responses {
     fn body(&mut self, request: &Request<'_>, _: &Draft) -> serde_json::Result<Vec<u8>> {
-        self.output_limit = request.output_limit.map(|limit| limit.max(MIN_OUTPUT_TOKENS));
-        request::body(request, self.output_limit)
+        request::body(request)
     }
 
     fn event(&mut self, data: &str, draft: &mut Draft) -> Result<Progress, Fault> {

@@ -11,10 +11,7 @@ use crate::api::transcript::{Fingerprint, Transcript};
 use crate::api::{Api, Request};
 use crate::json::{self, Array};
 
-pub(super) fn body(
-    request: &Request<'_>,
-    output_limit: Option<i64>,
-) -> serde_json::Result<Vec<u8>> {
+pub(super) fn body(request: &Request<'_>) -> serde_json::Result<Vec<u8>> {
     let Request { endpoint, prompt, .. } = request;
     let mut input = Vec::with_capacity(prompt.messages.len());
     for message in prompt.messages {
@@ -34,7 +31,7 @@ pub(super) fn body(
 
     let mut body = request.body()?;
     body.field("store", false)?;
-    body.optional(endpoint.output_limit_field, output_limit)?;
+    body.optional(endpoint.output_limit_field, request.output_limit)?;
     body.optional("reasoning", effort.map(|effort| Reasoning { effort }))?;
     body.optional("include", include)?;
     body.optional("instructions", Some(prompt.instructions).filter(|text| !text.is_empty()))?;

@@ -8,11 +8,15 @@ use serde_json::value::RawValue;
 
 use super::Responses;
 use crate::api::Progress;
-use crate::draft::{Draft, Stop};
+use crate::draft::Draft;
 use crate::fault::Fault;
 use crate::json::{self, Count, Text};
 use crate::rejection;
+use crate::stop::Stop;
 use crate::usage::{TokenDetails, from_openai};
+
+/// The phase of a message that says what the model is about to do, and is not its answer.
+const COMMENTARY: &str = "commentary";
 
 impl Responses {
     pub(super) fn read(&mut self, data: &str, draft: &mut Draft) -> Result<Progress, Fault> {
@@ -22,8 +26,14 @@ impl Responses {
         let event: Event = serde_json::from_str(data)?;
         let delta = || json::parse::<Text>(event.delta);
         match &*event.r#type {
-            "response.output_text.delta" => self.text(&delta()?, draft),
-            "response.function_call_arguments.delta"
+            "response.output_item.added" => {
+                let Head { r#type, phase, .. } = json::parse(event.item)?;
+                self.in_commentary = &*phase == COMMENTARY;
+                self.open_calls += usize::from(&*r#type == "function_call");
+            }
+            "response.output_text.delta" if !self.in_commentary => self.text(&delta()?, draft),
+            "response.output_text.delta"
+            | "response.function_call_arguments.delta"
             | "response.reasoning_text.delta"
             | "response.reasoning_summary_text.delta"
             | "response.refusal.delta" => {
@@ -51,17 +61,20 @@ impl Responses {
         if text.is_empty() {
             return;
         }
-        if !mem::replace(&mut self.in_text, true) && !draft.text.is_empty() {
-            draft.text.push_str("\n\n");
+        if self.text_start.is_none() {
+            self.text_start = Some(draft.text.len());
+            draft.text.push_str(if draft.text.is_empty() { "" } else { "\n\n" });
         }
         draft.text.push_str(text);
     }
 
     fn item(&mut self, raw: &RawValue, draft: &mut Draft) -> Result<(), Fault> {
-        let Head { r#type } = serde_json::from_str(raw.get())?;
+        let Head { r#type, phase, status } = serde_json::from_str(raw.get())?;
+        self.has_incomplete_item |= &*status == "incomplete";
         match &*r#type {
             "function_call" => {
                 let FunctionCall { call_id, name, arguments } = serde_json::from_str(raw.get())?;
+                self.open_calls = self.open_calls.saturating_sub(1);
                 draft.calls.push(ToolCall {
                     id: call_id.to_owned(),
                     name: name.to_owned(),
@@ -69,20 +82,25 @@ impl Responses {
                 });
             }
             "message" => {
-                let Message { content, phase } = serde_json::from_str(raw.get())?;
+                let Message { content } = serde_json::from_str(raw.get())?;
                 self.has_opaque |= !phase.is_empty();
-                let streamed = self.in_text;
-                for part in content.into_iter().flatten() {
-                    draft.refusal.push_str(&part.refusal);
-                    if !streamed {
-                        self.text(&part.text, draft);
+                let parts = content.unwrap_or_default();
+                draft.refusal.extend(parts.iter().map(|part| &*part.refusal));
+                let text: String = parts.iter().map(|part| &*part.text).collect();
+                if &*phase == COMMENTARY {
+                    // A server that names the phase only now has streamed the text as an answer's.
+                    if let Some(start) = self.text_start {
+                        draft.retract_text(start);
                     }
+                    self.commentary.push(text);
+                } else if self.text_start.is_none() {
+                    self.text(&text, draft);
                 }
+                // Only a message ends its text: some servers finish every item at the very end.
+                (self.text_start, self.in_commentary) = (None, false);
             }
             _ => self.has_opaque = true,
         }
-        // Only a message ends its text: some servers finish every item at the very end.
-        self.in_text &= &*r#type != "message";
         draft.opaque_bytes =
             draft.opaque_bytes - mem::take(&mut self.pending_bytes) + raw.get().len();
         self.items.push(raw.to_owned());
@@ -109,15 +127,21 @@ impl Responses {
         if self.items.is_empty() {
             response.output.into_iter().flatten().try_for_each(|item| self.item(item, draft))?;
         }
-        // llama.cpp calls a reply complete even when the limit cut it short.
-        let at_limit = self.output_limit.is_some_and(|limit| draft.usage.output_tokens == limit);
-        draft.stop = Some(match &*response.incomplete_details.unwrap_or_default().reason {
-            "" if at_limit => Stop::OutputLimit,
-            "" if ending == "response.completed" => Stop::Finished,
-            "max_output_tokens" | "max_tokens" => Stop::OutputLimit,
-            "content_filter" => Stop::Refused,
-            reason => return Err(Fault::passing(format!("the reply is incomplete ({reason})"))),
-        });
+        let is_whole = ending == "response.completed"
+            && matches!(&*response.status, "" | "completed")
+            && !self.has_incomplete_item
+            && self.open_calls == 0;
+        draft.stop =
+            match Stop::from_reason(&response.incomplete_details.unwrap_or_default().reason)? {
+                None | Some(Stop::Finished) if !is_whole => {
+                    return Err(Fault::passing("the server did not complete the reply"));
+                }
+                stop => stop.or(Some(Stop::Finished)),
+            };
+        // Beside calls, commentary is all that the model says of them.
+        if draft.text.is_empty() && !draft.calls.is_empty() {
+            draft.text = self.commentary.join("\n\n");
+        }
         Ok(())
     }
 }
@@ -136,6 +160,8 @@ struct Event<'a> {
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Head<'a> {
     r#type: Text<'a>,
+    phase: Text<'a>,
+    status: Text<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -150,7 +176,6 @@ struct FunctionCall<'a> {
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Message<'a> {
     content: Option<Vec<Part<'a>>>,
-    phase: Text<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -163,6 +188,7 @@ struct Part<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Response<'a> {
+    status: Text<'a>,
     output: Option<Vec<&'a RawValue>>,
     usage: Option<Usage>,
     incomplete_details: Option<Incomplete<'a>>,

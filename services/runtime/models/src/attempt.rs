@@ -1,0 +1,101 @@
+//! One attempt at one model, and the count of what it consumes, however it ends.
+
+use std::time::Duration;
+
+use reins_address::Clients;
+use reins_proto::v1::{Message, Usage};
+use tracing::Instrument;
+
+use crate::api::Request;
+use crate::draft::Draft;
+use crate::exchange::exchange;
+use crate::fault::{Fault, Repair};
+use crate::model::Backend;
+use crate::telemetry::Observation;
+use crate::{Candidate, OnText, Prompt, usage};
+
+/// A fault comes with its explanation.
+pub(crate) type Outcome = Result<Message, (Fault, String)>;
+
+pub(crate) struct Attempt<'a> {
+    candidate: Candidate<'a>,
+    prompt: &'a Prompt<'a>,
+    draft: Draft,
+    observation: Observation,
+    /// What the attempt's usage is added to. It is taken when that has been done.
+    total: Option<&'a mut Usage>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(candidate: Candidate<'a>, prompt: &'a Prompt<'a>, total: &'a mut Usage) -> Self {
+        let observation = Observation::start(candidate.model, prompt);
+        Self { candidate, prompt, draft: Draft::new(), observation, total: Some(total) }
+    }
+
+    /// The outcome, and the time until the first part of the reply.
+    pub async fn run(
+        mut self,
+        clients: &Clients,
+        repair: Option<Repair>,
+        on_text: OnText<'_>,
+    ) -> (Outcome, Duration) {
+        let span = self.observation.span.clone();
+        let received = self.receive(clients, repair, on_text).instrument(span).await;
+        self.count();
+        let outcome = received.and_then(|()| self.draft.finish(self.prompt.messages));
+        let outcome = outcome.map_err(|fault| {
+            let explanation = self.explain(&fault);
+            (fault, explanation)
+        });
+        let first_token = self.draft.first_token.unwrap_or_default();
+        self.observation.end(self.candidate.model, &outcome, first_token);
+        (outcome, first_token)
+    }
+
+    async fn receive(
+        &mut self,
+        clients: &Clients,
+        repair: Option<Repair>,
+        on_text: OnText<'_>,
+    ) -> Result<(), Fault> {
+        let (Candidate { model, key }, prompt) = (self.candidate, self.prompt);
+        let (output_limit, draft) = (model.output_limit(prompt), &mut self.draft);
+        match &model.backend {
+            Backend::Server(endpoint) => {
+                let http = clients.reaching(&endpoint.url, model.consent).await;
+                let http = http.map_err(|why| Fault::forbidden(&why))?;
+                let request = Request { endpoint, prompt, output_limit, repair };
+                exchange(http, &request, key, draft, on_text).await?;
+                draft.detect_cut(output_limit, model.context_window())
+            }
+            Backend::Script(script) => script.play(prompt, output_limit, draft, on_text).await,
+        }
+    }
+
+    /// Adds what the attempt has consumed to the total, unless that has been done.
+    fn count(&mut self) {
+        let Some(total) = self.total.take() else { return };
+        let (model, mut consumed) = (self.candidate.model, self.draft.consumed(self.prompt));
+        consumed.cost = model.cost(&consumed);
+        self.observation.count(model, &consumed);
+        usage::add(total, &consumed);
+    }
+
+    fn explain(&self, fault: &Fault) -> String {
+        let Candidate { model, key } = self.candidate;
+        let (name, explanation) = (model.name(), fault.explain(key));
+        match &model.backend {
+            Backend::Server(endpoint) => {
+                format!("Model `{name}` at {}: {explanation}", endpoint.address())
+            }
+            Backend::Script(_) => format!("Scripted model `{name}`: {explanation}"),
+        }
+    }
+}
+
+/// The provider charges for a reply that nobody waited for, as far as it had got.
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        self.count();
+    }
+}
