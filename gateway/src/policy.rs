@@ -44,7 +44,7 @@ impl Policies {
     pub async fn in_force(&self, tenant: &str) -> Result<Arc<InForce>, Status> {
         let snapshot = self.catalog.current(tenant).await?;
         let revision = snapshot.revision();
-        if let Some(known) = self.by_tenant.lock().get(tenant).filter(|it| it.revision >= revision)
+        if let Some(known) = self.by_tenant.lock().get(tenant).filter(|it| it.revision == revision)
         {
             return Ok(known.clone());
         }

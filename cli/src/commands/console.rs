@@ -27,11 +27,6 @@ struct Refusal {
 }
 
 pub async fn run(cx: &Context) -> Result<()> {
-    if cx.user.is_some() {
-        bail!(crate::error::BadInput(
-            "a link signs in as the key's own user; give that user's key with --api-key".into()
-        ));
-    }
     let url = link(cx, cx.server.as_deref()).await?;
     if cx.json {
         output::print_json(&json!({"url": url}));

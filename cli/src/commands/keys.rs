@@ -44,6 +44,12 @@ enum Action {
     Revoke { id: String },
 }
 
+impl Args {
+    pub fn takes_user(&self) -> bool {
+        matches!(self.action, Action::Create { .. })
+    }
+}
+
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let mut client = KeyServiceClient::new(cx.connect().await?);
     match args.action {

@@ -27,10 +27,11 @@ mod tools;
 mod up;
 mod users;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use reins_proto::v1::Decision;
 
 use crate::client::Context;
+use crate::error::BadInput;
 use crate::{document, output};
 
 #[derive(clap::Subcommand)]
@@ -93,6 +94,9 @@ pub enum Command {
 
 impl Command {
     pub fn execute(self, cx: &Context) -> Result<()> {
+        if cx.user.is_some() && !self.takes_user() {
+            bail!(BadInput("this command cannot act for an end user; leave out --user".into()));
+        }
         if let Self::Serve(args) = self {
             return serve::run(*args);
         }
@@ -101,6 +105,17 @@ impl Command {
         // A read of standard input cannot be cancelled, so an orderly shutdown could wait for ever.
         runtime.shutdown_background();
         result
+    }
+
+    fn takes_user(&self) -> bool {
+        match self {
+            Self::Run(_) | Self::Chat(_) | Self::Runs(_) | Self::Approve(_) | Self::Deny(_) => true,
+            Self::Memory(_) | Self::Conversations(_) | Self::Tools(_) | Self::Users(_) => true,
+            Self::Eval(args) => args.takes_user(),
+            Self::Keys(args) => args.takes_user(),
+            Self::Audit(args) => args.takes_user(),
+            _ => false,
+        }
     }
 
     async fn run(self, cx: &Context) -> Result<()> {

@@ -73,7 +73,9 @@ impl<C: clap::Args> Settings<C> {
         };
         let result = runtime.block_on(async {
             let _telemetry = reins_telemetry::init(service.name())?;
-            serve(Node::start(service, self.node)?, self.config).await
+            let node = Node::start(service, self.node)?;
+            serve(node.clone(), self.config).await?;
+            node.close().await
         });
         // The service has drained. Whatever is still at work, such as a download, can be redone.
         runtime.shutdown_background();

@@ -32,8 +32,20 @@ const SCORING_KEYS: [&str; 9] = [
     "judge_model",
     "min_judge_score",
 ];
-const NOTE_KEYS: [&str; 7] =
-    ["note", "notes", "comment", "comments", "remarks", "description", "metadata"];
+/// What other tools call the reference answer, as [`fold`] writes it.
+const ANSWER_KEYS: [&str; 8] = [
+    "expectedoutput",
+    "expectedanswer",
+    "expectedresponse",
+    "groundtruth",
+    "ideal",
+    "reference",
+    "参考答案",
+    "标准答案",
+];
+/// Keys under which people keep their own records of a case.
+const NOTE_KEYS: &str = "note notes comment comments remarks description metadata name title author \
+    owner reviewer priority category difficulty source ticket date 备注 说明 作者 负责人 优先级 分类 序号";
 /// Keys whose list may be written as one text with separators.
 const NAME_LISTS: [&str; 3] = ["expected_tool_calls", "forbidden_actions", "tags"];
 /// Keys whose value may be a list or an object.
@@ -72,17 +84,16 @@ fn fold(name: &str) -> String {
 
 /// What a key or a column means, whatever its letter case and separators.
 pub fn key(name: &str) -> Key {
+    if name.starts_with('#') {
+        return Key::Note;
+    }
     let name = fold(name);
     match keys().find(|key| fold(key) == name) {
         Some(key) => Key::Known(key),
-        None if NOTE_KEYS.contains(&&*name) => Key::Note,
+        None if ANSWER_KEYS.contains(&&*name) => Key::Known("reference_answer"),
+        None if NOTE_KEYS.split(' ').any(|key| key == name) => Key::Note,
         None => Key::Unknown,
     }
-}
-
-pub fn is_misspelt(name: &str) -> bool {
-    let name = fold(name);
-    keys().any(|key| key.len() > 3 && strsim::jaro_winkler(&fold(key), &name) > 0.85)
 }
 
 pub fn unknown(what: &str, name: &str) -> String {

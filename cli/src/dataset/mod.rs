@@ -33,7 +33,6 @@ pub struct ReadOptions {
 pub struct CaseFile {
     pub name: String,
     pub cases: Vec<(usize, Case)>,
-    notes: Vec<String>,
 }
 
 /// Whether an argument is meant as a file, and not as the name of a stored dataset.
@@ -58,9 +57,6 @@ pub fn read(path: &Path, options: &ReadOptions) -> Result<CaseFile, BadInput> {
         let problems: Vec<_> = problems.iter().map(|problem| problem.at(&name)).collect();
         document::report("the dataset cannot be read", &problems)
     })?;
-    for note in &file.notes {
-        output::note(Style::Attention, &format!("warning: {name}: {note}"));
-    }
     Ok(CaseFile { name, ..file })
 }
 
@@ -70,12 +66,12 @@ pub fn parse(text: &str, extension: &str) -> Result<CaseFile, Vec<Problem>> {
     let start = text.trim_start();
     let nodes = match extension {
         "yaml" | "yml" => Node::parse(text).map_err(|problem| vec![problem])?,
-        "csv" | "tsv" => sheet::parse(text, &mut file.notes)?,
+        "csv" | "tsv" => sheet::parse(text)?,
         _ if start.starts_with(['{', '[']) || extension.contains("json") => json::parse(text)?,
         _ if start.starts_with(['-', '#']) || start.starts_with("cases:") => {
             return parse(text, "yaml");
         }
-        _ => sheet::parse(text, &mut file.notes)?,
+        _ => sheet::parse(text)?,
     };
     let mut problems = Vec::new();
     for node in nodes.into_iter().flat_map(cases_of) {

@@ -15,7 +15,7 @@ struct Row {
     flaw: Option<&'static str>,
 }
 
-pub fn parse(text: &str, notes: &mut Vec<String>) -> Result<Vec<Node>, Vec<Problem>> {
+pub fn parse(text: &str) -> Result<Vec<Node>, Vec<Problem>> {
     let known = |row: &Row| row.cells.iter().filter(|cell| case::key(cell).is_known()).count();
     let headers = DELIMITERS.into_iter().flat_map(|delimiter| {
         rows(text, delimiter)
@@ -27,7 +27,7 @@ pub fn parse(text: &str, notes: &mut Vec<String>) -> Result<Vec<Node>, Vec<Probl
     else {
         return Err(vec![Problem::new(1, "no row is a header with a column named `input`")]);
     };
-    let columns = columns(&header, notes)?;
+    let columns = columns(&header)?;
 
     let (mut nodes, mut problems) = (Vec::new(), Vec::new());
     for row in rows(text, delimiter).filter(|row| row.line > header.line) {
@@ -47,10 +47,7 @@ fn is_header(row: &Row) -> bool {
 }
 
 /// The key of each column up to the last named one, unless it is to be ignored.
-fn columns(
-    header: &Row,
-    notes: &mut Vec<String>,
-) -> Result<Vec<Option<&'static str>>, Vec<Problem>> {
+fn columns(header: &Row) -> Result<Vec<Option<&'static str>>, Vec<Problem>> {
     let width = header.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
     let refuse = |message| Err(vec![Problem::new(header.line, message)]);
     let mut columns = Vec::new();
@@ -61,13 +58,13 @@ fn columns(
             }
             Key::Known(key) => Some(key),
             Key::Note => None,
-            // Ignoring a misspelt column would drop its checks.
-            Key::Unknown if case::is_misspelt(cell) => {
-                return refuse(case::unknown("column", cell));
-            }
+            Key::Unknown if cell.is_empty() => None,
+            // It may hold checks, and without them a wrong answer would pass.
             Key::Unknown => {
-                notes.extend((!cell.is_empty()).then(|| format!("the column `{cell}` is ignored")));
-                None
+                let unknown = case::unknown("column", cell);
+                return refuse(format!(
+                    "{unknown}; begin its name with `#` if it is only for people"
+                ));
             }
         });
     }

@@ -43,8 +43,11 @@ fn saved(bytes: &[u8]) -> Result<Vec<Case>, BadInput> {
 #[test]
 fn every_format_gives_the_same_cases() {
     let expected = cases(LINES, "jsonl");
-    let call =
-        ExpectedCall { tool: "check_order".into(), arguments: r#"{"order_id":"12345"}"#.into() };
+    let call = ExpectedCall {
+        tool: "check_order".into(),
+        arguments: r#"{"order_id":"12345"}"#.into(),
+        ..Default::default()
+    };
     assert_eq!(expected[0].expected_tool_calls.as_ref().unwrap().calls, [call]);
     assert_eq!(expected[1].input, ["把这条消息发给张三"]);
 
@@ -118,6 +121,9 @@ fn an_error_names_its_line_and_its_cause() {
         ("input, tags, note\nhi, \"a, b\"\n", "csv", "f:2: remove the space before"),
         ("input, tags\nhi, \"a\nb\"\n", "csv", "f:2: remove the space before"),
         ("input,tags\nHello, you,x\n", "csv", "f:2: the row has more cells"),
+        ("input,__expected\na,contains: b\n", "csv", "f:1: unknown column"),
+        ("input,tags,gold\na,b,c\n", "csv", "f:1: unknown column"),
+        ("input,ideal,reference_answer\na,b,c\n", "csv", "f:1: there are two columns"),
         ("input,forbiden actions\na,b\n", "csv", "f:1: unknown column"),
         ("input,tags\na,[“x”]\n", "csv", "f:2: tags: JSON needs straight quotes"),
         (
@@ -200,5 +206,13 @@ proptest! {
                 prop_assert!((1..=text.lines().count() + 1).contains(&problem.line), "{problem:?}");
             }
         }
+    }
+}
+
+#[test]
+fn expected_answers_are_read_under_the_names_that_other_tools_give_them() {
+    for column in ["expected_output", "Expected Answer", "ground-truth", "ideal", "参考答案"] {
+        let sheet = format!("input,{column},Priority,# sprint\nCapital?,Oslo,high,7\n");
+        assert_eq!(parse(&sheet, "csv").unwrap().cases[0].1.reference_answer, "Oslo");
     }
 }

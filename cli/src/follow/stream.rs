@@ -138,6 +138,13 @@ impl<'a> RunStream<'a> {
         if !reins_mesh::error::is_transient(&status) || status.code() == Code::ResourceExhausted {
             return Err(status.into());
         }
+        if reins_mesh::error::reason(&status).as_deref() == Some("JOURNAL_REWOUND") {
+            output::note(
+                Style::Attention,
+                "\nthe database went back in time; following the run anew",
+            );
+            self.cursor = 0;
+        }
         let outage = self.outage.get_or_insert(Outage { start: Instant::now(), reported: false });
         let broken_for = outage.start.elapsed();
         if broken_for > MOMENT && !std::mem::replace(&mut outage.reported, true) {

@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use reins_proto::v1::AuditEntry;
-use reins_store::{Batch, Error, Result, Value, placeholders};
+use reins_store::{Batch, Error, Result, Value, params, placeholders};
 
 use super::{Log, Pending, Shared, chain, table};
 
@@ -23,6 +23,8 @@ type Heads = HashMap<String, (i64, Vec<u8>)>;
 #[derive(Default)]
 struct Writer {
     heads: Heads,
+    /// The incarnation of the database in which the heads were seen.
+    incarnation: String,
     /// Set by the first conflict. From then on it looks before it writes: with other replicas,
     /// most batches would fail at first, and PostgreSQL logs each failed statement as an error.
     wary: bool,
@@ -62,7 +64,7 @@ pub(super) async fn run(Log(log): Log) {
 
 /// Removes from `entries` those that it has written.
 async fn write(log: &Shared, writer: &mut Writer, entries: &mut Vec<Pending>) -> Result<()> {
-    let Writer { heads, wary } = writer;
+    let Writer { heads, incarnation, wary } = writer;
     if *wary {
         heads.clear();
         drop_known(log, entries).await?;
@@ -70,13 +72,18 @@ async fn write(log: &Shared, writer: &mut Writer, entries: &mut Vec<Pending>) ->
     let mut conflicts = 0;
     while !entries.is_empty() {
         let count = entries.len().min(MAX_BATCH);
-        match append(log, heads, &entries[..count]).await {
+        if heads.is_empty() {
+            *incarnation = log.db.incarnation().await?;
+        }
+        match append(log, heads, incarnation, &entries[..count]).await {
             Ok(()) => drop(entries.drain(..count)),
-            // Another replica has extended a chain, or one of the entries is there already.
+            // Another replica has extended a chain, one of the entries is there already, or the
+            // database may have lost the end of a chain.
             Err(Error::Conflict) if conflicts < MAX_CONFLICTS => {
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(0..=conflicts))).await;
                 conflicts += 1;
                 *wary = true;
+                heads.clear();
                 drop_known(log, entries).await?;
             }
             Err(error) => return Err(error),
@@ -86,12 +93,18 @@ async fn write(log: &Shared, writer: &mut Writer, entries: &mut Vec<Pending>) ->
 }
 
 /// After a failure, the heads that it used are forgotten.
-async fn append(log: &Shared, heads: &mut Heads, entries: &[Pending]) -> Result<()> {
+async fn append(
+    log: &Shared,
+    heads: &mut Heads,
+    incarnation: &str,
+    entries: &[Pending],
+) -> Result<()> {
     // Replicas that take the tenants in the same order cannot deadlock.
     let mut entries: Vec<_> = entries.iter().collect();
     entries.sort_by_key(|pending| &pending.entry.tenant);
 
     let (mut batch, mut advanced) = (Batch::new(), Heads::new());
+    batch.require("SELECT 1 WHERE {incarnation} = $1", params![incarnation]);
     for chain in entries.chunk_by(|a, b| a.entry.tenant == b.entry.tenant) {
         let tenant = &chain[0].entry.tenant;
         let (mut sequence, mut hash) = match heads.remove(tenant) {

@@ -1,6 +1,6 @@
 //! API keys at rest and in memory. A key has 256 random bits, so a plain SHA-256 hides it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -69,6 +69,8 @@ pub(super) struct Keyring {
     catching_up: tokio::sync::Mutex<()>,
     /// When revocations were last read, and the time of the latest.
     polled: Mutex<(Option<Instant>, i64)>,
+    /// The incarnation of the database that is known to have the cached keys.
+    incarnation: Mutex<String>,
 }
 
 impl Keyring {
@@ -79,6 +81,7 @@ impl Keyring {
             lookups: Semaphore::new(CONCURRENT_LOOKUPS),
             catching_up: tokio::sync::Mutex::default(),
             polled: Mutex::default(),
+            incarnation: Mutex::default(),
         }
     }
 
@@ -133,6 +136,7 @@ impl Keyring {
     /// Marks the cached keys that have been revoked.
     pub async fn poll(&self) -> reins_store::Result<()> {
         let (started, mut latest) = (Instant::now(), self.polled.lock().1);
+        self.drop_lost_keys().await?;
         let sql = "SELECT id, revoke_time FROM api_keys WHERE revoke_time > $1";
         for row in self.db.query(sql, params![latest - OVERLAP_MILLIS]).await? {
             if let Some((_, principal)) = self.cache.lock().get(row.get::<&str>(0)?) {
@@ -141,6 +145,23 @@ impl Keyring {
             latest = latest.max(row.get(1)?);
         }
         *self.polled.lock() = (Some(started), latest);
+        Ok(())
+    }
+
+    /// A key that the database has lost could never be revoked, so it stops working.
+    async fn drop_lost_keys(&self) -> reins_store::Result<()> {
+        let incarnation = self.db.incarnation().await?;
+        if *self.incarnation.lock() == incarnation {
+            return Ok(());
+        }
+        let mut lost: HashSet<String> = self.cache.lock().keys().cloned().collect();
+        for row in self.db.query("SELECT id FROM api_keys", params![]).await? {
+            lost.remove(row.get::<&str>(0)?);
+        }
+        for (_, (_, principal)) in self.cache.lock().extract_if(|id, _| lost.contains(id)) {
+            principal.revoked.cancel();
+        }
+        *self.incarnation.lock() = incarnation;
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Keeps from end users what a model's server said, and where it is. Admins see it all.
 
 use prost_reflect::{DynamicMessage, Value};
-use reins_proto::v1::Ending;
+use reins_proto::v1::{Ending, Grade, Scorer};
 
 use super::values;
 
@@ -21,13 +21,24 @@ pub(super) fn withhold(kind: &str, message: &mut DynamicMessage) {
     {
         replace(message, "error", words);
     }
+    // These reasons quote the error of the run, or of its judge.
+    if kind == "Score"
+        && (number(message, "scorer") == Some(Scorer::Ending.into())
+            || number(message, "grade") == Some(Grade::Error.into()))
+    {
+        replace(message, "reason", "an admin can see why");
+    }
     for (_, field) in CAUSES.iter().filter(|(owner, _)| *owner == kind) {
         replace(message, field, WITHHELD);
     }
 }
 
 fn ending(message: &DynamicMessage) -> Option<Ending> {
-    message.get_field_by_name("ending")?.as_enum_number()?.try_into().ok()
+    number(message, "ending")?.try_into().ok()
+}
+
+fn number(message: &DynamicMessage, field: &str) -> Option<i32> {
+    message.get_field_by_name(field)?.as_enum_number()
 }
 
 fn replace(message: &mut DynamicMessage, field: &str, words: &str) {

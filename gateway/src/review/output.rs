@@ -41,6 +41,16 @@ const EXCERPTS: &[(&str, &str, usize)] = &[
     ("Episode", "task", 2048),
 ];
 
+/// Fields with quotations that the evaluator cuts short with an ellipsis, perhaps within a match.
+const QUOTATIONS: &[(&str, &str)] = &[
+    ("Score", "reason"),
+    ("Trial", "input"),
+    ("Trial", "output"),
+    ("Trial", "departure"),
+    ("CasePair", "input"),
+    ("CaseOutcome", "failure"),
+];
+
 /// The review of one call's responses.
 pub(crate) struct Output {
     rules: Rules,
@@ -104,6 +114,11 @@ impl Output {
                 }
             }
         }
+        for (_, field) in QUOTATIONS.iter().filter(|(owner, _)| *owner == kind) {
+            if let Some(Value::String(text)) = message.get_field_by_name_mut(field) {
+                settle_quotations(text, filter);
+            }
+        }
         let exact_arguments = kind == "PendingCall" && self.may_decide(message);
 
         for (field, value) in message.fields_mut() {
@@ -136,9 +151,31 @@ impl Output {
     }
 }
 
+/// Removes whatever stands before an ellipsis and could be the beginning of a match.
+fn settle_quotations(text: &mut String, filter: &Filter) {
+    let settle = |piece: &str| match piece.strip_suffix('…') {
+        Some(quoted) => format!("{}…", &quoted[..filter.settled_len(quoted)]),
+        None => piece.to_owned(),
+    };
+    *text = text.split_inclusive('…').map(settle).collect();
+}
+
 fn is_identifier(field: &str) -> bool {
     field == "id"
         || field.ends_with("_id")
         || field.ends_with("_ids")
         || IDENTIFIERS.contains(&field)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quotation_that_ends_inside_a_secret_loses_its_start() {
+        let rules = Rules::compile(&Default::default()).unwrap();
+        let mut reason = r#"expected "Oslo, or…", got "The key is AKIAIOSFODNN7EX…""#.to_owned();
+        settle_quotations(&mut reason, rules.select(FilterStage::Output, None));
+        assert_eq!(reason, r#"expected "Oslo, or…", got "The key is …""#);
+    }
 }

@@ -39,8 +39,13 @@ use crate::online::monitor::Monitors;
 use crate::online::webhook::Webhooks;
 use crate::peers::Peers;
 
-const MIGRATIONS: Migrations =
-    Migrations { component: "evaluator", steps: &[include_str!("../migrations/1_initial.sql")] };
+const MIGRATIONS: Migrations = Migrations {
+    component: "evaluator",
+    steps: &[
+        include_str!("../migrations/1_initial.sql"),
+        include_str!("../migrations/2_requested_spec.sql"),
+    ],
+};
 
 /// The evaluator's own settings.
 #[derive(Clone, Debug, clap::Args)]

@@ -2,18 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::time::Duration;
 
 use prost::Message as _;
 use reins_mesh::page;
 use reins_proto::time::{self, timestamp};
 use reins_proto::v1::{Caller, Conversation, ConversationMessage, Message, Turn};
-use reins_store::{Batch, Db, Error, Result, Row, Value, params};
+use reins_store::{Batch, Db, Result, Row, Value, params};
 
 use crate::context::{Layout, Reference};
-use crate::text::clip;
+use crate::shelf::Shelf;
+use crate::text::{clip, hash};
 
 /// The most bytes of messages in a page, unless it has only one.
 const PAGE_BYTES: usize = 2 << 20;
+/// How long a deletion is remembered. A run may wait for a person many times over.
+const LATE_TURNS: Duration = Duration::from_secs(365 * 86_400);
 
 #[derive(prost::Message)]
 struct Body {
@@ -62,22 +66,23 @@ impl Stored<'_> {
 
     /// The earlier messages that a reference needs, or `None` if they have been deleted since.
     pub async fn history(self, reference: &Reference) -> Result<Option<Vec<Message>>> {
-        let (head, base) = (reference.layout.head as i64, reference.base as i64);
-        if head >= base {
+        let (first, base) = (reference.layout.first_needed() as i64, reference.base as i64);
+        if first >= base {
             return Ok(Some(Vec::new()));
         }
         let sql = "SELECT until, body FROM turns
                    WHERE tenant = $1 AND owner = $2 AND conversation = $3
                      AND until > $4 AND until <= $5 ORDER BY until";
         let (mut messages, mut until) = (Vec::new(), 0);
-        for row in self.db.query(sql, self.key(params![head, base])).await? {
+        for row in self.db.query(sql, self.key(params![first, base])).await? {
             until = row.get(0)?;
             messages.extend(row.message::<Body>(1)?.messages);
         }
         Ok((until == base).then_some(messages))
     }
 
-    /// Appends a turn. The batch conflicts unless the conversation has `base` messages.
+    /// Appends a turn. The batch conflicts unless the conversation has `base` messages, and if it
+    /// has been deleted since the turn was accepted.
     pub fn append(
         self,
         batch: &mut Batch,
@@ -87,7 +92,13 @@ impl Stored<'_> {
         body: &TurnBody,
     ) {
         let (base, now) = (base as i64, time::now());
-        let (until, started_at) = (base + body.count, turn.start_time.map(|t| time::millis(&t)));
+        let until = base + body.count;
+        let started_at = turn.start_time.map_or(now, |start| time::millis(&start));
+        batch.require(
+            "SELECT 1 WHERE NOT EXISTS
+             (SELECT 1 FROM deleted_conversations WHERE id = $1 AND deleted_at >= $2)",
+            params![self.digest(), started_at],
+        );
         let values =
             params![&turn.agent, until, now, body.title.as_bytes(), Value::message(layout)];
         // A conversation that has only a state exists with no messages.
@@ -106,7 +117,7 @@ impl Stored<'_> {
                 self.key(params![&turn.agent, until, now, Value::message(layout), base]),
             ),
         };
-        let mut values = self.key(params![until, &turn.run_id, started_at.unwrap_or(now)]);
+        let mut values = self.key(params![until, &turn.run_id, started_at]);
         values.push(body.encoded.as_slice().into());
         batch.execute("INSERT INTO turns VALUES ($1, $2, $3, $4, $5, $6, $7)", values);
     }
@@ -163,16 +174,45 @@ impl Stored<'_> {
         self.db.commit(batch).await.map(drop)
     }
 
-    /// Whether there was a conversation to delete.
+    /// Deletes the conversation with its episodes, and refuses from now on the turns that have
+    /// been accepted. Returns whether any of it had been stored.
     pub async fn delete(self) -> Result<bool> {
-        let mut batch = Batch::new();
-        let conversation = "DELETE FROM conversations WHERE tenant = $1 AND owner = $2 AND id = $3";
-        let turns = "DELETE FROM turns WHERE tenant = $1 AND owner = $2 AND conversation = $3";
-        batch.require(conversation, self.key(vec![])).execute(turns, self.key(vec![]));
-        match self.db.commit(batch).await {
-            Err(Error::Conflict) => Ok(false),
-            outcome => outcome.map(|_| true),
-        }
+        let Caller { tenant, user, .. } = self.caller;
+        let (episodes, mut batch, now) = (Shelf::episodes(tenant, user), Batch::new(), time::now());
+        // A turn locks the shelf first too. So it either commits before this, or is refused.
+        episodes.lock(&mut batch);
+        episodes.delete(
+            &mut batch,
+            "e.id IN (SELECT run_id FROM turns WHERE tenant = $1 AND owner = $3 AND conversation = $4)",
+            params![user, self.id],
+        );
+        batch.execute(
+            "DELETE FROM turns WHERE tenant = $1 AND owner = $2 AND conversation = $3",
+            self.key(vec![]),
+        );
+        batch.execute(
+            "DELETE FROM conversations WHERE tenant = $1 AND owner = $2 AND id = $3 RETURNING id",
+            self.key(vec![]),
+        );
+        batch.execute(
+            "INSERT INTO deleted_conversations VALUES ($1, $2)
+             ON CONFLICT (id) DO UPDATE SET deleted_at = $2",
+            params![self.digest(), now],
+        );
+        batch.execute(
+            "DELETE FROM deleted_conversations WHERE deleted_at < $1",
+            params![now - LATE_TURNS.as_millis() as i64],
+        );
+        Ok(!self.db.commit(batch).await?.is_empty())
+    }
+
+    pub async fn was_deleted_since(self, time: i64) -> Result<bool> {
+        let sql = "SELECT 1 FROM deleted_conversations WHERE id = $1 AND deleted_at >= $2";
+        Ok(self.db.first(sql, params![self.digest(), time]).await?.is_some())
+    }
+
+    fn digest(self) -> String {
+        hex::encode(hash::<16>(&[&self.caller.tenant, &self.caller.user, self.id]))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The memory service: what goes into a context, and what outlives one.
 //!
 //! - [`conversations`] keeps finished turns, and [`context`] fits them into a model's window.
+//! - [`revision`] takes what has since been deleted out of the notes of earlier turns.
 //! - [`memories`] and [`episodes`] are kept on [`shelf`]s, which can be searched by their words
 //!   and, through [`vectors`], by meaning. SQL holds the truth; both indexes derive from it.
 
@@ -9,6 +10,7 @@ mod conversations;
 mod episodes;
 mod extraction;
 mod memories;
+mod revision;
 mod rpc;
 mod shelf;
 mod text;
@@ -25,8 +27,10 @@ use reins_store::{Db, Migrations};
 use crate::shelf::Shelves;
 use crate::vectors::QdrantArgs;
 
-const MIGRATIONS: Migrations =
-    Migrations { component: "memory", steps: &[include_str!("schema.sql")] };
+const MIGRATIONS: Migrations = Migrations {
+    component: "memory",
+    steps: &[include_str!("schema.sql"), include_str!("deleted_conversations.sql")],
+};
 
 /// The memory service's settings.
 #[derive(Clone, Debug, clap::Args)]

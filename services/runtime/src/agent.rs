@@ -69,6 +69,8 @@ impl Agent {
         count(report, "discovery.threshold", discovery.threshold, 32, 0..=120);
         count(report, "discovery.offered", discovery.offered, 8, 0..=120);
 
+        report_ignored(&spec, report);
+
         let mut instructions = spec.instructions.clone();
         let output = (!spec.output_schema.is_empty()).then(|| {
             instructions += "\n\nYour final answer must be one JSON value and nothing else. ";
@@ -141,6 +143,32 @@ impl Plan {
             aggregator: spec.aggregator.clone(),
             max_subtasks: count(report, "plan.max_subtasks", spec.max_subtasks, 16, 1..=128),
         }
+    }
+}
+
+/// Refuses the settings that would be cut down or passed over.
+fn report_ignored(spec: &v1::Agent, report: &mut Report) {
+    let memory = spec.memory.unwrap_or_default();
+    let counts = [("recall", memory.recall.unwrap_or(0), 50), ("episodes", memory.episodes, 10)];
+    for (field, given, most) in counts {
+        if !(0..=most).contains(&given) {
+            report.unsupported(format!("memory.{field}"), format!("must be from 0 to {most}"));
+        }
+    }
+    if memory.max_prompt_tokens.is_some_and(|tokens| tokens <= 0) {
+        report.unsupported("memory.max_prompt_tokens", "must be more than zero");
+    }
+    if spec.plan.is_some() && spec.discovery.is_some() {
+        report.unsupported(
+            "discovery",
+            "has no effect beside `plan`; set it on one of the plan's agents",
+        );
+    }
+    if spec.plan.is_some() && spec.limits.is_some_and(|it| it.max_parallel_calls.is_some()) {
+        report.unsupported(
+            "limits.max_parallel_calls",
+            "has no effect beside `plan`; set `plan.max_parallel`",
+        );
     }
 }
 

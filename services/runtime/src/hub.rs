@@ -35,6 +35,8 @@ pub struct News {
     pub draft_after: i64,
     /// Whether the next turn of the conversation may start.
     pub retired: bool,
+    /// Whether the journal may have lost some of the events that were announced here.
+    pub is_void: bool,
 }
 
 /// The driver's end of a topic.
@@ -55,6 +57,14 @@ impl Hub {
         let topic = self.topic(id);
         topic.drivers.fetch_add(1, Ordering::Relaxed);
         Publisher(topic)
+    }
+
+    /// Ends all streams, since the database has gone back in time. New ones get new topics.
+    pub fn void_all(&self) {
+        let topics = std::mem::take(&mut *self.0.lock());
+        for topic in topics.values().filter_map(Weak::upgrade) {
+            topic.news.send_modify(|news| news.is_void = true);
+        }
     }
 
     /// The runs that are watched here and not driven here, whose news must be fetched.

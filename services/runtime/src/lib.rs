@@ -34,7 +34,7 @@ use tokio_util::sync::CancellationToken;
 use crate::admission::Admission;
 use crate::definitions::{Catalog, Checker};
 use crate::hub::Hub;
-use crate::journal::Journal;
+use crate::journal::{Journal, Timeline};
 use crate::probation::Probation;
 use crate::scheduler::Scheduler;
 use crate::spending::Spending;
@@ -57,6 +57,10 @@ pub struct Config {
     /// How many audit events may wait for the gateway before runs and tool calls are refused
     #[arg(long, env = "REINS_MAX_AUDIT_BACKLOG", default_value_t = 200_000, value_name = "N")]
     max_audit_backlog: i64,
+    /// Declares that the database was restored in a way that Reins cannot notice, such as from a
+    /// disk's snapshot. Any new label does so once
+    #[arg(long, env = "REINS_RESTORED", value_name = "LABEL")]
+    restored: Option<String>,
 }
 
 /// What all runs on this replica share.
@@ -78,11 +82,17 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     let db = node.database(&[reins_catalog::MIGRATIONS, journal::MIGRATIONS]).await?;
     let addresses = Arc::new(AddressRules::new(&config.networks));
     let checker = Checker { addresses: addresses.clone() };
+    let hub = Hub::default();
+    let restored = config.restored.clone().filter(|label| !label.is_empty());
+    let timeline = Timeline::new(db.clone(), config.lease.into(), restored, {
+        let hub = hub.clone();
+        move || hub.void_all()
+    });
     let runtime = Arc::new(Runtime {
-        journal: Journal::new(db.clone()),
+        journal: Journal::new(db.clone(), timeline),
         catalog: Catalog::open(db.clone(), checker, Some(&config.secrets)).await?,
         models: reins_models::Client::new(addresses)?,
-        hub: Hub::default(),
+        hub,
         spending: Spending::new(db),
         admission: Arc::new(Admission::new(config.max_runs_per_tenant)),
         probation: Probation::new(),

@@ -42,14 +42,14 @@ async fn the_built_in_services_conform_on_postgres() {
 async fn a_failure_says_what_the_service_did() {
     let mesh = Mesh::builder().env("REINS_TOOL_HOSTS", "tools.invalid").start().await;
     let address = mesh.service("tool-executor").address.to_string();
-    let args = ["conformance", "tool-executor", &address, "--only", "a get has", "--json"];
+    let args = ["conformance", "tool-executor", &address, "--only", "has no body", "--json"];
     let output = mesh.cli(args).await;
     let report = output.json();
     assert_eq!((output.code, report["failed"].as_u64()), (1, Some(1)), "{output}");
-    assert_eq!(report["checks"][0]["name"], "http: a get has no body");
+    assert_eq!(report["checks"][0]["name"], "http: a get or a delete has no body");
     assert_eq!(
         report["checks"][0]["detail"],
-        "what the tool received should have 1 items, not 0: []"
+        "what the tool received should have 2 items, not 0: []"
     );
 
     let impostor = mesh.cli(["conformance", "memory", &address]).await;

@@ -34,12 +34,46 @@ impl Database {
         self.control(&["restart", "-m", "immediate"]);
     }
 
+    /// Copies the server as it is now, like a standby that is about to fall behind.
+    pub fn copy_to_standby(&self) {
+        succeed(self.client("pg_basebackup").args(["-D", "standby", "-c", "fast", "--no-sync"]));
+    }
+
+    /// Puts the standby in the server's place.
+    pub fn fail_over(&self) {
+        self.control(&["stop", "-m", "immediate"]);
+        let data = self.dir.path().join("data");
+        fs::remove_dir_all(&data).unwrap();
+        fs::rename(self.dir.path().join("standby"), data).unwrap();
+        self.control(&["start"]);
+    }
+
+    pub fn dump(&self) {
+        succeed(self.client("pg_dump").args(["-Fc", "-n", "reins_*", "-f", "reins.dump"]));
+    }
+
+    pub fn restore(&self) {
+        succeed(self.client("pg_restore").args(["--clean", "-1", "reins.dump"]));
+    }
+
+    fn client(&self, name: &str) -> Command {
+        let mut command = self.as_postgres(name);
+        command.args(["-d", &self.url()]);
+        command
+    }
+
     fn control(&self, action: &[&str]) {
         let options = format!("-h 127.0.0.1 -p {} -k ''", self.port);
         succeed(self.program("pg_ctl").args(action).args(["-w", "-l", "log", "-o", &options]));
     }
 
     fn program(&self, name: &str) -> Command {
+        let mut command = self.as_postgres(name);
+        command.args(["-D", "data"]);
+        command
+    }
+
+    fn as_postgres(&self, name: &str) -> Command {
         // Debian keeps these off the path.
         let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
         let debian = versions.map(|version| version.path().join("bin").join(name));
@@ -50,7 +84,7 @@ impl Database {
         if is_root() {
             command.args(["-u", "postgres", "--"]);
         }
-        command.arg(program).args(["-D", "data"]).current_dir(self.dir.path());
+        command.arg(program).current_dir(self.dir.path());
         command
     }
 }

@@ -9,6 +9,7 @@ mod database;
 mod disk;
 mod outside;
 mod person;
+mod restore;
 mod verdict;
 
 use std::env;

@@ -1,5 +1,7 @@
 //! Forgetting a user.
 
+use std::process::Command;
+
 use serde_json::json;
 
 use super::vectors::with_embeddings;
@@ -59,4 +61,24 @@ async fn a_forgotten_user_leaves_nothing_despite_crashes_and_a_run_in_flight() {
 #[ignore = "needs PostgreSQL"]
 async fn a_forgotten_user_leaves_nothing_on_postgres() {
     a_forgotten_user_leaves_nothing(Mesh::builder().postgres()).await;
+}
+
+#[tokio::test]
+async fn erased_text_is_in_no_file_after_a_clean_stop() {
+    let (fake, mut mesh) = (Fake::start().await, Mesh::start().await);
+    mesh.apply(&fake.assistant(&[])).await;
+    fake.script([Reply::text("Noted")]);
+    let long = "I live at 4 Elm Road. ".repeat(1000);
+    add(&mesh, "Lives at 4 Elm Road", &ANN).await;
+    ask(&mesh, &long, &ANN).await;
+    add(&mesh, "Lives at 9 Oak Lane", &["--user", "bob"]).await;
+    mesh.cli(["users", "forget", "ann"]).await.ok();
+    mesh.stop().await;
+
+    let files_with = |text: &str| {
+        let found = Command::new("grep").args(["-rl", text]).arg(mesh.home.root()).output();
+        String::from_utf8(found.unwrap().stdout).unwrap()
+    };
+    assert_eq!(files_with("Elm Road"), "");
+    assert!(files_with("Oak Lane").contains("memory.db"));
 }

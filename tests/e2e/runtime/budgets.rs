@@ -74,7 +74,8 @@ async fn a_prompt_counts_against_the_daily_budget_while_it_is_out_and_if_it_is_a
 
 #[tokio::test]
 async fn a_tenants_daily_budget_outlasts_a_restart_and_binds_no_other_tenant() {
-    let (fake, mut mesh) = (Fake::start().await, Mesh::start().await);
+    let fake = Fake::start().await;
+    let mut mesh = Mesh::builder().env("REINS_PRIVATE_NETWORKS", "127.0.0.0/8").start().await;
     fake.script([Reply::text("Hi")]);
     let resources =
         format!("{}---\nkind: Budget\nname: daily\nmax_tokens_per_day: 220\n", fake.assistant(&[]));

@@ -241,7 +241,8 @@ async fn furnish(mesh: &Mesh, fake: &Fake, alice: &Client) -> [Value; 2] {
 
 #[tokio::test]
 async fn no_rpc_shows_or_changes_anything_of_another_tenant_or_user() {
-    let (mesh, fake) = (Mesh::start().await, Fake::start().await);
+    let mesh = Mesh::builder().env("REINS_PRIVATE_NETWORKS", "127.0.0.0/8").start().await;
+    let fake = Fake::start().await;
     let alice = Client::new(&mesh, Some(mesh.create_key("acme", "alice", TENANT_ROLES).await));
     let rival = mesh.create_key("rival", "alice", TENANT_ROLES).await;
     let bob = mesh.create_key("acme", "bob", &["user"]).await;

@@ -44,7 +44,8 @@ async fn only_an_admin_sees_where_a_model_is_and_what_its_server_said() {
             let shown = mesh.cli(command).key(&user).await.ok();
             assert!(!leaks(&shown), "{shown}");
         }
-        assert!(leaks(&mesh.cli(["runs", "show", &id, "--json"]).await.stdout));
     }
+    let for_admins = mesh.run("alone", "Hi").await;
+    assert!(leaks(&for_admins.error), "{}", for_admins.error);
     assert!(!spare.model_requests().iter().any(|request| leaks(&request.body)));
 }

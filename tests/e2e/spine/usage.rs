@@ -36,3 +36,13 @@ async fn the_schema_of_resource_files_needs_no_mesh() {
     let schema = Cli::new(home.path(), ["schema"]).await.json().to_string();
     assert!(schema.contains("fallback_models") && schema.contains("idempotent-write"), "{schema}");
 }
+
+#[tokio::test]
+async fn a_command_that_would_ignore_the_end_user_refuses_one() {
+    let home = tempfile::tempdir().unwrap();
+    for command in ["eval run cases --agent a", "eval replay --agent a", "keys list", "get agents"]
+    {
+        let args = command.split(' ').chain(["--user", "ann"]);
+        Cli::new(home.path(), args).await.fails(2, "leave out --user");
+    }
+}

@@ -41,6 +41,12 @@ enum Action {
     },
 }
 
+impl Args {
+    pub fn takes_user(&self) -> bool {
+        matches!(self.action, Action::List(_))
+    }
+}
+
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
     match args.action {
         Action::List(filters) => list::run(filters, cx).await,

@@ -61,6 +61,12 @@ enum Command {
     Alerts(online::AlertsArgs),
 }
 
+impl Args {
+    pub fn takes_user(&self) -> bool {
+        matches!(self.command, Command::Scores { .. })
+    }
+}
+
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
     match args.command {
         Command::Run(args) => start::run(args, cx).await,

@@ -115,6 +115,11 @@ impl Artist {
             }
             Kind::SummaryWritten(summary) => self.quoting(Style::Bad, "summary", &summary.error),
             Kind::ModelReplied(reply) => self.reply(reply),
+            Kind::JournalRewound(_) => self.quoting(
+                Style::Bad,
+                "the database went back in time",
+                "later events may be lost",
+            ),
             Kind::ContextOverflowed(why) => self.quoting(Style::Bad, "prompt too long", &why.error),
             Kind::AnswerRejected(why) => self.quoting(Style::Bad, "answer rejected", &why.feedback),
             Kind::CallOpened(call) => {

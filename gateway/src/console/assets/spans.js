@@ -72,6 +72,8 @@ const READERS = {
     state.add(state.root, { ...step(state), note, tone, start, end: state.time, reply, usage: reply.usage });
     state.steps = reply.step;
   },
+  journalRewound: (_, state) =>
+    moment(state, "Database went back in time", "Later events may be lost.", "warn"),
   contextOverflowed: ({ error }, state) => moment(state, "Prompt too long", error, "warn"),
   answerRejected: ({ feedback }, state) => moment(state, "Answer rejected", feedback, "warn"),
   callOpened(opened, state) {

@@ -82,7 +82,9 @@ async fn case(run: &Run, trace: &Trace, filter: &Filter) -> Case {
                 is_error: call.status != CallStatus::Succeeded,
             });
         }
-        calls.push(ExpectedCall { tool, arguments });
+        let is_usual = call.ran() || call.refused;
+        let status = if is_usual { CallStatus::Unspecified } else { call.status };
+        calls.push(ExpectedCall { tool, arguments, status: status.into() });
     }
     Case {
         id: run.id.clone(),

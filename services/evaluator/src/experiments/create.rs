@@ -9,6 +9,7 @@ use reins_filter::Rules;
 use reins_mesh::error::{self, invalid};
 use reins_proto::time;
 use reins_proto::v1::*;
+use reins_store::Db;
 use tonic::{Code, Status};
 
 use super::store::{self, Job, MAX_REPEATS};
@@ -39,7 +40,8 @@ pub async fn create(
 ) -> Result<Experiment, Status> {
     let (db, tenant) = (&evaluator.db, caller.tenant.clone());
     let key = (!request.request_id.is_empty()).then(|| digest([&caller.user, &request.request_id]));
-    if let Some(earlier) = store::by_request(db, &tenant, key.as_deref()).await? {
+    let asked = store::Request { key, spec: request.spec.unwrap_or_default() };
+    if let Some(earlier) = earlier(db, &tenant, &asked).await? {
         return Ok(earlier);
     }
     if store::running(db, &tenant).await? >= MAX_RUNNING {
@@ -50,7 +52,7 @@ pub async fn create(
     let filter_rules = request.filter_rules.unwrap_or_default();
     compile_rules(&filter_rules)?;
 
-    let mut spec = request.spec.unwrap_or_default();
+    let mut spec = asked.spec.clone();
     let set_id = pin_spec(evaluator, &caller, &mut spec).await?;
     let survey = Survey::of(Cases::stored(db, &tenant, &set_id), &spec).await?;
     let total_trials = survey.cases * spec.repeats;
@@ -69,11 +71,28 @@ pub async fn create(
         ..Default::default()
     };
     let job = Job { experiment, set_id, caller, filter_rules };
-    if let Err(cause) = store::insert(db, &job, key.as_deref()).await {
-        return Ok(store::by_request(db, &tenant, key.as_deref()).await?.ok_or(cause)?);
+    if let Err(cause) = store::insert(db, &job, &asked).await {
+        return Ok(earlier(db, &tenant, &asked).await?.ok_or(cause)?);
     }
     evaluator.new_experiment.notify_one();
     Ok(job.experiment)
+}
+
+/// The experiment that this request has created before, if it is a repeat.
+async fn earlier(
+    db: &Db,
+    tenant: &str,
+    request: &store::Request,
+) -> Result<Option<Experiment>, Status> {
+    match store::by_request(db, tenant, request).await? {
+        Some((Experiment { id, .. }, false)) => {
+            let message = format!(
+                "that `request_id` created the experiment {id} with another spec; use a new one"
+            );
+            Err(error::status(Code::AlreadyExists, "REQUEST_ID_REUSED", message))
+        }
+        found => Ok(found.map(|(experiment, _)| experiment)),
+    }
 }
 
 /// Checks the spec, fills in its defaults and versions, and returns the id of its cases.

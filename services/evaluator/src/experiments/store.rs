@@ -46,12 +46,30 @@ pub async fn ended(db: &Db, tenant: &str, id: &str) -> Result<Experiment, Status
     Ok(experiment)
 }
 
+/// What makes a request for an experiment idempotent.
+pub struct Request {
+    pub key: Option<Vec<u8>>,
+    pub spec: ExperimentSpec,
+}
+
+/// The experiment that a request with the same key created, and whether it had the same spec.
 pub async fn by_request(
     db: &Db,
     tenant: &str,
-    key: Option<&[u8]>,
-) -> Result<Option<Experiment>, Error> {
-    find(db, "request_key = $2", params![tenant, key]).await
+    request: &Request,
+) -> Result<Option<(Experiment, bool)>, Error> {
+    let key = request.key.as_deref();
+    let Some(earlier) = find(db, "request_key = $2", params![tenant, key]).await? else {
+        return Ok(None);
+    };
+    let sql = "SELECT requested_spec FROM experiments WHERE id = $1 AND requested_spec IS NOT NULL";
+    let is_same = match db.first(sql, params![&earlier.id]).await? {
+        Some(row) => row.message::<ExperimentSpec>(0)? == request.spec,
+        // An experiment of Reins 0.1.0 has only the spec with its defaults filled in.
+        None => (earlier.spec.as_ref())
+            .is_some_and(|it| it.agent == request.spec.agent && it.dataset == request.spec.dataset),
+    };
+    Ok(Some((earlier, is_same)))
 }
 
 pub async fn pinned(
@@ -108,16 +126,19 @@ pub struct Job {
     pub filter_rules: FilterRules,
 }
 
-pub async fn insert(db: &Db, job: &Job, request_key: Option<&[u8]>) -> Result<(), Error> {
+pub async fn insert(db: &Db, job: &Job, request: &Request) -> Result<(), Error> {
     let spec = job.experiment.spec.clone().unwrap_or_default();
     let sql =
         "INSERT INTO experiments (id, tenant, request_key, agent, dataset, set_id, lease_time,
-                   caller, filter_rules, body) VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8, $9)";
+                   caller, filter_rules, body, requested_spec)
+         VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8, $9, $10)";
     let (id, tenant) = (&job.experiment.id, &job.caller.tenant);
-    let mut params = params![id, tenant, request_key, spec.agent, spec.dataset, &job.set_id];
+    let mut params =
+        params![id, tenant, request.key.as_deref(), spec.agent, spec.dataset, &job.set_id];
     params.push(Value::message(&job.caller));
     params.push(Value::message(&job.filter_rules));
     params.push(Value::message(&job.experiment));
+    params.push(Value::message(&request.spec));
     db.execute(sql, params).await.map(drop)
 }
 

@@ -173,7 +173,11 @@ fn a_judge_that_gives_no_usable_score_is_an_error() {
 
 #[test]
 fn a_departure_is_the_first_call_or_else_the_words_that_differ() {
-    let calls = vec![ExpectedCall { tool: "find".into(), arguments: r#"{"n":1}"#.into() }];
+    let calls = vec![ExpectedCall {
+        tool: "find".into(),
+        arguments: r#"{"n":1}"#.into(),
+        ..Default::default()
+    }];
     let case = Case {
         expected_tool_calls: Some(ExpectedCalls { calls }),
         reference_answer: "已发货".into(),

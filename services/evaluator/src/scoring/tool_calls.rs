@@ -4,7 +4,7 @@ use reins_proto::v1::{ArgumentMatch, CallStatus, ExpectedCall, ToolOrder};
 use serde_json::Value;
 
 use super::Finding;
-use super::trace::{Call, describe};
+use super::trace::{Call, describe, short_name};
 
 /// Credit for a call with the right name and arguments. The name alone earns half.
 const FULL: usize = 2;
@@ -19,6 +19,7 @@ pub struct Sequence {
 struct Expected {
     tool: String,
     arguments: Option<Value>,
+    status: CallStatus,
 }
 
 impl Sequence {
@@ -67,12 +68,10 @@ impl Sequence {
         }
         let fits = match (&wanted.arguments, self.arguments) {
             (Some(wanted), ArgumentMatch::Exact) => matches(wanted, &call.arguments, false),
-            // However little the case asks of them, arguments that the tool refused are wrong.
-            _ if call.status == CallStatus::Invalid => false,
             (None, _) | (_, ArgumentMatch::Ignored) => true,
             (Some(wanted), _) => matches(wanted, &call.arguments, true),
         };
-        if fits { FULL } else { FULL / 2 }
+        if fits && wanted.accepts_outcome(call) { FULL } else { FULL / 2 }
     }
 
     fn best(&self, call: &Call) -> usize {
@@ -172,6 +171,9 @@ impl Sequence {
 fn got(call: &Call) -> String {
     match call.status {
         CallStatus::Invalid => format!("{}, which is invalid", call.describe()),
+        CallStatus::Denied => format!("{}, which was denied", call.describe()),
+        CallStatus::Cancelled => format!("{}, which was cancelled", call.describe()),
+        CallStatus::Failed => format!("{}, which failed", call.describe()),
         _ => call.describe(),
     }
 }
@@ -185,11 +187,23 @@ impl Expected {
         let arguments = arguments.map(|text| serde_json::from_str(text)).transpose();
         let arguments = arguments
             .map_err(|error| format!("the arguments of `{}` are not JSON: {error}", call.tool))?;
-        Ok(Self { tool: call.tool.clone(), arguments })
+        Ok(Self { tool: call.tool.clone(), arguments, status: call.status() })
     }
 
     fn describe(&self) -> String {
-        describe(&self.tool, self.arguments.as_ref())
+        let call = describe(&self.tool, self.arguments.as_ref());
+        match self.status {
+            CallStatus::Unspecified => call,
+            status => format!("{call} ({})", short_name(status.as_str_name(), "CALL_STATUS_")),
+        }
+    }
+
+    fn accepts_outcome(&self, call: &Call) -> bool {
+        match self.status {
+            // In an experiment, only the case itself refuses an approval.
+            CallStatus::Unspecified => call.ran() || call.refused,
+            status => call.status == status,
+        }
     }
 }
 
@@ -224,11 +238,12 @@ mod tests {
     fn check(order: ToolOrder, mode: ArgumentMatch, expected: &[&str], made: &[&str]) -> Finding {
         let split = |call: &&str| {
             let (tool, arguments) = call.split_once(' ').unwrap_or((call, ""));
-            ExpectedCall { tool: tool.into(), arguments: arguments.into() }
+            ExpectedCall { tool: tool.into(), arguments: arguments.into(), ..Default::default() }
         };
         let made = made.iter().map(split).map(|call| Call {
             tool: call.tool,
             arguments: serde_json::from_str(&call.arguments).unwrap_or_default(),
+            status: CallStatus::Succeeded,
             ..Call::default()
         });
         let expected: Vec<_> = expected.iter().map(split).collect();
@@ -263,6 +278,28 @@ mod tests {
         let expected = [r#"a {"id":9007199254740993}"#];
         for made in [r#"a {"id":9007199254740992}"#, r#"a {"id":"9007199254740993"}"#] {
             assert!(!check(Exact, Partial, &expected, &[made]).passed, "{made}");
+        }
+    }
+
+    #[test]
+    fn a_call_that_never_reached_its_tool_passes_only_if_the_case_says_so() {
+        use CallStatus::{Cancelled, Denied, Failed, Invalid, Succeeded, Unspecified};
+        let passes = |order, wanted: CallStatus, status, refused| {
+            let expected =
+                ExpectedCall { tool: "a".into(), status: wanted.into(), ..Default::default() };
+            let call = Call { tool: "a".into(), status, refused, ..Call::default() };
+            Sequence::compile(&[expected], order, Ignored).unwrap().check(&[call]).passed
+        };
+        for order in [Exact, InOrder, AnyOrder, Subset] {
+            for status in [Denied, Invalid, Cancelled] {
+                assert!(!passes(order, Unspecified, status, false));
+                assert!(passes(order, status, status, false));
+            }
+            assert!(
+                passes(order, Unspecified, Denied, true)
+                    && passes(order, Unspecified, Failed, false)
+            );
+            assert!(!passes(order, Denied, Succeeded, false));
         }
     }
 

@@ -315,7 +315,8 @@ fn invisible_text_is_read_by_the_detectors_and_never_reaches_a_model() {
 
 #[test]
 fn removing_invisible_text_neither_frees_a_key_nor_makes_more_nor_spoils_a_flag() {
-    let filter = Rules::defaults().select(Input, None);
+    let rules = Rules::defaults();
+    let filter = rules.select(Input, None);
     let split = format!("{}{}{}", &KEY[..2], in_tags("!"), &KEY[2..]);
     assert_eq!(filter.scan(&split).text, "[REDACTED:credentials]");
     assert_eq!(filter.scan(&format!(r"\udb40{}\udc41", in_tags("x"))).text, "\u{fffd}");

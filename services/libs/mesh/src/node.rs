@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -83,6 +83,7 @@ struct Shared {
     credentials: watch::Receiver<Arc<Credentials>>,
     shutdown: CancellationToken,
     readiness: Readiness,
+    db: OnceLock<Db>,
 }
 
 impl Node {
@@ -104,7 +105,8 @@ impl Node {
             });
         }
         let readiness = Readiness::new(shutdown.clone());
-        let node = Self(Arc::new(Shared { service, args, credentials, shutdown, readiness }));
+        let db = OnceLock::new();
+        let node = Self(Arc::new(Shared { service, args, credentials, shutdown, readiness, db }));
         monitoring::start(&node)?;
         Ok(node)
     }
@@ -164,7 +166,15 @@ impl Node {
         if reins_store::is_postgres(url) {
             tokio::spawn(self.0.readiness.clone().follow_database(db.clone()));
         }
-        Ok(db)
+        Ok(self.0.db.get_or_init(|| db).clone())
+    }
+
+    /// Closes the service's database, once the service has drained.
+    pub async fn close(&self) -> Result<()> {
+        if let Some(db) = self.0.db.get() {
+            db.close().await.context("cannot close the database")?;
+        }
+        Ok(())
     }
 
     /// Serves the callers of the access table over mutual TLS, until shutdown.

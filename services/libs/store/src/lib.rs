@@ -7,6 +7,9 @@
 //! # Portable SQL
 //!
 //! - Parameters are `$1`, `$2`, and so on. `{now}` is the database's clock, in Unix milliseconds.
+//! - `{incarnation}` is a text that changes whenever commits may have been lost under a running
+//!   process: when the server restarts or fails over, or the tables are restored. Numbers such as
+//!   sequences can then be used twice, so a cache that relies on them holds for one incarnation.
 //! - Columns are `TEXT`, `BIGINT`, `DOUBLE PRECISION`, `BOOLEAN` or `BLOB`. Text sorts by bytes and
 //!   cannot hold NUL, so users' content belongs in a `BLOB`. `WITHOUT ROWID` is allowed.
 //! - `ON CONFLICT`, `RETURNING`, partial indexes and row values work on both databases.
@@ -21,6 +24,7 @@ mod pool;
 mod postgres;
 mod postgres_tls;
 mod sqlite;
+mod stamp;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod value;
@@ -101,6 +105,28 @@ impl Db {
         let mut batch = Batch::new();
         batch.execute(sql, params);
         self.commit(batch).await
+    }
+
+    /// The present value of `{incarnation}`.
+    pub async fn incarnation(&self) -> Result<String> {
+        self.query("SELECT {incarnation}", Vec::new()).await?[0].get(0)
+    }
+
+    /// Names the place that holds the data. It survives a clean restart, and differs in a copy: a
+    /// restored backup or a promoted standby. It also changes when PostgreSQL crashes.
+    pub async fn storage_id(&self) -> Result<String> {
+        match &*self.readers {
+            Readers::Sqlite(readers) => readers.storage_id().await,
+            Readers::Postgres(_) => self.commit(postgres::storage_id()).await?[0].get(0),
+        }
+    }
+
+    /// Prepares for a clean stop. On SQLite this empties the log, which holds deleted content.
+    pub async fn close(&self) -> Result<()> {
+        match &*self.readers {
+            Readers::Sqlite(readers) => readers.close().await,
+            Readers::Postgres(_) => Ok(()),
+        }
     }
 }
 

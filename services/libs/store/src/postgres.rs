@@ -19,12 +19,23 @@ use crate::batch::Statement;
 use crate::group::{self, Abort, Job, Writer};
 use crate::migration::CREATE_VERSIONS;
 use crate::pool::Pool;
-use crate::{Error, Migrations, Result, Row, Sql, Value, postgres_tls};
+use crate::{Batch, Error, Migrations, Result, Row, Sql, Value, postgres_tls};
 
 const NOW: &str = "CAST(extract(epoch FROM statement_timestamp()) * 1000 AS BIGINT)";
 
-/// A frozen replica must not hold its row locks for longer than its lease.
-const SESSION: &str = "SET idle_in_transaction_session_timeout = '3s'";
+/// When the server started, and which table of versions it has. A restore creates that anew.
+const INCARNATION: &str = "concat(extract(epoch FROM pg_postmaster_start_time()), '/', \
+                           CAST(CAST('migrations' AS regclass) AS oid))";
+
+/// A frozen replica must not hold its row locks for longer than its lease, and a commit must be on
+/// disk before it is acknowledged.
+const SESSION: &str = "SET idle_in_transaction_session_timeout = '3s';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'";
+
+/// Standbys and physical backups have an unlogged table without its rows.
+const CREATE_STORAGE: &str =
+    "CREATE UNLOGGED TABLE IF NOT EXISTS storage (one BIGINT PRIMARY KEY, id TEXT, writer BIGINT)";
 
 /// Prepared statements that a connection keeps before it starts afresh.
 const MAX_PREPARED: usize = 256;
@@ -80,6 +91,7 @@ async fn migrate(client: &mut Client, schema: &str, migrations: &[Migrations]) -
         transaction.batch_execute(&format!("CREATE SCHEMA \"{schema}\"")).await?;
     }
     transaction.batch_execute(CREATE_VERSIONS).await?;
+    transaction.batch_execute(CREATE_STORAGE).await?;
     for component in migrations {
         let version = transaction.query_one(&component.version_query(), &[]).await?.try_get(0)?;
         let script = (component.script_from(version)?)
@@ -89,6 +101,20 @@ async fn migrate(client: &mut Client, schema: &str, migrations: &[Migrations]) -
         transaction.batch_execute(&script).await?;
     }
     Ok(transaction.commit().await?)
+}
+
+/// Returns the storage's id. A dump does keep the row, but another transaction then writes it.
+pub(crate) fn storage_id() -> Batch {
+    let statements = [
+        "DELETE FROM storage WHERE CAST(xmin AS TEXT) <> CAST(writer % 4294967296 AS TEXT)",
+        "INSERT INTO storage VALUES (1, clock_timestamp(), txid_current()) ON CONFLICT DO NOTHING",
+        "SELECT id FROM storage",
+    ];
+    let mut batch = Batch::new();
+    for sql in statements {
+        batch.execute(sql, Vec::new());
+    }
+    batch
 }
 
 impl Server {
@@ -168,7 +194,8 @@ impl Connection {
         if self.prepared.len() >= MAX_PREPARED {
             self.prepared.clear();
         }
-        let prepared = self.client.prepare(&sql.replace("{now}", NOW)).await?;
+        let text = sql.replace("{now}", NOW).replace("{incarnation}", INCARNATION);
+        let prepared = self.client.prepare(&text).await?;
         self.prepared.insert(sql.clone(), prepared.clone());
         Ok(prepared)
     }

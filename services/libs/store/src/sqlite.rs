@@ -15,9 +15,11 @@ use crate::batch::Statement;
 use crate::group::{self, Abort, Job, Writer};
 use crate::migration::CREATE_VERSIONS;
 use crate::pool::Pool;
-use crate::{Error, Migrations, Result, Row, Value};
+use crate::{Error, Migrations, Result, Row, Value, stamp};
 
 const NOW: &str = "CAST(unixepoch('subsec') * 1000 AS INTEGER)";
+/// A file cannot go back in time while it is open.
+const INCARNATION: &str = "'sqlite'";
 
 pub(crate) struct Readers {
     path: PathBuf,
@@ -65,6 +67,23 @@ impl Readers {
         self.pool.put_back(connection);
         Ok(rows)
     }
+
+    pub async fn storage_id(&self) -> Result<String> {
+        let path = self.path.clone();
+        blocking(move || stamp::renew(&mut connect(&path)?, &path)).await
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        let path = self.path.clone();
+        blocking(move || {
+            let mut connection = connect(&path)?;
+            if stamp::exists(&path) {
+                stamp::renew(&mut connection, &path)?;
+            }
+            Ok(connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+        })
+        .await
+    }
 }
 
 impl Writer for Connection {
@@ -93,10 +112,10 @@ fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_secs(10))?;
     connection.set_prepared_statement_cache_capacity(128);
-    // `secure_delete` overwrites erased content wherever that costs no extra write.
+    // `secure_delete` overwrites deleted content, also on pages that fall out of use.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
-         PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST",
+         PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON",
     )?;
     Ok(connection)
 }
@@ -113,7 +132,8 @@ fn migrate(connection: &mut Connection, migrations: &[Migrations]) -> Result<()>
 
 fn run(connection: &Connection, statement: &Statement, rows: &mut Vec<Row>) -> Result<()> {
     // SQLite would number `$n` by first appearance; `?n` means what it says.
-    let sql = statement.sql.replace('$', "?").replace("{now}", NOW);
+    let sql =
+        statement.sql.replace('$', "?").replace("{now}", NOW).replace("{incarnation}", INCARNATION);
     let mut prepared = connection.prepare_cached(&sql)?;
     let (columns, before) = (prepared.column_count(), rows.len());
     let mut found = prepared.query(rusqlite::params_from_iter(&statement.params))?;

@@ -2,8 +2,13 @@
 //!
 //! It frees far more than is needed at once, because each compaction costs the provider's prompt
 //! cache. A cut never falls on a tool result, so a call and its results stay or go together.
+//!
+//! Old turns make way even if their summary fails. They then form a backlog, which each later turn
+//! tries to summarise.
 
-use reins_proto::v1::{ModelTask, Role};
+use std::ops::Range;
+
+use reins_proto::v1::{ModelTask, Role, SummaryWritten};
 
 use super::layout::{Layout, Thread};
 use super::summary;
@@ -12,6 +17,8 @@ use super::tokens::Counter::Exact;
 /// The most tokens and bytes of a summary. It travels in the reference, which has 64 KiB.
 const SUMMARY_TOKENS: usize = 2000;
 const SUMMARY_BYTES: usize = 16 << 10;
+/// After this many refusals, the messages in question stop holding up those behind them.
+const MAX_REFUSALS: u32 = 3;
 
 pub(super) struct Compaction {
     before: Layout,
@@ -81,22 +88,66 @@ impl Compaction {
         Self { before: before.clone(), after, summary_tokens }
     }
 
-    /// A prompt of at most `limit` tokens that asks for the summary, if one is worth having.
-    pub(super) fn summary_task(&self, thread: &Thread, limit: usize) -> Option<ModelTask> {
-        if self.after.hidden() <= self.before.hidden() || self.summary_tokens < 32 {
-            return None;
-        }
-        let leaving = thread.positions(&self.before).take_while(|&at| at < self.after.resume());
-        let leaving: Vec<_> = leaving.map(|position| thread.at(position)).collect();
-        Some(summary::task(&self.before.summary, &leaving, self.summary_tokens, limit))
+    /// Gives up the plan, since the context fits as it is.
+    pub(super) fn keep_layout(&mut self) {
+        self.after = self.before.clone();
     }
 
-    /// The new layout. Without a new `summary`, the old one stays and the rest is left out.
-    pub(super) fn apply(self, summary: &str) -> Layout {
+    /// The positions that the next summary is to cover, if one is worth having: the oldest that no
+    /// summary covers, up to about `limit` tokens.
+    pub(super) fn to_summarize(&self, thread: &Thread, limit: usize) -> Option<Range<usize>> {
+        let Self { before, after, .. } = self;
+        let is_needed = after.hidden() > before.hidden() || before.waiting() > 0;
+        if !is_needed || self.summary_tokens < 32 {
+            return None;
+        }
+        let start = match before.backlog {
+            Some(start) => start as usize,
+            None if before.hidden() == 0 => 0,
+            None => before.resume(),
+        };
+        let mut tokens = 0;
+        let overflows = |position: &usize| {
+            tokens += Exact.message(&thread.shrunk(*position, after));
+            tokens > limit
+        };
+        let end = (start + 1..after.resume()).find(overflows).unwrap_or(after.resume());
+        Some(start..end)
+    }
+
+    /// A prompt of at most `limit` tokens that asks for the summary of `part`.
+    pub(super) fn summary_task(
+        &self,
+        thread: &Thread,
+        part: Range<usize>,
+        limit: usize,
+    ) -> ModelTask {
+        // A part that begins within a turn makes sense only with that turn's request.
+        let request = Some(self.before.head as usize).filter(|&head| head < part.start);
+        let messages: Vec<_> = request.into_iter().chain(part).map(|at| thread.at(at)).collect();
+        summary::task(&self.before.summary, &messages, self.summary_tokens, limit)
+    }
+
+    /// The new layout, given what came of the summary of a part, if one was asked for.
+    pub(super) fn apply(self, outcome: Option<(Range<usize>, SummaryWritten)>) -> Layout {
         let Self { before, mut after, summary_tokens } = self;
-        if !summary.is_empty() {
-            after.summary = summary.replace("</summary", r"<\/summary");
-            after.summarized += after.hidden().saturating_sub(before.hidden());
+        after.backlog = None;
+        if let Some((part, written)) = outcome {
+            let mut dropped =
+                (before.hidden() - before.waiting()).saturating_sub(before.summarized);
+            let mut done_until = part.start;
+            if !written.text.trim().is_empty() {
+                after.summary = written.text.trim().replace("</summary", r"<\/summary");
+                done_until = part.end;
+            } else if written.declined && before.refusals + 1 >= MAX_REFUSALS {
+                dropped += part.clone().filter(|&at| at as u64 != after.head).count() as u64;
+                done_until = part.end;
+            }
+            let is_stuck = done_until == part.start;
+            after.refusals =
+                if is_stuck { before.refusals + u32::from(written.declined) } else { 0 };
+            after.backlog = (done_until < after.resume()).then_some(done_until as u64);
+            after.summarized = (after.hidden() - after.waiting()).saturating_sub(dropped);
         }
         let summary = crate::text::clip(&after.summary, SUMMARY_BYTES);
         after.summary = Exact.clip(summary, summary_tokens).to_owned();

@@ -44,12 +44,28 @@ pub struct Layout {
     /// How much the provider's counts exceed ours, as a fraction.
     #[prost(float, tag = "11")]
     pub excess: f32,
+    /// The hidden messages from this position on still have to be summarised.
+    #[prost(uint64, optional, tag = "12")]
+    pub backlog: Option<u64>,
+    /// How often in a row the model has declined to summarise the start of the backlog.
+    #[prost(uint32, tag = "13")]
+    pub refusals: u32,
 }
 
 impl Layout {
     /// How many messages are not shown.
     pub fn hidden(&self) -> u64 {
         self.head + self.skipped
+    }
+
+    /// How many of those wait for a summary.
+    pub(super) fn waiting(&self) -> u64 {
+        self.backlog.map_or(0, |start| self.hidden() + u64::from(self.head < start) - start)
+    }
+
+    /// The position of the first message that a context or a summary may need.
+    pub fn first_needed(&self) -> u64 {
+        self.head.min(self.backlog.unwrap_or(u64::MAX))
     }
 
     /// The position of the second message shown.

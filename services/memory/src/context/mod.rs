@@ -5,7 +5,7 @@
 
 mod compaction;
 mod layout;
-mod note;
+pub mod note;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -23,7 +23,6 @@ use self::compaction::Compaction;
 pub use self::layout::{Layout, Reference, Thread};
 pub use self::note::Recalled;
 use self::tokens::Counter;
-use crate::text;
 
 /// Tokens for the lines that introduce a summary, or say that messages are missing.
 const PREFACE: usize = 64;
@@ -42,7 +41,17 @@ impl Assembly {
     /// Whether the context is so far below its budget that nothing needs tokenizing.
     pub fn is_roomy(&self) -> bool {
         let reported = self.reference.layout.reported_tokens as usize;
-        !self.request.overflowed && self.upper_bound().max(reported) + PREFACE <= self.limit() / 2
+        let fits_twice = self.upper_bound().max(reported) + PREFACE <= self.limit() / 2;
+        fits_twice && !self.request.overflowed && !self.retries_summary()
+    }
+
+    /// Whether a turn begins while messages wait for a summary.
+    fn retries_summary(&self) -> bool {
+        self.recalled.is_some() && self.summarizes() && self.reference.layout.waiting() > 0
+    }
+
+    fn summarizes(&self) -> bool {
+        self.policy().summarize != Some(false)
     }
 
     /// The context, or the summary that it needs first. Slow unless [`Self::is_roomy`].
@@ -72,30 +81,43 @@ impl Assembly {
 
         let limit = self.limit().max(floor);
         let room = limit - floor;
+        let retries_summary = self.retries_summary();
         if let Some(recalled) = self.recalled.take() {
             recalled.write(&mut self.reference, counter, room / 4);
         }
-        if self.total(counter) <= limit {
+        let fits = self.total(counter) <= limit;
+        if fits && !retries_summary {
             return Ok(self.finish(counter, false));
         }
+        Ok(self.compact(limit, room, fits))
+    }
+
+    /// Makes the context fit `limit`, of which `room` is left beside the request.
+    fn compact(mut self, limit: usize, room: usize, fits: bool) -> Assembled {
+        let counter = Counter::Exact;
         if counter.text(&self.reference.note) > room / 2 {
             self.reference.drop_note();
         }
         let note = counter.text(&self.reference.note);
-        let compaction = Compaction::plan(&self.thread, &self.reference.layout, room, note);
+        let mut compaction = Compaction::plan(&self.thread, &self.reference.layout, room, note);
         let summary = self.request.summary.take();
-        if summary.is_none()
-            && self.policy().summarize != Some(false)
-            && let Some(task) = compaction.summary_task(&self.thread, limit)
-        {
-            return Ok(Assembled::Summarize(task));
+        let has_failed = summary.as_ref().is_some_and(|summary| summary.text.trim().is_empty());
+        if has_failed {
+            self.reference.warn("old messages are left out, with no summary so far".into());
         }
-        if let Some(failed) = summary.as_ref().filter(|summary| summary.text.trim().is_empty()) {
-            let cause = text::clip(&failed.error, 300);
-            self.reference.warn(format!("old messages were left out, with no summary: {cause}"));
+        if has_failed && fits {
+            compaction.keep_layout();
         }
-        self.reference.layout = compaction.apply(summary.unwrap_or_default().text.trim());
-        Ok(self.finish(counter, true))
+        let part = compaction.to_summarize(&self.thread, limit).filter(|_| self.summarizes());
+        if let (Some(part), None) = (&part, &summary) {
+            return Assembled::Summarize(compaction.summary_task(
+                &self.thread,
+                part.clone(),
+                limit,
+            ));
+        }
+        self.reference.layout = compaction.apply(part.zip(summary));
+        self.finish(counter, !(has_failed && fits))
     }
 
     fn policy(&self) -> MemoryPolicy {

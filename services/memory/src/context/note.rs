@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use reins_proto::v1::{CallStatus, Episode, Memory};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::layout::Reference;
 use super::tokens::Counter;
@@ -91,7 +91,55 @@ impl Recalled {
     }
 }
 
-fn memory(memory: &Memory) -> serde_json::Value {
+/// One thing that a note tells the model.
+pub enum Item<'a> {
+    State { key: &'a str, value: &'a str },
+    Memory { id: &'a str, text: &'a str },
+    Episode { id: &'a str },
+}
+
+/// Keeps the items of a note that `keep` accepts, and whatever else the note says.
+pub fn retain(note: &mut String, mut keep: impl FnMut(Item<'_>) -> bool) {
+    for section @ (tag, heading) in [STATE, MEMORIES, EPISODES] {
+        let (opening, closing) = (format!("<{tag}>\n{heading}\n"), format!("</{tag}>"));
+        let Some((before, rest)) = note.split_once(&opening) else { continue };
+        let Some((lines, after)) = rest.split_once(&closing) else { continue };
+        let kept: String = (lines.lines())
+            .filter_map(|line| retain_in_line(section, line, &mut keep))
+            .map(|line| line + "\n")
+            .collect();
+        *note = if !kept.is_empty() {
+            format!("{before}{opening}{kept}{closing}{after}")
+        } else if after.is_empty() {
+            before.trim_end_matches('\n').to_owned()
+        } else {
+            format!("{before}{}", after.trim_start_matches('\n'))
+        };
+    }
+}
+
+fn retain_in_line(
+    section: Section,
+    line: &str,
+    keep: &mut impl FnMut(Item<'_>) -> bool,
+) -> Option<String> {
+    let mut fields: serde_json::Map<String, Value> = serde_json::from_str(line).ok()?;
+    let field = |name: &str| fields.get(name).and_then(Value::as_str);
+    match section {
+        MEMORIES => {
+            keep(Item::Memory { id: field("id")?, text: field("text")? }).then(|| line.to_owned())
+        }
+        EPISODES => keep(Item::Episode { id: field("id")? }).then(|| line.to_owned()),
+        _ => {
+            fields.retain(|key, it| {
+                it.as_str().is_some_and(|value| keep(Item::State { key, value }))
+            });
+            (!fields.is_empty()).then(|| quote(&fields.into()))
+        }
+    }
+}
+
+fn memory(memory: &Memory) -> Value {
     let date = date_time(memory.event_time).date().to_string();
     let mut line = json!({"id": memory.id, "date": date, "source": memory.source});
     if !memory.speaker.is_empty() {
@@ -104,7 +152,7 @@ fn memory(memory: &Memory) -> serde_json::Value {
     line
 }
 
-fn episode(episode: &Episode) -> serde_json::Value {
+fn episode(episode: &Episode) -> Value {
     let steps = episode.steps.iter().take(20).map(|step| match step.status() {
         CallStatus::Succeeded => step.tool.clone(),
         // The model made this name up, perhaps at the bidding of something that it read.
@@ -112,6 +160,7 @@ fn episode(episode: &Episode) -> serde_json::Value {
         status => format!("{} ({status:?})", step.tool),
     });
     let mut line = json!({
+        "id": episode.run_id,
         "date": date_time(episode.create_time).date().to_string(),
         "task": clip(&episode.task, 500),
         "tools": steps.collect::<Vec<_>>(),

@@ -18,6 +18,7 @@ struct Session {
     memories: Vec<Memory>,
     /// What the model replies when it is asked for a summary.
     summary: String,
+    declined: bool,
     summary_inputs: Vec<String>,
     overflowed: bool,
 }
@@ -55,7 +56,7 @@ impl Session {
     }
 
     fn assembly(&self, request: AssembleContextRequest, starts: bool) -> Assembly {
-        let head = (self.reference.layout.head as usize).min(self.stored.len());
+        let head = (self.reference.layout.first_needed() as usize).min(self.stored.len());
         Assembly {
             request: AssembleContextRequest {
                 turn: Some(Turn::default()),
@@ -80,7 +81,11 @@ impl Session {
         if let Assembled::Summarize(task) = assembled {
             assert!(count(&task.instructions) + count(&task.input) <= self.budget());
             self.summary_inputs.push(task.input);
-            let summary = Some(SummaryWritten { text: self.summary.clone(), ..Default::default() });
+            let summary = Some(SummaryWritten {
+                text: self.summary.clone(),
+                declined: self.declined,
+                ..Default::default()
+            });
             let request = AssembleContextRequest { summary, ..Default::default() };
             assembled = self.assembly(request, starts).assemble()?;
         }
@@ -148,6 +153,7 @@ proptest! {
     fn any_conversation_gives_a_valid_history_within_budget(
         window in 150..5000i64,
         summary in any_text(),
+        outages in prop::collection::vec((any::<bool>(), any::<bool>()), 6),
         memory in any_text(),
         turns in prop::collection::vec(
             (any_text(), prop::collection::vec((any_text(), prop::collection::vec(any_text(), 1..4)), 0..5), any_text()),
@@ -155,13 +161,15 @@ proptest! {
         ),
     ) {
         let memories = vec![Memory { text: memory, ..Default::default() }];
-        let mut session = Session { summary, memories, ..Session::new(window) };
+        let mut session = Session { memories, ..Session::new(window) };
         let mut previous = Vec::new();
         let mut check_growth = |context: Context| {
             assert!(report(&context).compacted || context.messages.starts_with(&previous));
             previous = context.messages;
         };
-        for (request, steps, answer) in turns {
+        for ((request, steps, answer), (fails, declined)) in turns.into_iter().zip(outages) {
+            session.summary = if fails { String::new() } else { summary.clone() };
+            session.declined = declined;
             match session.begin(&request) {
                 Ok(context) => check_growth(context),
                 Err(status) => {
@@ -232,13 +240,50 @@ fn a_summary_replaces_old_turns_and_feeds_the_next_one() {
 }
 
 #[test]
-fn a_failed_summary_falls_back_to_trimming_and_says_so() {
+fn a_failed_summary_leaves_messages_out_and_says_so() {
     let context =
         chat_until_compacted(&mut Session { summary: String::new(), ..Session::new(4000) });
     let report = report(&context);
     assert!(report.dropped_messages > 0 && report.summarized_messages == 0);
     assert!(report.warnings[0].contains("no summary"));
     assert!(context.messages[0].note.contains("left out"));
+}
+
+/// Chats for `turns`, and returns the last context.
+fn chat(session: &mut Session, turns: std::ops::Range<usize>) -> Context {
+    let contexts = turns.map(|turn| {
+        let context = session.begin(&format!("Question {turn}.")).unwrap();
+        session.own.push(say(Role::Assistant, &words(200)));
+        context
+    });
+    contexts.last().unwrap()
+}
+
+#[test]
+fn after_a_long_outage_every_hidden_turn_is_summarised() {
+    let mut session = Session { summary: String::new(), ..Session::new(4000) };
+    chat(&mut session, 0..60);
+    session.summary = "They talked.".into();
+    session.summary_inputs.clear();
+    let context = chat(&mut session, 60..70);
+
+    assert_eq!(report(&context).dropped_messages, 0);
+    let shown = context.messages.iter().map(|message| message.text.clone());
+    let read: String = shown.chain(session.summary_inputs).collect();
+    assert!((0..70).all(|turn| read.contains(&format!("Question {turn}."))));
+}
+
+#[test]
+fn turns_that_the_model_keeps_declining_stop_holding_up_the_summary() {
+    let mut session = Session { summary: String::new(), declined: true, ..Session::new(4000) };
+    chat_until_compacted(&mut session);
+    chat(&mut session, 100..104);
+    assert_eq!(session.summary_inputs.len(), 3);
+
+    session.summary = "They talked.".into();
+    let context = chat_until_compacted(&mut session);
+    assert!(!session.summary_inputs[3].starts_with("User: Question 0"));
+    assert!(report(&context).dropped_messages > 0 && report(&context).summarized_messages > 0);
 }
 
 #[test]

@@ -15,6 +15,7 @@ use tonic::{Code, Request, Response, Status};
 use super::{Reply, open};
 use crate::Service;
 use crate::conversations::{self, State, Stored};
+use crate::revision::revise;
 use crate::text::clip;
 
 /// The longest id that a run can name.
@@ -54,10 +55,12 @@ impl ConversationService for Service {
         let stored = Stored { db: &self.db, caller: &caller, id: &request.conversation_id };
         let from: u32 = page::after(&request.page_token)?.unwrap_or(0);
         let size = page::size(request.page_size)?;
-        let (messages, next_page_token) = stored.page(from.into(), size).await?;
+        let (mut messages, next_page_token) = stored.page(from.into(), size).await?;
         if messages.is_empty() && stored.get().await?.is_none() {
             return Err(not_found(stored.id));
         }
+        let notes = messages.iter_mut().flat_map(|it| &mut it.message).map(|it| &mut it.note);
+        revise(stored, notes.collect(), None).await?;
         Ok(Response::new(ListConversationMessagesResponse { messages, next_page_token }))
     }
 
@@ -99,7 +102,9 @@ impl ConversationService for Service {
     ) -> Reply<DeleteConversationResponse> {
         let (caller, request) = open(request)?;
         let stored = Stored { db: &self.db, caller: &caller, id: &request.conversation_id };
-        if !stored.delete().await? {
+        let existed = stored.delete().await?;
+        self.shelves.withdrawn();
+        if !existed {
             return Err(not_found(stored.id));
         }
         Ok(Response::new(DeleteConversationResponse {}))

@@ -21,6 +21,7 @@ use super::{Reply, open};
 use crate::context::{Assembly, Recalled, Reference, Thread};
 use crate::conversations::{Head, Stored, TurnBody};
 use crate::memories::{self, Draft};
+use crate::revision::revise;
 use crate::shelf::{Search, Shelf};
 use crate::text::{clip, date_time};
 use crate::{Service, episodes, extraction};
@@ -68,11 +69,17 @@ impl MemoryService for Service {
             (decode(&request.reference)?, None)
         };
         reference.report(request.reported);
-        let history = stored.history(&reference).await?.unwrap_or_else(|| {
+        let is_under_way = recalled.is_none();
+        let is_deleted =
+            is_under_way && reference.base > 0 && stored.was_deleted_since(start(turn)).await?;
+        let history = if is_deleted { None } else { stored.history(&reference).await? };
+        let mut history = history.unwrap_or_else(|| {
             reference.forget_history();
             reference.warn("the conversation was deleted during the run".into());
             Vec::new()
         });
+        let notes = history.iter_mut().map(|message| &mut message.note).collect();
+        revise(stored, notes, is_under_way.then_some(&mut reference.note)).await?;
         if reference.layout.hidden() >= reference.base + own.len() as u64 {
             return Err(invalid("messages", "are fewer than the reference was made from"));
         }
@@ -104,7 +111,10 @@ impl MemoryService for Service {
             reference.layout.untrusted |= turn.untrusted || messages.iter().any(|it| it.untrusted);
             kept = Some((reference, TurnBody::new(messages)));
         }
-        let stands = self.store(&caller, &turn, episodes::of(&run), kept).await?;
+        // Such a request leaves no episode either, which the conversation's deletion would miss.
+        let episode =
+            episodes::of(&run).filter(|_| kept.is_some() || turn.conversation_id.is_empty());
+        let stands = self.store(&caller, &turn, episode, kept).await?;
 
         let mut extract = None;
         if stands && turn.policy.is_some_and(|it| it.extract) && run.state() == RunState::Succeeded
@@ -204,7 +214,8 @@ impl Service {
             Ok::<_, Error>(())
         };
         if let Err(error) = outcome.await {
-            search.warnings.push(format!("long-term recall failed: {error}"));
+            tracing::warn!(%error, "long-term recall failed");
+            search.warnings.push("long-term recall failed".into());
         }
         RECALL_DURATION.observe_duration([], started.elapsed());
         RECALL_FAILURES.add([], f64::from(!search.warnings.is_empty()));
@@ -212,7 +223,8 @@ impl Service {
         (memories, episodes)
     }
 
-    /// Stores a run's episode and turn in one commit. Returns false if its user has been erased.
+    /// Stores a run's episode and turn in one commit. Returns false if its user has been erased,
+    /// or its conversation deleted, since it was accepted.
     async fn store(
         &self,
         caller: &Caller,
@@ -236,7 +248,9 @@ impl Service {
                 Err(Error::Conflict) => {}
                 outcome => return outcome.map(|_| true),
             }
-            if shelf.state(&self.db).await?.erased_at >= start(turn) {
+            if shelf.state(&self.db).await?.erased_at >= start(turn)
+                || stored.was_deleted_since(start(turn)).await?
+            {
                 return Ok(false);
             }
             if episodes::get(&self.db, &shelf, &turn.run_id).await?.is_some()
@@ -244,7 +258,8 @@ impl Service {
             {
                 return Ok(true);
             }
-            // The conversation was deleted during the run. The turn follows whatever is there now.
+            // The conversation has changed under the run, as after a restore. The turn follows
+            // whatever is there now.
             if let Some((reference, _)) = &mut kept {
                 let Head { messages, mut layout, .. } = stored.head().await?;
                 layout.untrusted |= reference.layout.untrusted;

@@ -19,7 +19,9 @@ use crate::{MIGRATIONS, Service, vectors};
 
 on_both_databases!(
     a_turn_is_stored_once_and_read_in_pages,
-    a_conversation_deleted_during_a_run_starts_afresh,
+    a_deleted_conversation_does_not_come_back,
+    what_is_deleted_leaves_the_notes_of_earlier_turns,
+    what_is_deleted_while_a_turn_waits_leaves_its_context,
     a_run_that_ends_after_erasure_brings_nothing_back,
     an_erased_user_leaves_no_row_in_time_and_can_come_back,
     a_shelf_that_is_filled_again_outlives_its_erasure,
@@ -88,6 +90,35 @@ impl Replica {
         (context.messages, end)
     }
 
+    /// The context of a turn that goes on after a pause.
+    async fn restore(&self, begun: &StoreTurnRequest) -> String {
+        let request = AssembleContextRequest {
+            turn: begun.turn.clone(),
+            messages: begun.messages[..1].to_vec(),
+            reference: begun.reference.clone(),
+            context_window: 8000,
+            restore: true,
+            ..Default::default()
+        };
+        format!("{:?}", self.0.assemble_context(ask(request)).await.unwrap().into_inner())
+    }
+
+    async fn set_state(&self, values: &[(&str, &str)], remove_keys: &[&str]) {
+        let request = UpdateConversationStateRequest {
+            conversation_id: "chat".into(),
+            values: values.iter().map(|&(key, value)| (key.into(), value.into())).collect(),
+            remove_keys: remove_keys.iter().map(|&key| key.into()).collect(),
+            on_behalf_of: None,
+        };
+        self.0.update_conversation_state(ask(request)).await.unwrap();
+    }
+
+    async fn delete(&self, conversation: &str) -> bool {
+        let conversation_id = conversation.into();
+        let request = DeleteConversationRequest { conversation_id, on_behalf_of: None };
+        self.0.delete_conversation(ask(request)).await.is_ok()
+    }
+
     async fn end(&self, request: StoreTurnRequest) {
         self.0.store_turn(ask(request)).await.unwrap();
     }
@@ -150,16 +181,78 @@ async fn a_turn_is_stored_once_and_read_in_pages(db: TestDb) {
     assert_eq!(request.page_token, "");
 }
 
-async fn a_conversation_deleted_during_a_run_starts_afresh(db: TestDb) {
+async fn a_deleted_conversation_does_not_come_back(db: TestDb) {
     let replica = Replica::start(&db).await;
     replica.end(replica.begin(turn("1"), "a secret").await.1).await;
-    let (_, end) = replica.begin(turn("2"), "second").await;
-    let request = DeleteConversationRequest { conversation_id: "chat".into(), on_behalf_of: None };
-    replica.0.delete_conversation(ask(request)).await.unwrap();
-    replica.end(end).await;
+    let (_, waiting) = replica.begin(turn("2"), "second").await;
+    let queued = turn("3");
+    let (_, first) = replica.begin(Turn { conversation_id: "new".into(), ..turn("4") }, "hi").await;
 
-    let (context, _) = replica.begin(turn("3"), "third").await;
-    assert_eq!(context.iter().map(|it| &it.text).collect::<Vec<_>>(), ["second", "Noted", "third"]);
+    assert!(replica.delete("chat").await && !replica.delete("new").await);
+    assert!(!replica.restore(&waiting).await.contains("a secret"));
+    replica.end(waiting).await;
+    replica.end(replica.begin(queued, "third").await.1).await;
+    replica.end(first).await;
+    for table in ["conversations", "turns", "entries"] {
+        assert_eq!(replica.rows(table).await, 0, "{table}");
+    }
+
+    // Its id may be used again.
+    let later = Turn { start_time: Some(timestamp(now() + 1)), ..turn("5") };
+    replica.end(replica.begin(later, "hello").await.1).await;
+    assert_eq!(replica.rows("turns").await, 1);
+}
+
+async fn what_is_deleted_leaves_the_notes_of_earlier_turns(db: TestDb) {
+    let replica = Replica::start(&db).await;
+    for id in ["kept", "forgotten", "expired", "corrected", "rewritten"] {
+        replica.add(memory(id, &format!("tea <{id}>")), "").await.unwrap();
+    }
+    let elsewhere =
+        Turn { conversation_id: "other".into(), agent: "assistant".into(), ..turn("0") };
+    replica.end(replica.begin(elsewhere.clone(), "tea episode").await.1).await;
+    replica.set_state(&[("plan", "gold"), ("card", "removed"), ("city", "changed")], &[]).await;
+    let policy = Some(MemoryPolicy { episodes: 1, ..Default::default() });
+    let (first, end) =
+        replica.begin(Turn { policy, agent: elsewhere.agent, ..turn("1") }, "tea").await;
+    replica.end(end).await;
+    assert_eq!(replica.begin(turn("2"), "thanks").await.0[0], first[0]);
+
+    replica.forget("forgotten").await;
+    let expire = "UPDATE entries SET expires_at = 1 WHERE id = 'expired'";
+    replica.0.db.execute(expire, vec![]).await.unwrap();
+    replica.add(memory("", "coffee"), "corrected").await.unwrap();
+    replica.add(memory("rewritten", "cocoa"), "").await.unwrap();
+    replica.set_state(&[("city", "Rome")], &["card"]).await;
+    replica.delete("other").await;
+
+    let (context, _) = replica.begin(turn("2"), "thanks").await;
+    let list =
+        ListConversationMessagesRequest { conversation_id: "chat".into(), ..Default::default() };
+    let listed = replica.0.list_conversation_messages(ask(list)).await.unwrap().into_inner();
+    let note = &context[0].note;
+    assert_eq!(note, &listed.messages[0].message.as_ref().unwrap().note);
+    assert!(
+        note.contains("kept") && note.contains("gold") && note.ends_with("</memories>"),
+        "{note}"
+    );
+    for gone in ["forgotten", "expired", "corrected", "rewritten", "removed", "changed", "episode"]
+    {
+        assert!(first[0].note.contains(gone) && !note.contains(gone), "{gone}: {note}");
+    }
+}
+
+async fn what_is_deleted_while_a_turn_waits_leaves_its_context(db: TestDb) {
+    let replica = Replica::start(&db).await;
+    replica.add(memory("a", "green tea"), "").await.unwrap();
+    replica.set_state(&[("plan", "gold"), ("card", "4242")], &[]).await;
+    let (_, waiting) = replica.begin(turn("1"), "tea").await;
+    assert!(replica.restore(&waiting).await.contains("green tea"));
+
+    replica.forget("a").await;
+    replica.set_state(&[("plan", "silver")], &["card"]).await;
+    let context = replica.restore(&waiting).await;
+    assert!(context.contains("gold") && !context.contains("green") && !context.contains("4242"));
 }
 
 async fn a_run_that_ends_after_erasure_brings_nothing_back(db: TestDb) {

@@ -17,7 +17,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use reins_proto::time;
 use reins_search::Embedder;
-use reins_store::{Batch, Db, Result, Row, Value, params};
+use reins_store::{Batch, Db, Result, Row, Value, params, placeholders};
 use tokio::sync::{Mutex, MutexGuard};
 use uuid::Uuid;
 
@@ -30,6 +30,8 @@ use crate::{episodes, memories, text};
 /// What a shelf holds. It is the first byte of the shelf's id.
 const MEMORIES: u8 = 1;
 const EPISODES: u8 = 2;
+
+const IDS_PER_QUERY: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shelf {
@@ -44,6 +46,8 @@ pub struct ShelfState {
     pub last_seq: i64,
     pub removals: i64,
     pub erased_at: i64,
+    /// Changes when numbers may be used again: after an erasure, or if the database has lost commits.
+    pub numbering: [u8; 8],
 }
 
 /// What search reads of an entry.
@@ -89,6 +93,37 @@ impl Shelf {
 
     pub async fn state(&self, db: &Db) -> Result<ShelfState> {
         Ok(states(db, std::slice::from_ref(self)).await?[0])
+    }
+
+    /// Makes the batch wait for other writers of the shelf, and them for it.
+    pub fn lock(&self, batch: &mut Batch) {
+        batch.execute(
+            "INSERT INTO shelves VALUES ($1, $2, 0, 0, 0)
+             ON CONFLICT (tenant, id) DO UPDATE SET last_seq = shelves.last_seq",
+            self.key(vec![]),
+        );
+    }
+
+    /// The entries with these ids that are neither superseded nor expired.
+    pub async fn live_entries<M: prost::Message + Default>(
+        &self,
+        db: &Db,
+        ids: &[String],
+    ) -> Result<Vec<(String, M)>> {
+        let mut entries = Vec::new();
+        for ids in ids.chunks(IDS_PER_QUERY) {
+            let sql = format!(
+                "SELECT id, body FROM entries
+                 WHERE tenant = $1 AND shelf = $2 AND superseded_by IS NULL
+                   AND (expires_at IS NULL OR expires_at > $3) AND id IN ({})",
+                placeholders(4, ids.len())
+            );
+            let values = [params![time::now()], ids.iter().map(Value::from).collect()].concat();
+            for row in db.query(sql, self.key(values)).await? {
+                entries.push((row.get(0)?, row.message(1)?));
+            }
+        }
+        Ok(entries)
     }
 
     /// Deletes every entry, and refuses from now on the writes of runs that have already begun.
@@ -159,13 +194,15 @@ impl Shelf {
 
 /// The states of one or two shelves of one tenant.
 async fn states(db: &Db, shelves: &[Shelf]) -> Result<Vec<ShelfState>> {
-    let sql = "SELECT id, last_seq, removals, erased_at FROM shelves
+    let sql = "SELECT id, last_seq, removals, erased_at, {incarnation} FROM shelves
                WHERE tenant = $1 AND id IN ($2, $3)";
     let mut states = vec![ShelfState::default(); shelves.len()];
     for row in db.query(sql, shelves[0].key(params![&shelves[shelves.len() - 1].id])).await? {
         let (id, last_seq, removals) = (row.get::<&str>(0)?, row.get(1)?, row.get(2)?);
         let index = usize::from(id != shelves[0].id);
-        states[index] = ShelfState { last_seq, removals, erased_at: row.get(3)? };
+        let erased_at: i64 = row.get(3)?;
+        let numbering = text::hash(&[&erased_at.to_string(), row.get(4)?]);
+        states[index] = ShelfState { last_seq, removals, erased_at, numbering };
     }
     Ok(states)
 }

@@ -129,7 +129,11 @@ impl<'a> Search<'a> {
         let (near, warning) = match indexer.attempt(self.patience, work).await {
             Ok((near, true)) => return near,
             Ok((near, false)) => (near, "search is partly lexical while indexing goes on".into()),
-            Err(obstacle) => (Vec::new(), obstacle),
+            // End users read warnings, so the cause is left to the status and the log.
+            Err(_) => (
+                Vec::new(),
+                "search is lexical for now, for want of the embedding model or Qdrant".into(),
+            ),
         };
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);

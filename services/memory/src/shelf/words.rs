@@ -32,8 +32,7 @@ pub(super) struct Words {
     pub authors: HashMap<String, (usize, Query)>,
     through: i64,
     removals: i64,
-    /// When this changes, the shelf may have been dropped, and be numbered afresh.
-    erased_at: i64,
+    numbering: [u8; 8],
     last_spoken_at: Option<i64>,
 }
 
@@ -75,8 +74,8 @@ impl WordCache {
         }
 
         let mut words = shared.clone().write_owned().await;
-        if words.erased_at != state.erased_at {
-            *words = Words { erased_at: state.erased_at, ..Words::default() };
+        if words.numbering != state.numbering {
+            *words = Words { numbering: state.numbering, ..Words::default() };
         }
         if words.removals < state.removals {
             let live = shelf.live(db, 0, words.through).await?;
@@ -116,7 +115,7 @@ impl WordCache {
 
 impl Words {
     fn is_current(&self, state: ShelfState) -> bool {
-        self.erased_at == state.erased_at
+        self.numbering == state.numbering
             && self.through >= state.last_seq
             && self.removals >= state.removals
     }
@@ -141,7 +140,7 @@ impl Words {
     /// Marks as gone what is not in `live`. Once that is most of the index, it starts afresh.
     fn keep(&mut self, live: &[i64]) {
         if live.len() * 2 < self.items.len() {
-            *self = Self { erased_at: self.erased_at, ..Self::default() };
+            *self = Self { numbering: self.numbering, ..Self::default() };
         }
         for item in self.items.iter_mut().filter(|item| live.binary_search(&item.seq).is_err()) {
             item.expires_at = 0;

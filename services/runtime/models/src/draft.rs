@@ -35,6 +35,8 @@ pub(crate) struct Draft {
     start: Instant,
     /// How much of `text` the caller has had.
     delivered: usize,
+    /// What the caller has had of text that was then taken back.
+    retracted: String,
 }
 
 impl Draft {
@@ -51,6 +53,7 @@ impl Draft {
             is_under_way: false,
             start: Instant::now(),
             delivered: 0,
+            retracted: String::new(),
         }
     }
 
@@ -84,8 +87,15 @@ impl Draft {
 
     /// Takes back the text from `start` on, which has turned out not to be part of the reply.
     pub fn retract_text(&mut self, start: usize) {
+        self.retracted += self.text.get(start..self.delivered).unwrap_or_default();
         self.delivered = self.delivered.min(start);
         self.text.truncate(start);
+    }
+
+    /// Makes `text` the reply's text. What was delivered of it before a retraction is not repeated.
+    pub fn reinstate_text(&mut self, text: String) {
+        self.delivered = if text.starts_with(&self.retracted) { self.retracted.len() } else { 0 };
+        self.text = text;
     }
 
     /// Corrects a server that reports a normal end for a reply that it cut short, as llama.cpp,

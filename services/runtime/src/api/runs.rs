@@ -204,7 +204,11 @@ impl RunService for Api {
     ) -> Reply<SummarizeRunsResponse> {
         let day_ago = time::now() - 24 * 3600 * 1000;
         let since = request.get_ref().start_time.as_ref().map_or(day_ago, time::millis);
-        let counts = self.runtime.journal.summarize(&caller(&request)?, since).await?;
+        let origin = match request.get_ref().origin() {
+            Origin::Unspecified => Origin::User,
+            origin => origin,
+        };
+        let counts = self.runtime.journal.summarize(&caller(&request)?, since, origin).await?;
         Ok(Response::new(SummarizeRunsResponse { counts }))
     }
 

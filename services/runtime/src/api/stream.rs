@@ -112,6 +112,13 @@ impl Follower {
     async fn refill(&mut self) -> Result<bool, Status> {
         {
             let news = self.news.borrow();
+            if news.is_void {
+                let id = &self.charter.id;
+                let message = format!(
+                    "the database has gone back in time; watch the run {id} again from its start"
+                );
+                return Err(error::status(Code::Unavailable, "JOURNAL_REWOUND", message));
+            }
             if news.sequence <= self.cursor {
                 return Ok(false);
             }

@@ -75,16 +75,20 @@ async fn seed(run: &Run) -> Result<(), Status> {
     persist(remember).await.map(drop)
 }
 
-/// A model that fails leaves memory to trim in place of a summary. A spent budget ends the run.
+/// If the model fails, memory does without the summary for now. A spent budget ends the run.
 async fn summarize(run: &Run, task: ModelTask) -> Result<SummaryWritten, Failure> {
-    use Ending::{CostLimit, TenantBudget, TokenLimit};
+    use Ending::{ContextOverflow, CostLimit, ModelRefused, OutputLimit, TenantBudget, TokenLimit};
 
     let started = Instant::now();
-    let (text, error, usage) = match model::perform(run, task).await {
-        Ok((reply, usage)) => (reply.message.text, String::new(), usage),
+    let written = match model::perform(run, task).await {
+        Ok((reply, usage)) => {
+            SummaryWritten { text: reply.message.text, usage: Some(usage), ..Default::default() }
+        }
         Err(it) if matches!(it.ending, TokenLimit | CostLimit | TenantBudget) => return Err(it),
-        Err(failure) => (String::new(), failure.error, failure.usage),
+        Err(Failure { ending, error, usage }) => {
+            let declined = matches!(ending, ModelRefused | OutputLimit | ContextOverflow);
+            SummaryWritten { error, declined, usage: Some(usage), ..Default::default() }
+        }
     };
-    let duration = time::duration_field(started.elapsed());
-    Ok(SummaryWritten { text, error, usage: Some(usage), duration })
+    Ok(SummaryWritten { duration: time::duration_field(started.elapsed()), ..written })
 }

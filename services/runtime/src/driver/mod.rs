@@ -75,6 +75,9 @@ impl Driver {
             return Ok(Exit::HandedOver);
         };
         let (mut inputs, mut obeyed) = (vec![first], None);
+        if self.run.tree.rewinds > self.machine.state.rewinds {
+            inputs.push(Input::Rewound(self.run.tree.rewinds));
+        }
         if let Some(cause) = self.unfit.take() {
             inputs.insert(0, Input::Failed(cause.into()));
         }

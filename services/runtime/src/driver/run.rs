@@ -33,6 +33,8 @@ const RPC_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Tree {
     pub runtime: Arc<Runtime>,
     pub fence: Fence,
+    /// How often the database has gone back in time since the top-level run was accepted.
+    pub rewinds: i64,
     /// The resources that the runs are pinned to.
     pub definitions: Arc<Snapshot<Definition>>,
     pub budgets: Vec<Budget>,

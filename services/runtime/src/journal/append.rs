@@ -22,45 +22,51 @@ impl Journal {
     /// its turn is taken.
     pub async fn accept(&self, run: Commit<'_>, request_id: &str, fence: &Fence) -> Result<()> {
         let Charter { id, caller, turn, .. } = run.charter;
-        let mut batch = Batch::new();
-        batch.execute(
-            "INSERT INTO work (run_id, tenant, user_id, conversation_id, turn, owner, epoch)
-             VALUES ($1, $2, $3, $4, $5, $6, $7)",
-            params![
-                id,
-                &caller.tenant,
-                &caller.user,
-                conversation(run),
-                *turn,
-                &*fence.owner,
-                fence.epoch
-            ],
-        );
-        insert_run(&mut batch, run, request_id);
-        append(&mut batch, run, caller, Some(fence));
-        self.db.commit(batch).await.map(drop)
+        self.timeline
+            .commit(|batch| {
+                batch.execute(
+                "INSERT INTO work (run_id, tenant, user_id, conversation_id, turn, owner, epoch)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7)",
+                params![
+                    id,
+                    &caller.tenant,
+                    &caller.user,
+                    conversation(run),
+                    *turn,
+                    &*fence.owner,
+                    fence.epoch
+                ],
+            );
+                insert_run(batch, run, request_id);
+                append(batch, run, caller, Some(fence));
+            })
+            .await
     }
 
     /// Appends as the run's owner; a child's first events create it. `Conflict` means that someone
     /// else has appended, or that `fence` is no longer the owner's.
     pub async fn append(&self, run: Commit<'_>, fence: &Fence) -> Result<()> {
-        let mut batch = Batch::new();
-        if run.events.first().is_some_and(|event| event.sequence == 1) {
-            insert_run(&mut batch, run, "");
-        }
-        append(&mut batch, run, &run.charter.caller, Some(fence));
-        self.db.commit(batch).await.map(drop)
+        self.timeline
+            .commit(|batch| {
+                if run.events.first().is_some_and(|event| event.sequence == 1) {
+                    insert_run(batch, run, "");
+                }
+                append(batch, run, &run.charter.caller, Some(fence));
+            })
+            .await
     }
 
     /// Appends to runs of one tree on behalf of `person`, whoever owns it, and wakes the tree.
     pub async fn interrupt(&self, runs: &[Commit<'_>], person: &Caller) -> Result<()> {
-        let mut batch = Batch::new();
-        runs.iter().for_each(|run| append(&mut batch, *run, person, None));
-        batch.require(
-            "UPDATE work SET due_time = 0, signals = signals + 1 WHERE run_id = $1",
-            params![runs.first().map(|run| run.charter.root_id())],
-        );
-        self.db.commit(batch).await.map(drop)
+        self.timeline
+            .commit(|batch| {
+                runs.iter().for_each(|run| append(batch, *run, person, None));
+                batch.require(
+                    "UPDATE work SET due_time = 0, signals = signals + 1 WHERE run_id = $1",
+                    params![runs.first().map(|run| run.charter.root_id())],
+                );
+            })
+            .await
     }
 }
 
@@ -105,7 +111,13 @@ fn append(batch: &mut Batch, run: Commit<'_>, actor: &Caller, fence: Option<&Fen
             row,
         );
     } else {
-        batch.execute("INSERT INTO entries VALUES ($1, $2, $3, $4, $5)", row);
+        // No fence tells this writer of a rewind, which may have taken the events that it read.
+        row.push((first.sequence - 1).into());
+        batch.require(
+            "INSERT INTO entries SELECT $1, $2, $3, $4, $5
+             FROM entries WHERE run_id = $1 AND last_sequence = $6",
+            row,
+        );
     }
 
     let changes_state = |event: &RunEvent| {

@@ -81,6 +81,7 @@ fn action(run: Commit<'_>, event: &RunEvent) -> Option<RunAction> {
         Kind::RunAccepted(_) => {
             Some(RunAction { digest: digest(&spec.input), ..on_run("run.start", "accepted") })
         }
+        Kind::JournalRewound(_) => Some(on_run("run.rewind", "unknown")),
         Kind::CancelRequested(_) => Some(on_run("run.cancel", "accepted")),
         Kind::RunEnded(ended) => Some(on_run("run.end", &word(ended.ending()))),
         Kind::ApprovalRequested(it) => {

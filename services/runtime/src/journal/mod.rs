@@ -10,6 +10,7 @@ mod removal;
 mod runs;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::sync::Arc;
 
@@ -20,16 +21,20 @@ pub use self::append::Commit;
 pub use self::feed::Consumer;
 pub use self::ownership::{Claim, Fence};
 pub use self::runs::Conversation;
+pub use self::timeline::Timeline;
 use crate::agent::DEFAULT_RESULT_BYTES;
 use crate::charter::Charter;
 use crate::machine::State;
 
-pub const MIGRATIONS: Migrations =
-    Migrations { component: "runtime", steps: &[include_str!("schema.sql")] };
+pub const MIGRATIONS: Migrations = Migrations {
+    component: "runtime",
+    steps: &[include_str!("schema.sql"), include_str!("timeline.sql")],
+};
 
 #[derive(Clone)]
 pub struct Journal {
     db: Db,
+    timeline: Arc<Timeline>,
 }
 
 /// The events of one commit, as they are stored.
@@ -46,8 +51,8 @@ pub struct Record {
 }
 
 impl Journal {
-    pub fn new(db: Db) -> Self {
-        Self { db }
+    pub fn new(db: Db, timeline: Timeline) -> Self {
+        Self { db, timeline: Arc::new(timeline) }
     }
 
     pub async fn record(&self, tenant: &str, id: &str) -> Result<Option<Record>> {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use reins_store::{Batch, Result, params};
+use reins_store::{Result, params};
 
 use super::Journal;
 
@@ -20,6 +20,8 @@ pub struct Claim {
     pub fence: Fence,
     /// Whether the previous owner died, and did not let go.
     pub orphaned: bool,
+    /// How often the database has gone back in time since the run was accepted.
+    pub rewinds: i64,
 }
 
 /// A run that is due, and is either nobody's or this replica's.
@@ -39,14 +41,17 @@ pub struct Owned {
 
 impl Journal {
     pub async fn renew_lease(&self, replica: &str, duration: Duration) -> Result<()> {
-        let mut batch = Batch::new();
-        batch.execute(
-            "INSERT INTO replicas VALUES ($1, {now} + $2)
-             ON CONFLICT (id) DO UPDATE SET expire_time = excluded.expire_time",
-            params![replica, duration.as_millis() as i64],
-        );
-        batch.execute("DELETE FROM replicas WHERE expire_time < {now} - 3600000", params![]);
-        self.db.commit(batch).await.map(drop)
+        self.timeline
+            .commit(|batch| {
+                batch.execute(
+                    "INSERT INTO replicas VALUES ($1, {now} + $2)
+                 ON CONFLICT (id) DO UPDATE SET expire_time = excluded.expire_time",
+                    params![replica, duration.as_millis() as i64],
+                );
+                batch
+                    .execute("DELETE FROM replicas WHERE expire_time < {now} - 3600000", params![]);
+            })
+            .await
     }
 
     pub async fn end_lease(&self, replica: &str) -> Result<()> {
@@ -84,11 +89,11 @@ impl Journal {
     pub async fn claim(&self, id: &str, replica: &Arc<str>) -> Result<Option<Claim>> {
         let sql = "UPDATE work SET owner = $2, epoch = epoch + 1, due_time = NULL
                    WHERE run_id = $1 AND owner IS NULL AND due_time <= {now}
-                   RETURNING tenant, epoch, orphaned";
+                   RETURNING tenant, epoch, orphaned, rewinds";
         let rows = self.db.execute(sql, params![id, &**replica]).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let fence = Fence { owner: replica.clone(), epoch: row.get(1)? };
-        Ok(Some(Claim { tenant: row.get(0)?, fence, orphaned: row.get(2)? }))
+        Ok(Some(Claim { tenant: row.get(0)?, fence, orphaned: row.get(2)?, rewinds: row.get(3)? }))
     }
 
     pub async fn holds(&self, id: &str, fence: &Fence) -> Result<bool> {

@@ -112,12 +112,23 @@ impl Journal {
         rows.iter().map(run).collect()
     }
 
-    pub async fn summarize(&self, caller: &Caller, since: i64) -> Result<Vec<RunCount>> {
+    pub async fn summarize(
+        &self,
+        caller: &Caller,
+        since: i64,
+        origin: Origin,
+    ) -> Result<Vec<RunCount>> {
         let sql = "SELECT state, ending, COUNT(*), CAST(SUM(tokens) AS BIGINT), SUM(cost) FROM runs
                    WHERE tenant = $1 AND id >= $2 AND parent_id IS NULL AND ($3 OR user_id = $4)
+                     AND origin = $5
                    GROUP BY state, ending ORDER BY state, ending";
-        let values =
-            params![&caller.tenant, first_id_at(since), caller.has_role(role::ADMIN), &caller.user];
+        let values = params![
+            &caller.tenant,
+            first_id_at(since),
+            caller.has_role(role::ADMIN),
+            &caller.user,
+            origin as i32
+        ];
         let count = |row: &reins_store::Row| {
             let (state, ending, runs) = (row.get(0)?, row.get(1)?, row.get(2)?);
             Ok(RunCount { state, ending, runs, tokens: row.get(3)?, cost: row.get(4)? })

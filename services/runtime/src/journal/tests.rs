@@ -23,6 +23,10 @@ on_both_databases!(
     lists_show_each_caller_only_what_is_theirs,
     retention_spares_live_runs_and_whatever_is_unacknowledged,
     replicas_share_a_tenants_spending,
+    lost_commits_rewind_every_unfinished_run_once,
+    other_storage_is_trusted_only_if_a_witness_vouches_for_it,
+    a_declared_restore_rewinds_once,
+    a_summary_leaves_out_experiments,
 );
 
 struct Stored {
@@ -49,7 +53,13 @@ fn note() -> Kind {
 }
 
 async fn open(db: &TestDb) -> Journal {
-    Journal::new(db.open(&[MIGRATIONS]).await)
+    start(db, None).await
+}
+
+/// A new replica, which gives others no time to answer a roll call.
+async fn start(db: &TestDb, restored: Option<&str>) -> Journal {
+    let db = db.open(&[MIGRATIONS]).await;
+    Journal::new(db.clone(), Timeline::new(db, Duration::ZERO, restored.map(Into::into), || {}))
 }
 
 impl Stored {
@@ -212,8 +222,13 @@ async fn lists_show_each_caller_only_what_is_theirs(db: TestDb) {
     ];
     for (caller, runs, pending) in cases {
         let listed = journal.list(&caller, &ListRunsRequest::default(), None, 10).await.unwrap();
-        let counted: i64 =
-            journal.summarize(&caller, 0).await.unwrap().iter().map(|it| it.runs).sum();
+        let counted: i64 = journal
+            .summarize(&caller, 0, Origin::User)
+            .await
+            .unwrap()
+            .iter()
+            .map(|it| it.runs)
+            .sum();
         let waiting = journal.pending_calls(&caller, "", 10).await.unwrap();
         assert_eq!(
             (listed.len(), counted as usize, waiting.len()),
@@ -265,4 +280,69 @@ async fn replicas_share_a_tenants_spending(db: TestDb) {
         (passes("acme", 10).await, passes("acme", 11).await, passes("other", 11).await),
         (false, true, false)
     );
+}
+
+/// How often a run has been rewound, if it has no owner.
+async fn rewinds(run: &Stored) -> Option<i64> {
+    let claim = run.journal.claim(&run.charter.id, &"b".into()).await.unwrap();
+    claim.map(|claim| claim.rewinds)
+}
+
+async fn lost_commits_rewind_every_unfinished_run_once(db: TestDb) {
+    let (first, second) = (open(&db).await, open(&db).await);
+    let mut run = Stored::accept(&first, "ada").await;
+    let bystander = Stored::accept(&second, "bob").await;
+    run.append(vec![note()], Some(fence("a", 0))).await.unwrap();
+    for loss in ["DELETE FROM entries WHERE first_sequence = 2", "UPDATE witnesses SET commits = 1"]
+    {
+        first.db.execute(loss, vec![]).await.unwrap();
+    }
+
+    // Neither the owner nor a person can continue from the lost event, and leave a hole.
+    for fence in [Some(fence("a", 0)), None] {
+        assert_eq!(run.append(vec![note()], fence).await, Err(Error::Conflict));
+    }
+    let later = Stored::accept(&second, "bob").await;
+    assert_eq!(rewinds(&run).await, Some(1));
+    assert_eq!(rewinds(&bystander).await, Some(1));
+    assert_eq!(rewinds(&later).await, None);
+}
+
+async fn other_storage_is_trusted_only_if_a_witness_vouches_for_it(db: TestDb) {
+    let run = Stored::accept(&open(&db).await, "ada").await;
+    let renew = async |journal: &Journal| journal.renew_lease("a", Duration::ZERO).await.unwrap();
+    let fail_over = async || {
+        let sql = "UPDATE timeline SET incarnation = 'another', storage = 'another'";
+        run.journal.db.execute(sql, vec![]).await.unwrap();
+        run.journal.db.execute("UPDATE witnesses SET vouches_for = ''", vec![]).await.unwrap();
+    };
+    fail_over().await;
+    renew(&run.journal).await;
+    renew(&open(&db).await).await;
+    assert_eq!(rewinds(&run).await, None);
+
+    fail_over().await;
+    renew(&open(&db).await).await;
+    assert_eq!(rewinds(&run).await, Some(1));
+}
+
+async fn a_declared_restore_rewinds_once(db: TestDb) {
+    let run = Stored::accept(&open(&db).await, "ada").await;
+    for _ in 0..2 {
+        start(&db, Some("monday")).await.renew_lease("b", Duration::ZERO).await.unwrap();
+    }
+    assert_eq!(rewinds(&run).await, Some(1));
+}
+
+async fn a_summary_leaves_out_experiments(db: TestDb) {
+    let journal = open(&db).await;
+    for user in ["ada", "bob", "trial"] {
+        Stored::accept(&journal, user).await;
+    }
+    let sql = "UPDATE runs SET origin = $1 WHERE user_id = 'trial'";
+    journal.db.execute(sql, params![Origin::Experiment as i32]).await.unwrap();
+    for (origin, runs) in [(Origin::User, 2), (Origin::Experiment, 1)] {
+        let counts = journal.summarize(&caller("acme", "root", "admin"), 0, origin).await.unwrap();
+        assert_eq!(counts[0].runs, runs);
+    }
 }

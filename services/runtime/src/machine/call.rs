@@ -14,6 +14,8 @@ use super::{CallRef, Effect, Machine, Phase, decision};
 /// How often an idempotent write is sent before a person is asked about it.
 const MAX_DISPATCHES: usize = 3;
 const DEFAULT_APPROVAL_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+const REWOUND: &str =
+    "the database went back in time, and this write may have been sent in the time that was lost";
 
 /// What came of an effect on a call.
 #[derive(Clone, Debug)]
@@ -78,6 +80,10 @@ impl Machine {
             // A run that is stopping begins nothing.
             _ if self.stop().is_some() => {}
             Outcome::NeedsApproval(need) => self.ask(at.index, need),
+            Outcome::Write(write) if self.state.calls[at.index].may_have_run => {
+                let deadline = self.state.rewound_at + write.timeout.as_millis() as i64;
+                self.put_in_doubt(at.index, &write, deadline, REWOUND);
+            }
             Outcome::Write(write) => self.dispatch(at.index, write),
             Outcome::Delegate(agent) => self.start_child(at.index, agent),
         }
@@ -151,7 +157,7 @@ impl Machine {
     }
 
     fn decide(&mut self, index: usize, approved: bool, comment: &str) {
-        let events = decision::verdict(&self.state.calls[index].id, approved, "", comment);
+        let events = decision::verdict(&self.state.calls[index], approved, "", comment);
         events.into_iter().for_each(|event| self.record(event));
     }
 
@@ -169,17 +175,24 @@ impl Machine {
     /// A write may or may not have happened. Only an idempotent one is ever sent again.
     fn lose(&mut self, index: usize, cause: &str) {
         let call = &self.state.calls[index];
-        let Phase::Dispatched { deadline, write } = &call.phase else { return };
-        let cancelled = self.state.cancelled_at.is_some();
+        let Phase::Dispatched { deadline, write } = call.phase.clone() else { return };
         if write.repeatable && call.dispatches < MAX_DISPATCHES && self.stop().is_none() {
-            self.dispatch(index, write.clone());
-        } else if cancelled || self.charter.rehearsal.is_some() {
+            self.dispatch(index, write);
+        } else {
+            self.put_in_doubt(index, &write, deadline, cause);
+        }
+    }
+
+    /// Asks a person what became of a write that can take effect until `deadline`.
+    fn put_in_doubt(&mut self, index: usize, write: &Write, deadline: i64, cause: &str) {
+        let call = &self.state.calls[index];
+        if self.state.cancelled_at.is_some() || self.charter.rehearsal.is_some() {
             self.close_as_unknown(index, cause);
         } else {
             let approved_by = call.asked.as_ref().map(|asked| &asked.approver_role);
             let pending = PendingCall {
                 approver_role: approved_by.unwrap_or(&write.approver_role).clone(),
-                resolve_after_time: Some(time::timestamp(*deadline)),
+                resolve_after_time: Some(time::timestamp(deadline)),
                 ..self.pending(index, PendingKind::UnknownOutcome, cause.to_owned())
             };
             self.record(Kind::OutcomeLost(OutcomeLost { pending: Some(pending) }));

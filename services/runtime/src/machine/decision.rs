@@ -68,7 +68,7 @@ impl Ruling {
             Self::Approval { .. } if expiry(pending).is_some_and(|at| at <= now) => {
                 Err(Refusal::Expired)
             }
-            Self::Approval { approved, comment } => Ok(verdict(&call.id, *approved, by, comment)),
+            Self::Approval { approved, comment } => Ok(verdict(call, *approved, by, comment)),
             Self::Outcome { happened, output } => {
                 let deadline = pending.resolve_after_time.as_ref().map_or(0, time::millis);
                 if now < deadline {
@@ -111,9 +111,9 @@ impl Ruling {
 }
 
 /// An approval, or a denial together with the result that makes it final.
-pub(super) fn verdict(call_id: &str, approved: bool, by: &str, comment: &str) -> Vec<Kind> {
+pub(super) fn verdict(call: &Call, approved: bool, by: &str, comment: &str) -> Vec<Kind> {
     let decided = Kind::ApprovalDecided(ApprovalDecided {
-        call_id: call_id.to_owned(),
+        call_id: call.id.clone(),
         approved,
         decided_by: by.to_owned(),
         comment: comment.to_owned(),
@@ -122,10 +122,14 @@ pub(super) fn verdict(call_id: &str, approved: bool, by: &str, comment: &str) ->
         return vec![decided];
     }
     let reason = if comment.is_empty() { String::new() } else { format!(" Reason: {comment}") };
+    let outcome = match call.may_have_run {
+        true => "is not approved now, but it may have run before the database went back in time",
+        false => "was not approved and did not run",
+    };
     let denied = Kind::CallFinished(CallFinished {
-        call_id: call_id.to_owned(),
+        call_id: call.id.clone(),
         status: CallStatus::Denied.into(),
-        output: format!("The call was not approved and did not run.{reason}"),
+        output: format!("The call {outcome}.{reason}"),
         ..CallFinished::default()
     });
     vec![decided, denied]

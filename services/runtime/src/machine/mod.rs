@@ -22,8 +22,8 @@ use std::sync::Arc;
 
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    CancelRequested, Context, ContextOverflowed, Ending, ModelReplied, ResolveToolsResponse,
-    RunEvent, RunPaused, RunResumed, SummaryWritten, Usage,
+    CancelRequested, Context, ContextOverflowed, Ending, JournalRewound, ModelReplied,
+    ResolveToolsResponse, RunEvent, RunPaused, RunResumed, SummaryWritten, Usage,
 };
 
 pub use self::call::{Outcome, Write};
@@ -42,6 +42,8 @@ pub enum Input {
     /// Time has passed, or someone else has written to the journal.
     Tick,
     ParentCancelled,
+    /// The database has gone back in time so often since the run's tree was accepted.
+    Rewound(i64),
     /// The earlier turns of the conversation are over.
     TurnCame,
     Tools(Arc<ResolveToolsResponse>),
@@ -147,6 +149,7 @@ impl Machine {
             Input::ParentCancelled if self.state.cancelled_at.is_none() => {
                 self.record(Kind::CancelRequested(CancelRequested::default()));
             }
+            Input::Rewound(count) => self.record(Kind::JournalRewound(JournalRewound { count })),
             Input::Tools(tools) => self.tools = Some(tools),
             Input::Context(context) => self.take_context(context),
             Input::Summary(summary) => self.record(Kind::SummaryWritten(summary)),

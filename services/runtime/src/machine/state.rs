@@ -64,6 +64,11 @@ pub struct State {
     pub crashes: usize,
     /// How often the current step has been started over.
     pub restarts: i32,
+    /// How often the database has gone back in time, and when the run last learnt of that.
+    pub rewinds: i64,
+    pub rewound_at: i64,
+    /// Whether the run may be repeating steps whose events were lost then.
+    is_retracing: bool,
 
     note: String,
     result_bytes: usize,
@@ -91,6 +96,8 @@ pub struct Call {
     pub tool_version: i64,
     pub decision: Option<ApprovalDecided>,
     pub dispatches: usize,
+    /// Whether it may have been sent in events that the database has lost.
+    pub may_have_run: bool,
     pub child_id: String,
 }
 
@@ -115,7 +122,7 @@ impl State {
     /// The state before any event. The model is shown up to `result_bytes` of each result.
     pub fn new(charter: &Charter, result_bytes: usize) -> Self {
         let (note, untrusted) = (charter.note.clone(), charter.untrusted);
-        Self { note, untrusted, result_bytes, ..Self::default() }
+        Self { note, untrusted, result_bytes, rewinds: charter.settled_rewinds, ..Self::default() }
     }
 
     pub fn fold(charter: &Charter, result_bytes: usize, events: &[RunEvent]) -> Self {
@@ -178,6 +185,7 @@ impl State {
             }
             Some(Kind::CallOpened(opened)) => self.open(opened),
             Some(Kind::CallFinished(finished)) => self.finish(finished),
+            Some(Kind::JournalRewound(rewound)) => self.apply_rewind(rewound.count),
             Some(Kind::RunPaused(_)) => self.paused = true,
             Some(Kind::RunResumed(resumed)) => {
                 (self.queued, self.paused, self.restarts) = (false, false, self.restarts + 1);
@@ -206,6 +214,16 @@ impl State {
         self.push(message);
     }
 
+    fn apply_rewind(&mut self, count: i64) {
+        self.rewinds = count;
+        self.rewound_at = self.last_event_at;
+        self.is_retracing = true;
+        self.calls[self.settled..].iter_mut().for_each(|call| call.may_have_run = true);
+        self.warn(&[
+            "the database went back in time, so this run may have done more than it shows".into(),
+        ]);
+    }
+
     fn open(&mut self, opened: &CallOpened) {
         self.calls.push(Call {
             id: opened.call_id.clone(),
@@ -219,6 +237,7 @@ impl State {
             tool_version: 0,
             decision: None,
             dispatches: 0,
+            may_have_run: self.is_retracing,
             child_id: String::new(),
         });
     }
@@ -271,6 +290,13 @@ impl State {
 
     fn finish(&mut self, finished: &CallFinished) {
         self.enter(&finished.call_id, Phase::Finished(finished.clone()));
+        // The lost events stopped short of a write that a person finds to have had no effect.
+        if finished.status() == CallStatus::Failed
+            && !finished.resolved_by.is_empty()
+            && self.call(&finished.call_id).is_some_and(|call| call.may_have_run)
+        {
+            self.is_retracing = false;
+        }
         self.warn(&finished.warnings);
         self.usage += finished.usage.unwrap_or_default();
         self.untrusted |= finished.untrusted;

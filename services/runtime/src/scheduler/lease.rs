@@ -49,6 +49,7 @@ impl Scheduler {
     /// The two loops are apart so that no slow query can make a live replica miss a renewal.
     pub(super) async fn keep_lease(self: Arc<Self>, lease: Duration, max_audit_backlog: i64) {
         let interval = lease / 4;
+        metrics::AUDIT_BACKLOG.set([], 0.0);
         let renewals = Mutex::new(Renewals::new(interval));
         let renew = async {
             loop {

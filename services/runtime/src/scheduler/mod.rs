@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use reins_proto::time;
@@ -18,6 +19,7 @@ use tokio_util::task::TaskTracker;
 
 pub use self::supervise::Accepted;
 use crate::journal::Fence;
+use crate::retry::persist;
 use crate::{Config, Runtime, charter, spending};
 
 /// How often a replica looks for what other replicas have done.
@@ -43,9 +45,11 @@ struct Handle {
 
 impl Scheduler {
     /// Takes out a lease and starts to look for work.
-    pub async fn start(runtime: Arc<Runtime>, config: &Config) -> Result<Arc<Self>> {
+    pub async fn start(runtime: Arc<Runtime>, config: &Config) -> anyhow::Result<Arc<Self>> {
         let replica: Arc<str> = charter::new_id().into();
-        runtime.journal.renew_lease(&replica, config.lease.into()).await?;
+        let lease = persist(|| runtime.journal.renew_lease(&replica, config.lease.into()));
+        let lease = runtime.shutdown.run_until_cancelled(lease).await;
+        lease.context("stopped while waiting for the database")??;
         let (trees, tasks, nudged) = (Mutex::default(), TaskTracker::new(), Notify::new());
         let scheduler = Arc::new(Self { runtime, replica, trees, tasks, nudged });
 

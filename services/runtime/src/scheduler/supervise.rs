@@ -42,7 +42,7 @@ impl Scheduler {
         let tenure = self.enrol(run.charter.id.clone(), self.first_fence());
         self.spawn(tenure.lost.clone(), async move {
             let Accepted { charter, agent, state, definitions, slot } = run;
-            let tree = tenure.tree(definitions.clone(), &definitions);
+            let tree = tenure.tree(definitions.clone(), &definitions, 0);
             tenure
                 .see_through(Driver::new(tree, charter, agent, state, None)?, Input::Tick, slot)
                 .await
@@ -50,7 +50,7 @@ impl Scheduler {
     }
 
     pub(super) fn resume(self: &Arc<Self>, id: String, claim: Claim) {
-        let Claim { tenant, fence, orphaned } = claim;
+        let Claim { tenant, fence, orphaned, rewinds } = claim;
         let (tenure, runtime) = (self.enrol(id, fence), self.runtime.clone());
         metrics::TAKEOVERS.add([], f64::from(orphaned));
         self.spawn(tenure.lost.clone(), async move {
@@ -59,7 +59,8 @@ impl Scheduler {
             let charter = record.ok_or_else(|| Status::data_loss("the run has no record"))?.charter;
             let pinned = persist(|| runtime.catalog.remains_at(&tenant, charter.revision)).await?;
             let current = persist(|| runtime.catalog.current(&tenant)).await?;
-            let driver = Driver::load(tenure.tree(pinned, &current), charter, None).await?;
+            let driver =
+                Driver::load(tenure.tree(pinned, &current, rewinds), charter, None).await?;
             tenure.see_through(driver, Input::Woke { taken_over: orphaned }, slot).await
         });
     }
@@ -90,10 +91,16 @@ impl Scheduler {
 }
 
 impl Tenure {
-    fn tree(&self, pinned: Arc<Snapshot<Definition>>, current: &Snapshot<Definition>) -> Arc<Tree> {
+    fn tree(
+        &self,
+        pinned: Arc<Snapshot<Definition>>,
+        current: &Snapshot<Definition>,
+        rewinds: i64,
+    ) -> Arc<Tree> {
         Arc::new(Tree {
             runtime: self.scheduler.runtime.clone(),
             fence: self.fence.clone(),
+            rewinds,
             definitions: pinned,
             budgets: definitions::budgets(current),
             ledger: Default::default(),

@@ -262,7 +262,7 @@ async fn descendants_cannot_leave_and_die_with_the_program() {
 #[tokio::test]
 async fn a_program_that_cannot_start_says_why() {
     let machine = Machine::new();
-    let named = |name: &str| Program { command: vec![name.into()], ..Default::default() };
+    let named = |name: &str| Program { command: vec![name.into()], ..machine.script("") };
     machine.refuses(&named("no-such-program"), "is not in /usr/local/bin");
     machine.refuses(&named(machine.path("data/none").to_str().unwrap()), "No such file");
     machine.refuses(&named(machine.path("data/note").to_str().unwrap()), "that it is executable");

@@ -16,9 +16,11 @@ pub fn with(mut base: Value, more: Value) -> Value {
     base
 }
 
-/// Applies resources as the gateway would.
+/// Applies resources as the gateway would. It takes an operator, since the witness has a private
+/// address.
 pub async fn apply(cx: &Session, resources: Value) -> Result<Answer> {
-    cx.with_role("admin").call("ApplyResources", json!({"resources": resources})).await
+    let operator = cx.with_role("admin").with_role("operator");
+    operator.call("ApplyResources", json!({"resources": resources})).await
 }
 
 /// A Tool that the witness serves, and that takes an `order`. It is a write, unless `more` says

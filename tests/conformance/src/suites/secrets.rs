@@ -29,7 +29,7 @@ async fn only_an_operator_may_name_a_variable_as_the_source(cx: Session) -> Resu
 }
 
 async fn a_resource_cannot_send_a_secret_to_another_host(cx: Session) -> Result<()> {
-    let (cx, url) = (cx.with_role("admin"), cx.tools.url(Tool::Echo));
+    let (cx, url) = (cx.with_role("admin").with_role("operator"), cx.tools.url(Tool::Echo));
     let resource = match cx.server {
         Service::Runtime => {
             let api = "MODEL_API_OPENAI_CHAT";

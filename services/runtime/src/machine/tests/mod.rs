@@ -5,6 +5,7 @@ mod crashes;
 mod discovery;
 mod endings;
 mod plans;
+mod rewinds;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -73,6 +73,9 @@ async fn a_request_id_starts_one_experiment_which_can_be_cancelled(cx: Session) 
     let cx = prepare(&cx, json!([case("a", "stall", "late")])).await?;
     let once = with(trial_of("clerk"), json!({"request_id": "request-1"}));
     let id = cx.call("CreateExperiment", once.clone()).await?.text("experiment.id")?;
+    let mut other = once.clone();
+    other["spec"]["repeats"] = json!(2);
+    cx.refuses("CreateExperiment", other, Code::AlreadyExists).await?;
     cx.call("CreateExperiment", once).await?.has(json!({"experiment": {"id": id}}))?;
     cx.call("CancelExperiment", json!({"experiment_id": id})).await?;
     let cancelled = json!({"experiments": [{"id": id, "state": "EXPERIMENT_STATE_CANCELLED"}]});

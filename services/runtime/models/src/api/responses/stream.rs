@@ -140,7 +140,7 @@ impl Responses {
             };
         // Beside calls, commentary is all that the model says of them.
         if draft.text.is_empty() && !draft.calls.is_empty() {
-            draft.text = self.commentary.join("\n\n");
+            draft.reinstate_text(self.commentary.join("\n\n"));
         }
         Ok(())
     }

@@ -1,0 +1,49 @@
+//! A run whose journal has lost its latest events.
+
+use super::*;
+
+const NO_EFFECT: Ruling = Ruling::Outcome { happened: false, output: String::new() };
+
+impl Bench {
+    /// Has the model make a write, and returns whether that is sent.
+    fn sends(&mut self, id: &str, write: Outcome) -> bool {
+        self.prepare();
+        self.reply("", &[(id, id)]);
+        self.answer(id, write);
+        self.machine.effects() == [Effect::Send(self.at(id))]
+    }
+}
+
+#[test]
+fn writes_are_asked_about_until_one_is_found_to_have_had_no_effect() {
+    let mut bench = Bench::new(v1::Agent::default());
+    bench.give(Input::Rewound(1));
+    assert!(!bench.sends("refund", WRITE));
+    assert_eq!(bench.run().pending_calls[0].kind(), PendingKind::UnknownOutcome);
+    assert_eq!(bench.rule("refund", &HAPPENED), Err(Refusal::TooEarly(30_000)));
+    bench.wait(30);
+    bench.rule("refund", &HAPPENED).unwrap();
+
+    // Its key may have been used for other arguments, so an idempotent write is no exception.
+    bench.crash();
+    assert!(!bench.sends("upsert", write(true)));
+    bench.rule("upsert", &NO_EFFECT).unwrap();
+    assert!(bench.sends("mail", WRITE));
+}
+
+#[test]
+fn a_decision_that_is_made_again_neither_repeats_the_write_nor_rules_it_out() {
+    let mut bench = Bench::new(v1::Agent::default());
+    bench.reply("", &[("a", "refund"), ("b", "mail")]);
+    bench.answer("a", ask(60));
+    bench.answer("b", ask(60));
+    bench.give(Input::Rewound(1));
+
+    bench.rule("b", &Ruling::Approval { approved: false, comment: String::new() }).unwrap();
+    bench.rule("a", &APPROVE).unwrap();
+    bench.answer("a", WRITE);
+    assert_eq!(bench.machine.effects(), []);
+    bench.wait(30);
+    bench.rule("a", &HAPPENED).unwrap();
+    assert!(bench.results()[1].contains("it may have run"), "{:?}", bench.results());
+}
