@@ -2,6 +2,7 @@ kind: McpServer
 name: shop # so its tools are shop_find_order and shop_refund
 url: http://127.0.0.1:7481/mcp
 trusted: true # its read-only hint counts; refund has none, so it is a write that needs approval
+no_effect_errors: [there is no order, already refunded] # after any other error, a person checks
 approver_role: approver # without this, customers could approve their own refunds
 ---
 kind: Agent

@@ -326,7 +326,7 @@ test("over TLS a user signs in with a key, sees only their own, and is signed ou
   await own.getByText("Order 10400 has shipped.").waitFor();
 
   await section("Runs", own).click();
-  await own.getByRole("link", { name: "Where is order 10400?" }).waitFor();
+  await own.locator("tbody").getByRole("link", { name: "Where is order 10400?" }).waitFor();
   assert.equal(await own.locator("tbody tr").count(), 1);
   await own.goto(`${mesh.address}/console/#/experiments`);
   await own.getByText("You do not have access to this").waitFor();

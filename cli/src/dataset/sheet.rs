@@ -33,13 +33,27 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Vec<Problem>> {
     for row in rows(text, delimiter).filter(|row| row.line > header.line) {
         // Sheets that were joined repeat their header.
         if row.cells != header.cells && row.cells.iter().any(|cell| !cell.is_empty()) {
-            match read(row, &columns) {
+            match check_named(&header, &row, columns.len()).and_then(|()| read(row, &columns)) {
                 Ok(node) => nodes.push(node),
                 Err(problem) => problems.push(problem),
             }
         }
     }
     if problems.is_empty() { Ok(nodes) } else { Err(problems) }
+}
+
+/// Refuses a cell in a column that has no name. The first column is exempt if it numbers the rows.
+fn check_named(header: &Row, row: &Row, width: usize) -> Result<(), Problem> {
+    for (index, (name, cell)) in header.cells[..width].iter().zip(&row.cells).enumerate() {
+        let is_row_number = index == 0 && cell.parse::<u64>().is_ok();
+        if name.is_empty() && !cell.is_empty() && !is_row_number {
+            return Err(Problem::new(
+                row.line,
+                format!("column {} has a value and no name", index + 1),
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn is_header(row: &Row) -> bool {

@@ -122,6 +122,7 @@ fn an_error_names_its_line_and_its_cause() {
         ("input, tags\nhi, \"a\nb\"\n", "csv", "f:2: remove the space before"),
         ("input,tags\nHello, you,x\n", "csv", "f:2: the row has more cells"),
         ("input,__expected\na,contains: b\n", "csv", "f:1: unknown column"),
+        (",input,,tags\n0,a,b,c\n", "csv", "f:2: column 3 has a value and no name"),
         ("input,tags,gold\na,b,c\n", "csv", "f:1: unknown column"),
         ("input,ideal,reference_answer\na,b,c\n", "csv", "f:1: there are two columns"),
         ("input,forbiden actions\na,b\n", "csv", "f:1: unknown column"),

@@ -71,7 +71,7 @@ impl Agent {
 
         report_ignored(&spec, report);
 
-        let mut instructions = spec.instructions.clone();
+        let mut instructions = reins_filter::without_hidden_text(&spec.instructions).into_owned();
         let output = (!spec.output_schema.is_empty()).then(|| {
             instructions += "\n\nYour final answer must be one JSON value and nothing else. ";
             instructions += &format!("It must satisfy this JSON Schema:\n{}", spec.output_schema);

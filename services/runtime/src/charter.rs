@@ -38,9 +38,6 @@ pub struct Charter {
     /// Whether the run's answer is its parent's plan.
     #[prost(bool, tag = "12")]
     pub plans: bool,
-    /// How many of its tree's rewinds were cleared up before this child was asked for.
-    #[prost(int64, tag = "13")]
-    pub settled_rewinds: i64,
 }
 
 impl Charter {

@@ -123,6 +123,12 @@ fn check_model(spec: &v1::Model, report: &mut Report) {
             report.unsupported(field, problem);
         }
     }
+    if let Some(found) = placeholders(&spec.body).find(|found| found.starts_with('$')) {
+        report.unsupported("body", format!("`{found:.80}` would be sent as it is written"));
+    }
+    if !spec.key_header.is_empty() && spec.secret.is_empty() {
+        report.unsupported("key_header", "has no effect without `secret`");
+    }
     let for_servers = [
         ("base_url", !spec.base_url.is_empty()),
         ("model", !spec.model.is_empty()),

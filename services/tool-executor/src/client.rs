@@ -67,17 +67,16 @@ pub fn headers(defined: &HashMap<String, String>) -> Result<HeaderMap, Outcome> 
     defined.iter().map(header).collect()
 }
 
-/// What became of a request that got no answer. The message leaves out the URL's path and query,
-/// which may hold a secret.
+/// What became of a request that got no answer. The message leaves out the URL, since a model and
+/// its user read it.
 pub fn unanswered(error: &reqwest::Error) -> Outcome {
-    let host = error.url().map_or("the tool".into(), |url| url.origin().ascii_serialization());
     let cause = root_cause(error);
     if let Some(forbidden) = Forbidden::behind(error) {
         refusal(forbidden)
     } else if error.is_connect() {
-        Outcome::NotStarted(format!("cannot connect to {host}: {cause}"))
+        Outcome::NotStarted(format!("cannot connect to the tool's server: {cause}"))
     } else {
-        Outcome::Unknown(format!("the connection to {host} broke after sending: {cause}"))
+        Outcome::Unknown(format!("the connection broke after sending: {cause}"))
     }
 }
 

@@ -46,7 +46,9 @@ impl<'a> Checker<'a> {
     fn check(&self, mut pending: Vec<&Value>, schemas: Vec<&'a Value>) -> Result<(), String> {
         let schemas = self.with_parts(schemas);
         let properties = || schemas.iter().filter_map(|schema| schema["properties"].as_object());
-        let declared = Known::new(properties().flatten().map(|(key, _)| key.as_str()));
+        let required = schemas.iter().filter_map(|schema| schema["required"].as_array()).flatten();
+        let keys = properties().flatten().map(|(key, _)| key.as_str());
+        let declared = Known::new(keys.chain(required.filter_map(Value::as_str)));
         let mut members = HashMap::<&str, Vec<&Value>>::new();
         while let Some(value) = pending.pop() {
             pending.extend(value.as_array().into_iter().flatten());
@@ -71,8 +73,8 @@ impl<'a> Checker<'a> {
 
     /// The schemas, with all that they refer to, are made of, or say of a list's items.
     fn with_parts(&self, mut pending: Vec<&'a Value>) -> Vec<&'a Value> {
-        const PARTS: [&str; 7] =
-            ["allOf", "anyOf", "oneOf", "then", "else", "items", "prefixItems"];
+        const PARTS: [&str; 9] =
+            ["allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items", "prefixItems"];
         let mut found = HashMap::new();
         while let Some(schema) = pending.pop() {
             if found.insert(std::ptr::from_ref(schema), schema).is_none() {
@@ -98,6 +100,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_key_that_the_schema_forbids_cannot_be_spelled_otherwise() {
+        let schema = json!({"not": {"required": ["force"]}});
+        assert!(check(&json!({"Force": true}), &schema, &[]).is_err());
+    }
 
     fn schema() -> Value {
         json!({

@@ -102,7 +102,7 @@ impl Tool {
         if let Performer::Pool { action: Action::Http { method, url, .. }, .. } = &self.performer {
             url.check(&arguments)?;
             if method == "DELETE" {
-                check_no_empty_list(&arguments)?;
+                check_filters_arrive(&arguments)?;
             }
         }
         Ok(arguments)
@@ -150,13 +150,21 @@ impl Tool {
     }
 }
 
-/// An empty list leaves no trace in a query, so "delete these: none" would arrive as "delete".
-fn check_no_empty_list(arguments: &Value) -> Result<(), String> {
-    let mut members = arguments.as_object().into_iter().flatten();
-    match members.find(|(_, value)| value.as_array().is_some_and(Vec::is_empty)) {
-        Some((name, _)) => Err(format!("`{name:.80}` must not be an empty list")),
-        None => Ok(()),
+/// An empty list or a null leaves no trace in a query, so "delete these: none" would arrive as
+/// "delete". A null beside other arguments is only an option that the model has left out.
+fn check_filters_arrive(arguments: &Value) -> Result<(), String> {
+    let members = || arguments.as_object().into_iter().flatten();
+    let only_nulls = members().all(|(_, value)| value.is_null());
+    for (name, value) in members() {
+        match value {
+            Value::Array(items) if items.iter().all(Value::is_null) => {
+                return Err(format!("`{name:.80}` must not be an empty list"));
+            }
+            Value::Null if only_nulls => return Err(format!("`{name:.80}` must not be null")),
+            _ => {}
+        }
     }
+    Ok(())
 }
 
 impl Action {
@@ -166,6 +174,24 @@ impl Action {
             Self::Command { .. } => ToolSource::Command,
             Self::Mcp { .. } => ToolSource::Mcp,
             Self::Own => ToolSource::Executor,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_delete_is_refused_if_its_filter_would_vanish_from_the_query() {
+        for arguments in [json!({"tag": []}), json!({"tag": [null], "n": 1}), json!({"tag": null})]
+        {
+            assert!(check_filters_arrive(&arguments).is_err(), "{arguments}");
+        }
+        for arguments in [json!({}), json!({"tag": ["old"]}), json!({"id": 7, "force": null})] {
+            assert_eq!(check_filters_arrive(&arguments), Ok(()), "{arguments}");
         }
     }
 }

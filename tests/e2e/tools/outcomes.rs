@@ -105,8 +105,9 @@ async fn an_mcp_write_has_failed_only_if_it_was_turned_away() {
         }
         Reply::json(reply)
     });
-    for (name, trusted) in [("own", true), ("foreign", false)] {
-        let keys = json!({"url": fake.url("/mcp"), "approval": "never", "trusted": trusted});
+    for (name, refusals) in [("own", json!(["Already paid"])), ("foreign", json!([]))] {
+        let keys =
+            json!({"url": fake.url("/mcp"), "approval": "never", "no_effect_errors": refusals});
         mesh.apply(&resource("McpServer", name, keys)).await;
     }
 
@@ -119,7 +120,7 @@ async fn an_mcp_write_has_failed_only_if_it_was_turned_away() {
         ("foreign_pay", json!({"code": -32603}), false),
         ("foreign_pay", json!({"text": "Already paid"}), false),
         ("own_pay", json!({"text": "Already paid"}), true),
-        ("own_pay", json!({"text": "Request timed out"}), false),
+        ("own_pay", json!({"text": "division by zero"}), false),
     ] {
         let expected = if failed { RunState::Failed } else { RunState::Waiting };
         assert_eq!(call(&mesh, tool, arguments.clone()).await.state(), expected, "{arguments}");

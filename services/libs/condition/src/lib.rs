@@ -180,7 +180,10 @@ mod tests {
         let source = "has(args.a) && args['b'] == 'text' && 'c' in args && args.d.all(x, x.e)";
         let mut keys = Condition::compile(source).unwrap().keys().to_vec();
         keys.sort();
+        keys.dedup();
         assert_eq!(keys, ["a", "b", "c", "d", "e"]);
+        let looping = Condition::compile("args.exists(k, k == 'f' || k in ['g', 'h'])").unwrap();
+        assert_eq!(looping.keys(), ["f", "g", "h"]);
     }
 
     #[test]

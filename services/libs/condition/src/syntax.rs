@@ -37,9 +37,29 @@ pub fn collect_keys(expression: &mut IdedExpr, keys: &mut Vec<String>) {
         _ => None,
     };
     keys.extend(lookup.filter(|(object, _)| !is_caller(object)).map(|(_, key)| key.to_owned()));
+    keys.extend(compared_with_a_variable(expression));
     for child in children(expression) {
         collect_keys(child, keys);
     }
+}
+
+/// The texts that a variable is compared with. In `args.exists(k, k == 'force')`, that is a key.
+fn compared_with_a_variable(expression: &IdedExpr) -> Vec<String> {
+    let Expr::Call(call) = &expression.expr else { return Vec::new() };
+    let compares =
+        [operators::EQUALS, operators::NOT_EQUALS, operators::IN].contains(&&*call.func_name);
+    if !compares || !call.args.iter().any(|operand| matches!(operand.expr, Expr::Ident(_))) {
+        return Vec::new();
+    }
+    let operands = call.args.iter().flat_map(|operand| match &operand.expr {
+        Expr::List(list) => list.elements.as_slice(),
+        _ => std::slice::from_ref(operand),
+    });
+    let texts = operands.filter_map(|operand| match &operand.expr {
+        Expr::Literal(LiteralValue::String(text)) => Some(text.inner().to_owned()),
+        _ => None,
+    });
+    texts.collect()
 }
 
 fn is_caller(expression: &IdedExpr) -> bool {

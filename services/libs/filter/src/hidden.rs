@@ -20,7 +20,7 @@ static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
             \x{e007f} )
       | (?<tag> [\x{e0000}-\x{e007f}] )
       | \\u[dD][bB]40 \\u[dD][cC] (?<escaped> [0-7][[:xdigit:]] )
-      | [\x{e0100}-\x{e01ef}] [\x{fe00}-\x{fe0f}\x{e0100}-\x{e01ef}]+";
+      | [\x{e0100}-\x{e01ef}] (?: \p{Cf}* [\x{fe00}-\x{fe0f}\x{e0100}-\x{e01ef}] )+";
     Regex::new(pattern).expect("a valid pattern")
 });
 

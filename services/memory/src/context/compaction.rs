@@ -115,17 +115,24 @@ impl Compaction {
         Some(start..end)
     }
 
-    /// A prompt of at most `limit` tokens that asks for the summary of `part`.
+    /// A prompt of at most `limit` tokens that asks for the summary of `part`, in a reply that stays
+    /// well within `reply_limit`.
     pub(super) fn summary_task(
         &self,
         thread: &Thread,
         part: Range<usize>,
         limit: usize,
+        reply_limit: usize,
     ) -> ModelTask {
         // A part that begins within a turn makes sense only with that turn's request.
         let request = Some(self.before.head as usize).filter(|&head| head < part.start);
         let messages: Vec<_> = request.into_iter().chain(part).map(|at| thread.at(at)).collect();
-        summary::task(&self.before.summary, &messages, self.summary_tokens, limit)
+        summary::task(
+            &self.before.summary,
+            &messages,
+            self.summary_tokens.min(reply_limit / 2),
+            limit,
+        )
     }
 
     /// The new layout, given what came of the summary of a part, if one was asked for.

@@ -110,11 +110,12 @@ impl Assembly {
         }
         let part = compaction.to_summarize(&self.thread, limit).filter(|_| self.summarizes());
         if let (Some(part), None) = (&part, &summary) {
-            return Assembled::Summarize(compaction.summary_task(
-                &self.thread,
-                part.clone(),
-                limit,
-            ));
+            let reply_limit = match self.request.max_output_tokens {
+                ..=0 => usize::MAX,
+                tokens => tokens as usize,
+            };
+            let task = compaction.summary_task(&self.thread, part.clone(), limit, reply_limit);
+            return Assembled::Summarize(task);
         }
         self.reference.layout = compaction.apply(part.zip(summary));
         self.finish(counter, !(has_failed && fits))

@@ -40,8 +40,12 @@ impl Draft {
             );
         }
         for (name, value) in [("id", &id), ("speaker", &speaker)] {
-            if value.len() > NAME_BYTES || value.contains(char::is_control) {
-                return wrong(name, format!("must be one line of at most {NAME_BYTES} bytes"));
+            let is_invisible = |c: char| c.is_control() || ('\u{e0000}'..='\u{e01ef}').contains(&c);
+            if value.len() > NAME_BYTES || value.contains(is_invisible) {
+                return wrong(
+                    name,
+                    format!("must be one line of visible text, in at most {NAME_BYTES} bytes"),
+                );
             }
         }
         for (name, value) in [("event_time", event_time), ("expire_time", expire_time)] {

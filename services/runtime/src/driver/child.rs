@@ -71,7 +71,6 @@ pub(super) fn drive(parent: Arc<Run>, machine: &Machine, index: usize) -> Task {
         traceparent: trace::of(&parent.span).to_string(),
         depth_left: Some(machine.depth_left() - 1),
         untrusted: call.after_untrusted,
-        settled_rewinds: if call.may_have_run { 0 } else { machine.state.rewinds },
         plans: is_plan && call.id == plan::PLAN,
         ..Charter::default()
     };

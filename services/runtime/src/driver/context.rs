@@ -77,7 +77,7 @@ async fn seed(run: &Run) -> Result<(), Status> {
 
 /// If the model fails, memory does without the summary for now. A spent budget ends the run.
 async fn summarize(run: &Run, task: ModelTask) -> Result<SummaryWritten, Failure> {
-    use Ending::{ContextOverflow, CostLimit, ModelRefused, OutputLimit, TenantBudget, TokenLimit};
+    use Ending::{CostLimit, ModelRefused, TenantBudget, TokenLimit};
 
     let started = Instant::now();
     let written = match model::perform(run, task).await {
@@ -86,7 +86,7 @@ async fn summarize(run: &Run, task: ModelTask) -> Result<SummaryWritten, Failure
         }
         Err(it) if matches!(it.ending, TokenLimit | CostLimit | TenantBudget) => return Err(it),
         Err(Failure { ending, error, usage }) => {
-            let declined = matches!(ending, ModelRefused | OutputLimit | ContextOverflow);
+            let declined = ending == ModelRefused;
             SummaryWritten { error, declined, usage: Some(usage), ..Default::default() }
         }
     };

@@ -14,8 +14,9 @@ use super::{CallRef, Effect, Machine, Phase, decision};
 /// How often an idempotent write is sent before a person is asked about it.
 const MAX_DISPATCHES: usize = 3;
 const DEFAULT_APPROVAL_LIFETIME: Duration = Duration::from_secs(24 * 3600);
-const REWOUND: &str =
-    "the database went back in time, and this write may have been sent in the time that was lost";
+const WITHDRAWS_MEMORIES: [&str; 2] = ["forget", "remember"];
+const REWOUND: &str = "the database went back in time, and this write may have been sent in the time \
+                       that was lost, perhaps under another key";
 
 /// What came of an effect on a call.
 #[derive(Clone, Debug)]
@@ -225,6 +226,10 @@ impl Machine {
 
     fn finish(&mut self, index: usize, result: CallFinished) {
         let call = &self.state.calls[index];
+        if WITHDRAWS_MEMORIES.contains(&call.tool.as_str()) {
+            // Memory leaves what is gone out of the context that it restores.
+            self.window = None;
+        }
         let took = Duration::from_millis((self.now - call.started_at).max(0) as u64);
         let duration = result.duration.or(time::duration_field(took));
         self.record(Kind::CallFinished(CallFinished {

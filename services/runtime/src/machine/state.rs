@@ -67,8 +67,8 @@ pub struct State {
     /// How often the database has gone back in time, and when the run last learnt of that.
     pub rewinds: i64,
     pub rewound_at: i64,
-    /// Whether the run may be repeating steps whose events were lost then.
-    is_retracing: bool,
+    /// The tools and arguments of writes that a person has since found to have had no effect.
+    cleared: Vec<(String, String)>,
 
     note: String,
     result_bytes: usize,
@@ -122,7 +122,7 @@ impl State {
     /// The state before any event. The model is shown up to `result_bytes` of each result.
     pub fn new(charter: &Charter, result_bytes: usize) -> Self {
         let (note, untrusted) = (charter.note.clone(), charter.untrusted);
-        Self { note, untrusted, result_bytes, rewinds: charter.settled_rewinds, ..Self::default() }
+        Self { note, untrusted, result_bytes, ..Self::default() }
     }
 
     pub fn fold(charter: &Charter, result_bytes: usize, events: &[RunEvent]) -> Self {
@@ -217,7 +217,7 @@ impl State {
     fn apply_rewind(&mut self, count: i64) {
         self.rewinds = count;
         self.rewound_at = self.last_event_at;
-        self.is_retracing = true;
+        self.cleared.clear();
         self.calls[self.settled..].iter_mut().for_each(|call| call.may_have_run = true);
         self.warn(&[
             "the database went back in time, so this run may have done more than it shows".into(),
@@ -225,6 +225,9 @@ impl State {
     }
 
     fn open(&mut self, opened: &CallOpened) {
+        let is_cleared =
+            |(tool, arguments): &(_, _)| (tool, arguments) == (&opened.tool, &opened.arguments);
+        let may_have_run = self.rewinds > 0 && !self.cleared.iter().any(is_cleared);
         self.calls.push(Call {
             id: opened.call_id.clone(),
             tool: opened.tool.clone(),
@@ -237,7 +240,7 @@ impl State {
             tool_version: 0,
             decision: None,
             dispatches: 0,
-            may_have_run: self.is_retracing,
+            may_have_run,
             child_id: String::new(),
         });
     }
@@ -290,12 +293,11 @@ impl State {
 
     fn finish(&mut self, finished: &CallFinished) {
         self.enter(&finished.call_id, Phase::Finished(finished.clone()));
-        // The lost events stopped short of a write that a person finds to have had no effect.
         if finished.status() == CallStatus::Failed
             && !finished.resolved_by.is_empty()
-            && self.call(&finished.call_id).is_some_and(|call| call.may_have_run)
+            && let Some(call) = self.call(&finished.call_id).filter(|call| call.may_have_run)
         {
-            self.is_retracing = false;
+            self.cleared.push((call.tool.clone(), call.arguments.clone()));
         }
         self.warn(&finished.warnings);
         self.usage += finished.usage.unwrap_or_default();

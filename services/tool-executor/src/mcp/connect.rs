@@ -74,7 +74,7 @@ async fn local(
     let transport =
         AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(MAX_MESSAGE_BYTES);
     match handshake(transport).await {
-        Ok(service) => Ok(Session::new(service, Some(watcher), server.trusted)),
+        Ok(service) => Ok(Session::new(service, Some(watcher), server.no_effect_errors.clone())),
         Err(error) => Err(match timeout(LAST_WORDS, &mut watcher).await {
             Ok(Ok(ending)) => Outcome::NotStarted(ending),
             _ => failure(&error),
@@ -97,7 +97,7 @@ async fn remote(
         .reinit_on_expired_session(false);
     let transport = StreamableHttpClientTransport::with_client(HttpClient(client.clone()), config);
     let service = handshake(Strict(transport)).await.map_err(|error| failure(&error))?;
-    Ok(Session::new(service, None, server.trusted))
+    Ok(Session::new(service, None, server.no_effect_errors.clone()))
 }
 
 async fn handshake(

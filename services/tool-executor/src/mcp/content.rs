@@ -24,7 +24,7 @@ pub fn definition(tool: Tool) -> ProvidedTool {
     ProvidedTool { name: tool.name.into(), tool: Some(definition) }
 }
 
-pub fn output(result: CallToolResult, call: &ExecuteToolRequest, trusted: bool) -> Output {
+pub fn output(result: CallToolResult, call: &ExecuteToolRequest, refusals: &[String]) -> Output {
     let has_text = result.content.iter().any(|block| matches!(block, ContentBlock::Text(_)));
     // Structured content is meant to be repeated as text, and is not always.
     let structured = result.structured_content.filter(|_| !has_text).map(|value| value.to_string());
@@ -32,7 +32,7 @@ pub fn output(result: CallToolResult, call: &ExecuteToolRequest, trusted: bool) 
         structured.into_iter().chain(result.content.into_iter().map(text)).collect();
     let mut text = parts.join("\n");
     let verdict = match result.is_error {
-        Some(true) => Verdict::of_failure(call, failure::result_proves_no_effect(&text, trusted)),
+        Some(true) => Verdict::of_failure(call, failure::result_proves_no_effect(&text, refusals)),
         _ => Verdict::Done,
     };
     let limit = output::limit(call);

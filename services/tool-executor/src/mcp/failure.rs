@@ -1,7 +1,7 @@
 //! Which of an MCP server's errors prove that a call had no effect.
 //!
 //! The protocol has no error that says so. Its SDKs report a handler that crashed, or a proxy's
-//! time-out, in the same form as a tool's own refusal, and only the wording tells them apart.
+//! time-out, in the same form as a tool's own refusal. So only known wordings count.
 
 use std::sync::LazyLock;
 
@@ -33,17 +33,6 @@ static BAD_RESULT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"output\ (validation|schema) | structured\ ?content | invalid\ \S+\ result")
 });
 
-/// The marks of an exception that nobody meant, or of a request further on that got no answer.
-static MISHAP: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r"^error\ (executing|calling)\ tool | mcp\ error\ -320\d\d | -32603 | internal\ (server\ )?error
-        | traceback | exception | panic | (?-i:[a-z]Error\b) | cannot\ read\ propert | is\ not\ (a\ function|defined)
-        | unexpected\ (token|end|error) | time[d\ -]*out | deadline | abort | connection | socket
-        | broken\ pipe | fetch\ failed | network | (?-i:\bE(CONN\w+|PIPE|OF)\b) | gateway | upstream
-        | service\ unavailable | (http|status|code)\W{0,3}5\d\d\b | 超时 | 异常 | 内部错误 | 连接",
-    )
-});
-
 fn pattern(source: &str) -> Regex {
     Regex::new(&format!("(?ix){source}")).expect("a valid pattern")
 }
@@ -54,9 +43,9 @@ pub fn error_proves_no_effect(error: &ErrorData) -> bool {
         || error.code == ErrorCode::INVALID_PARAMS && !BAD_RESULT.is_match(&error.message)
 }
 
-/// Whether a result with `isError` proves it. Only a trusted server's own refusals count.
-pub fn result_proves_no_effect(text: &str, trusted: bool) -> bool {
-    BAD_CALL.is_match(text) || trusted && !BAD_RESULT.is_match(text) && !MISHAP.is_match(text)
+/// Whether a result with `isError` proves it. `refusals` are the server's `no_effect_errors`.
+pub fn result_proves_no_effect(text: &str, refusals: &[String]) -> bool {
+    BAD_CALL.is_match(text) || refusals.iter().any(|refusal| text.contains(refusal))
 }
 
 #[cfg(test)]
@@ -88,31 +77,20 @@ mod tests {
             "Error executing tool pay: 1 validation error for payArguments\namount",
             "Unknown tool: pay",
         ] {
-            assert!(result_proves_no_effect(text, false), "{text}");
+            assert!(result_proves_no_effect(text, &[]), "{text}");
         }
     }
 
     #[test]
-    fn a_tools_own_refusal_counts_only_on_a_trusted_server() {
-        for text in ["Order 512 was already refunded", "Error: Access denied", "余额不足"] {
-            assert!(result_proves_no_effect(text, true) && !result_proves_no_effect(text, false));
+    fn any_other_error_proves_it_only_if_the_server_is_said_to_refuse_with_it() {
+        let refusals = ["already refunded".to_owned(), "余额不足".to_owned()];
+        for text in ["Error executing tool pay: order 512 is already refunded", "余额不足"] {
+            assert!(
+                result_proves_no_effect(text, &refusals) && !result_proves_no_effect(text, &[])
+            );
         }
-    }
-
-    #[test]
-    fn a_crash_or_a_lost_request_proves_nothing_even_on_a_trusted_server() {
-        for text in [
-            "Error executing tool pay: 'receipt'",
-            "MCP error -32001: Request timed out",
-            "Cannot read properties of undefined (reading 'id')",
-            "KeyError: 'receipt'",
-            "Request failed with status code 500",
-            "POST /refunds: 502 Bad Gateway",
-            "read ECONNRESET",
-            "Output validation error: 'id' is a required property",
-            "请求超时",
-        ] {
-            assert!(!result_proves_no_effect(text, true), "{text}");
+        for text in ["'receipt'", "division by zero", "MCP error -32001: Request timed out", ""] {
+            assert!(!result_proves_no_effect(text, &refusals), "{text}");
         }
     }
 }

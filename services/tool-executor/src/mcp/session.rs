@@ -28,7 +28,8 @@ pub struct Session {
     /// Owns a local server's process, and ends with it.
     watcher: Option<AbortOnDropHandle<String>>,
     /// Whether the server's word that it refused a call counts.
-    trusted: bool,
+    /// The server's `no_effect_errors`.
+    refusals: Vec<String>,
     broken: AtomicBool,
 }
 
@@ -36,9 +37,9 @@ impl Session {
     pub fn new(
         service: Service,
         watcher: Option<AbortOnDropHandle<String>>,
-        trusted: bool,
+        refusals: Vec<String>,
     ) -> Self {
-        Self { service, watcher, trusted, broken: AtomicBool::new(false) }
+        Self { service, watcher, refusals, broken: AtomicBool::new(false) }
     }
 
     pub fn is_alive(&self) -> bool {
@@ -66,7 +67,7 @@ impl Session {
         params.meta = Some(meta(call));
         match self.service.call_tool_once(params).await {
             Ok(CallToolResponse::Complete(result)) => {
-                Ok(content::output(result, call, self.trusted))
+                Ok(content::output(result, call, &self.refusals))
             }
             Ok(CallToolResponse::InputRequired(request)) => {
                 // A server that has begun the work hands its progress over with the question.

@@ -48,9 +48,9 @@ pub fn performer(spec: &v1::Tool, report: &mut Report) -> Option<Performer> {
 
 /// What an executor needs to reach a server, and the secrets to fill in.
 pub fn connection(spec: &McpServer, report: &mut Report) -> (McpServer, SecretNames) {
-    let McpServer { command, env, sandbox, url, trusted, shared, .. } = spec.clone();
+    let McpServer { command, env, sandbox, url, no_effect_errors, shared, .. } = spec.clone();
     let mut connection =
-        McpServer { command, env, sandbox, url, trusted, shared, ..Default::default() };
+        McpServer { command, env, sandbox, url, no_effect_errors, shared, ..Default::default() };
     let local = !spec.command.is_empty() || !spec.env.is_empty() || spec.sandbox.is_some();
     let remote = !spec.url.is_empty() || !spec.headers.is_empty() || !spec.secret.is_empty();
     let mut secrets = SecretNames::default();

@@ -10,6 +10,9 @@ const IDENTITY: &str = "each call already names its user, as `X-Reins-User` or `
 pub fn check_tool(spec: &v1::Tool, report: &mut Report) {
     if let Some(http) = &spec.http {
         check_values("http.headers", &http.headers, report);
+        if http.url.contains('#') {
+            report.unsupported("http.url", "has a `#`, and what follows that is never sent");
+        }
         // In a URL, `{name}` stands for an argument.
         check_text("http.url", &http.url, |found| found.starts_with('$'), report);
     }
@@ -32,6 +35,12 @@ pub fn check_tool(spec: &v1::Tool, report: &mut Report) {
 }
 
 pub fn check_server(spec: &McpServer, report: &mut Report) {
+    if spec.no_effect_errors.iter().any(|words| words.trim().is_empty()) {
+        report.invalid(
+            "no_effect_errors",
+            "must not have an empty entry, which any error would match",
+        );
+    }
     check_values("headers", &spec.headers, report);
     check_program(&spec.command, &spec.env, report);
 }
@@ -44,9 +53,10 @@ fn check_program(command: &[String], env: &HashMap<String, String>, report: &mut
         ["caller.", "args.", "vars."].iter().any(|prefix| name.starts_with(prefix))
     };
     for (index, word) in command.iter().enumerate() {
-        let is_whole_word =
-            |found: &str| found == word && (is_ours(found) || found.starts_with('$'));
-        check_text(&format!("command[{index}]"), word, is_whole_word, report);
+        let is_meant = |found: &str| {
+            found.contains("caller.") || found == word && (is_ours(found) || found.starts_with('$'))
+        };
+        check_text(&format!("command[{index}]"), word, is_meant, report);
     }
 }
 

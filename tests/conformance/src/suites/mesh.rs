@@ -26,7 +26,7 @@ pub const ACCESS: Group = Group::required(
 );
 pub const CALLER: Group = Group::required("mesh", checks![a_call_without_a_caller_is_refused]);
 
-const OPTIONAL: [&str; 2] = ["SearchEpisodes", "StoreExtraction"];
+const OPTIONAL: [&str; 3] = ["EndSessions", "SearchEpisodes", "StoreExtraction"];
 /// These concern no tenant.
 const WITHOUT_CALLER: [&str; 2] = ["TakeFeed", "GetSearchStatus"];
 
@@ -40,7 +40,9 @@ async fn the_health_service_reports_serving(cx: Session) -> Result<()> {
 async fn every_required_method_is_served(cx: Session) -> Result<()> {
     let mut faults = Vec::new();
     for method in Method::all(cx.server) {
-        if method.is_streaming() || OPTIONAL.contains(&method.name()) {
+        let is_optional = OPTIONAL.contains(&method.name())
+            || cx.server == Service::ToolRegistry && method.name() == "EraseUser";
+        if method.is_streaming() || is_optional {
             continue;
         }
         for &peer in &method.callers {

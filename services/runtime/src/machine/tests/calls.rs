@@ -164,3 +164,11 @@ fn a_report_that_a_child_waits_is_outdated_by_a_decision_on_its_call() {
     bench.give(report);
     assert_eq!(bench.machine.effects(), [Effect::RunChild(0)]);
 }
+
+#[test]
+fn the_context_is_fetched_again_once_the_run_has_forgotten_a_memory() {
+    let mut bench = Bench::with(Limits::default());
+    bench.reply("", &[("a", "forget")]);
+    bench.answer("a", ok("Forgotten."));
+    assert_eq!(bench.machine.effects(), [Effect::AssembleContext]);
+}

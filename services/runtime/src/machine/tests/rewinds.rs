@@ -6,19 +6,19 @@ const NO_EFFECT: Ruling = Ruling::Outcome { happened: false, output: String::new
 
 impl Bench {
     /// Has the model make a write, and returns whether that is sent.
-    fn sends(&mut self, id: &str, write: Outcome) -> bool {
+    fn sends(&mut self, id: &str, tool: &str, write: Outcome) -> bool {
         self.prepare();
-        self.reply("", &[(id, id)]);
+        self.reply("", &[(id, tool)]);
         self.answer(id, write);
         self.machine.effects() == [Effect::Send(self.at(id))]
     }
 }
 
 #[test]
-fn writes_are_asked_about_until_one_is_found_to_have_had_no_effect() {
+fn a_write_is_sent_only_once_a_person_has_found_that_it_had_no_effect() {
     let mut bench = Bench::new(v1::Agent::default());
     bench.give(Input::Rewound(1));
-    assert!(!bench.sends("refund", WRITE));
+    assert!(!bench.sends("refund", "refund", WRITE));
     assert_eq!(bench.run().pending_calls[0].kind(), PendingKind::UnknownOutcome);
     assert_eq!(bench.rule("refund", &HAPPENED), Err(Refusal::TooEarly(30_000)));
     bench.wait(30);
@@ -26,9 +26,13 @@ fn writes_are_asked_about_until_one_is_found_to_have_had_no_effect() {
 
     // Its key may have been used for other arguments, so an idempotent write is no exception.
     bench.crash();
-    assert!(!bench.sends("upsert", write(true)));
+    assert!(!bench.sends("upsert", "upsert", write(true)));
     bench.rule("upsert", &NO_EFFECT).unwrap();
-    assert!(bench.sends("mail", WRITE));
+    assert!(bench.sends("again", "upsert", write(true)));
+    bench.answer("again", ok("stored"));
+
+    // The last one may have been sent and refused, and this one made in its place.
+    assert!(!bench.sends("mail", "mail", WRITE));
 }
 
 #[test]

@@ -8,7 +8,7 @@ pub const CHECKS: Group = Group::optional(
 );
 
 fn server(cx: &Session) -> Value {
-    let server = json!({"url": cx.tools.url(Tool::Mcp), "trusted": true});
+    let server = json!({"url": cx.tools.url(Tool::Mcp), "no_effect_errors": ["fail"]});
     json!({"name": "witness", "server": server, "applied_by_operator": true})
 }
 
