@@ -5,6 +5,7 @@ mod crashes;
 mod discovery;
 mod endings;
 mod plans;
+mod recorded;
 mod rewinds;
 
 use std::sync::Arc;
@@ -33,11 +34,15 @@ struct Bench {
 impl Bench {
     /// A run that has been accepted, and nothing more.
     fn accepted(agent: v1::Agent) -> Self {
-        let charter = Arc::new(Charter { id: "run".into(), ..Charter::default() });
-        let agent = Arc::new(Agent::stored(agent));
         let spec =
             RunSpec { agent: "assistant".into(), input: "Hello".into(), ..RunSpec::default() };
         let accepted = RunAccepted { spec: Some(spec), ..RunAccepted::default() };
+        Self::start(agent, accepted, None)
+    }
+
+    fn start(agent: v1::Agent, accepted: RunAccepted, rehearsal: Option<Rehearsal>) -> Self {
+        let charter = Arc::new(Charter { id: "run".into(), rehearsal, ..Charter::default() });
+        let agent = Arc::new(Agent::stored(agent));
         let mut state = State::new(&charter, agent.limits.result_bytes);
         let journal = vec![state.record(Kind::RunAccepted(accepted), 0)];
         Self { machine: Machine::new(charter, agent, state), journal, now: 0 }
@@ -129,6 +134,11 @@ impl Bench {
 
     fn statuses(&self) -> Vec<CallStatus> {
         self.run().calls.iter().map(CallSummary::status).collect()
+    }
+
+    /// The run's own messages, as the model reads them.
+    fn messages(&self) -> Vec<Message> {
+        self.machine.state.messages.to_vec()
     }
 
     fn results(&self) -> Vec<&str> {
