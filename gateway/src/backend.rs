@@ -6,6 +6,7 @@ use reins_mesh::{Channel, Encoded, MAX_MESSAGE, Node, Service, error};
 use tonic::client::Grpc;
 use tonic::{Code, Request, Status, Streaming};
 
+#[derive(Clone)]
 pub(crate) struct Backends {
     pub runtime: Channel,
     pub registry: Channel,
@@ -24,6 +25,17 @@ impl Backends {
             evaluator: node.channel(Service::Evaluator)?,
             executor: node.channel(Service::ToolExecutor).ok(),
         })
+    }
+
+    /// The channel to a service that serves public methods.
+    pub fn of(&self, service: Service) -> &Channel {
+        match service {
+            Service::Runtime => &self.runtime,
+            Service::ToolRegistry => &self.registry,
+            Service::Memory => &self.memory,
+            Service::Evaluator => &self.evaluator,
+            Service::Gateway | Service::ToolExecutor => unreachable!("the {service} is no backend"),
+        }
     }
 }
 

@@ -7,6 +7,9 @@ use std::path::PathBuf;
 use anyhow::Context;
 use reins_mesh::Node;
 
+/// The tenant of the first key. Its audit log also has the calls that no tenant can be found for.
+pub(crate) const DEFAULT_TENANT: &str = "default";
+
 /// The gateway's own flags.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Config {
@@ -22,7 +25,7 @@ pub struct Config {
     pub public_tls_dir: Option<PathBuf>,
     /// Also serve the console in plain HTTP on this loopback address, for a browser on this machine
     #[arg(long, env = "REINS_CONSOLE_LISTEN", value_name = "ADDR")]
-    #[arg(value_parser = crate::console::parse_address)]
+    #[arg(value_parser = parse_loopback_address)]
     pub console_listen: Option<SocketAddr>,
     /// The longest that a call may take, unless it waits for a run or streams
     #[arg(long, env = "REINS_CALL_TIMEOUT", default_value = "5m", value_name = "DURATION")]
@@ -88,4 +91,23 @@ impl Config {
             .or(beside.map(|file| file.with_file_name("audit.key")))
             .context("set --audit-key-file to a secret file that all replicas share")
     }
+}
+
+fn parse_loopback_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address: SocketAddr = text.parse().or(Err("expected IP:PORT, as in 127.0.0.1:7444"))?;
+    address.ip().is_loopback().then_some(address).ok_or(
+        "plain HTTP is for loopback addresses only; other machines find the console on the \
+         gateway's TLS port",
+    )
+}
+
+#[test]
+fn plain_http_is_refused_beyond_loopback() {
+    assert!(
+        parse_loopback_address("127.0.0.1:0").is_ok()
+            && parse_loopback_address("[::1]:7444").is_ok()
+    );
+    assert!(
+        parse_loopback_address("0.0.0.0:7444").unwrap_err().contains("loopback addresses only")
+    );
 }

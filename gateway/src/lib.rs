@@ -1,49 +1,37 @@
-//! The public server: the only door to the mesh.
+//! The public server, and the only way into the mesh.
 //!
-//! [`api`] has one row for each RPC, and `call` takes every call through the same steps:
-//! credentials, limits, roles, the input filter, the backend, output review and the audit log.
+//! A call travels one way, and each layer imports only from those after it:
+//!
+//! 1. A `protocol` turns what is on the wire into a credential, a method and a message.
+//! 2. The `pipeline` takes every call through the same steps: identity, limits, roles, the input
+//!    filter, its handler, output review and the audit log. [`methods`] has a row for each RPC.
+//! 3. The `handlers` pass it on to the service behind the gateway, or answer it here.
+//! 4. The other modules are the parts that those steps use.
 
-pub mod api;
 pub mod audit;
 mod backend;
-mod call;
 mod config;
-mod console;
 mod erasure;
-mod grpc;
+mod gateway;
+mod handlers;
 mod identity;
 mod limits;
+mod message;
+pub mod methods;
+mod pipeline;
 mod policy;
-mod resources;
+mod protocol;
+mod random;
 mod review;
-mod secrets;
-mod status;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use reins_mesh::Node;
-use reins_store::Db;
-use tokio::sync::Notify;
 
 pub use crate::config::Config;
-use crate::grpc::Door;
-use crate::identity::Principal;
+use crate::gateway::Gateway;
 pub use crate::identity::generate_key;
-
-/// What the calls of one replica share.
-struct Gateway {
-    node: Node,
-    db: Db,
-    identities: identity::Identities,
-    limits: limits::Limits,
-    policies: policy::Policies,
-    audit: audit::Log,
-    backends: backend::Backends,
-    /// Wakes the task that erases users.
-    erasures: Notify,
-    call_timeout: Duration,
-}
+use crate::protocol::{console, grpc};
 
 /// Runs the gateway until the node shuts down.
 pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
@@ -62,7 +50,7 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
         identities: identity::Identities::open(db.clone(), &config, &audit).await?,
         limits: limits::Limits::new(config.limits),
         policies: policy::Policies::open(db.clone(), backends.registry.clone()).await?,
-        erasures: Notify::new(),
+        erasures: erasure::Erasures::new(db.clone(), backends.clone(), audit.clone()),
         call_timeout: config.call_timeout.into(),
         node: node.clone(),
         db,
@@ -72,17 +60,17 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
 
     let background = gateway.clone();
     tokio::spawn(async move {
-        let Gateway { node, identities, audit, backends, .. } = &*background;
+        let Gateway { node, identities, audit, backends, erasures, .. } = &*background;
         let tasks = futures::future::join3(
             identities.follow_revocations(),
             audit.follow_feed(&backends.runtime),
-            erasure::work(&background),
+            erasures.work(),
         );
         node.shutdown().run_until_cancelled(tasks).await;
     });
 
     let console = console::start(gateway.clone(), config.console_listen).await?;
-    let routes = Door(gateway.clone()).routes().merge(console);
+    let routes = grpc::routes(gateway.clone()).merge(console);
     node.serve_public(routes.into(), config.public_tls_dir.as_deref()).await?;
     gateway.audit.close().await;
     Ok(())

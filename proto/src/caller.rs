@@ -1,4 +1,4 @@
-//! What a [`Caller`] may see.
+//! What a [`Caller`] may see and decide.
 
 use crate::v1::Caller;
 
@@ -22,6 +22,19 @@ impl Caller {
     /// Whether the caller holds `role`. No role implies another.
     pub fn has_role(&self, role: &str) -> bool {
         self.roles.iter().any(|held| held == role)
+    }
+
+    /// The values of a pending call's `approver_role` that let the caller decide it, whosever it is.
+    pub fn approver_roles(&self) -> impl Iterator<Item = &str> {
+        // An approver decides the calls that name no role.
+        self.roles.iter().map(String::as_str).chain(self.has_role(role::APPROVER).then_some(""))
+    }
+
+    /// Whether the caller may decide a pending call of `user`. A call that names an `approver_role`
+    /// is closed to everyone without it, its own user included.
+    pub fn may_decide(&self, user: &str, approver_role: &str) -> bool {
+        self.approver_roles().any(|role| role == approver_role)
+            || approver_role.is_empty() && self.user == user
     }
 
     /// Whether the caller may see what belongs to `user` of the caller's own tenant.

@@ -9,7 +9,7 @@ use reins_proto::v1::AuditEntry;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use ring::{digest, hmac};
 
-use crate::identity::random_hex;
+use crate::random::random_hex;
 
 /// Keeps a signature from meaning anything else.
 const SIGNED_PREFIX: &[u8] = b"reins.v1.AuditCheckpoint";

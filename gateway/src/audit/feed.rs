@@ -37,7 +37,7 @@ impl Log {
     }
 
     /// Brings the log up to date for a reader, as far as that is quick.
-    pub(super) async fn catch_up(&self, runtime: &Channel) -> Result<(), Status> {
+    pub(crate) async fn catch_up(&self, runtime: &Channel) -> Result<(), Status> {
         if let Err(status) = self.take_feed(runtime, Vec::new(), Duration::ZERO).await {
             tracing::debug!(error = status.message(), "the log may lack the latest events of runs");
         }

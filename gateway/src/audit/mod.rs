@@ -6,8 +6,8 @@
 mod chain;
 mod feed;
 mod floods;
+mod query;
 mod record;
-mod service;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -29,7 +29,6 @@ use tonic::{Code, Status};
 pub(crate) use self::chain::Signer;
 use self::floods::Floods;
 pub(crate) use self::record::{Record, attribute};
-pub(crate) use self::service::{checkpoint, list};
 pub(crate) use self::table::TABLES;
 pub use self::verify::{Break, Verifier};
 

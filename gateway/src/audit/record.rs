@@ -9,8 +9,8 @@ use reins_telemetry::metrics::Counter;
 use tonic::{Code, Status};
 
 use super::Log;
-use crate::identity::DEFAULT_TENANT;
-use crate::review::text_at;
+use crate::config::DEFAULT_TENANT;
+use crate::message::text_at;
 
 static REFUSALS: Counter<1> = Counter::new(
     "reins_gateway_refusals_total",
@@ -122,7 +122,10 @@ impl Record {
     /// Records that the call was made. Its outcome then gets the time at which it is known.
     pub fn announce(&mut self) {
         let time = self.entry.time.take();
-        self.add(|entry| (entry.time, entry.decision) = (time, "requested".into()));
+        self.add(|entry| {
+            entry.time = time;
+            entry.decision = "requested".into();
+        });
     }
 
     /// Queues the entry, unless that has been done.

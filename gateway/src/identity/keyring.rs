@@ -17,8 +17,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::{DEFAULT_TENANT, Principal, refused};
+use super::{Principal, refused};
 use crate::audit;
+use crate::config::DEFAULT_TENANT;
+use crate::random::random_hex;
 
 pub(crate) const TABLES: Migrations = Migrations {
     component: "keys",
@@ -50,12 +52,6 @@ const MIN_ADMIN_KEY_BYTES: usize = 32;
 /// A new API key.
 pub fn generate_key() -> String {
     format!("reins_{}", random_hex())
-}
-
-/// 256 random bits.
-pub(crate) fn random_hex() -> String {
-    let bytes = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
-    hex::encode(bytes.expect("the system has a source of randomness").expose())
 }
 
 type Hash = Vec<u8>;
@@ -202,7 +198,7 @@ impl Keyring {
 }
 
 /// Completes `key`, and returns the statement that stores it.
-pub(super) fn insert(key: &mut Key, secret: &str, from_file: bool) -> Batch {
+pub(crate) fn insert(key: &mut Key, secret: &str, from_file: bool) -> Batch {
     let hash;
     (key.id, hash) = fingerprint(secret);
     key.create_time = Some(time::timestamp(time::now()));
@@ -216,7 +212,7 @@ pub(super) fn insert(key: &mut Key, secret: &str, from_file: bool) -> Batch {
 }
 
 /// From the columns `body, revoke_time`.
-pub(super) fn read_key(row: &Row) -> reins_store::Result<Key> {
+pub(crate) fn read_key(row: &Row) -> reins_store::Result<Key> {
     Ok(Key { revoke_time: row.get::<Option<i64>>(1)?.map(time::timestamp), ..row.message(0)? })
 }
 

@@ -1,14 +1,12 @@
 //! Turns a credential into a [`Caller`].
 
-mod keyring;
-pub(crate) mod keys;
-mod names;
+pub(crate) mod keyring;
+pub(crate) mod names;
 mod oidc;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderMap;
 use reins_mesh::error;
 use reins_proto::v1::{Caller, OnBehalfOf};
 use reins_proto::{role, time};
@@ -17,14 +15,12 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use self::keyring::Keyring;
+pub(crate) use self::keyring::TABLES;
 pub use self::keyring::generate_key;
-pub(crate) use self::keyring::{TABLES, random_hex};
-pub(crate) use self::names::check_user;
+use self::names::check_user;
 use self::oidc::Issuer;
-use crate::{Config, audit};
-
-/// The tenant of the first key. Its audit log also has the calls that no tenant can be found for.
-pub(crate) const DEFAULT_TENANT: &str = "default";
+use crate::audit;
+use crate::config::Config;
 
 /// Among the first key's grantable roles, stands for all of them, a tenant's own included.
 const ANY_ROLE: &str = "*";
@@ -111,7 +107,10 @@ impl Identities {
     }
 
     /// The holder of a credential, which may have lapsed since.
-    pub async fn recognise(&self, token: &str) -> Result<Arc<Principal>, Status> {
+    pub async fn recognise(&self, token: Option<&str>) -> Result<Arc<Principal>, Status> {
+        let token = token.ok_or_else(|| {
+            refused("NO_CREDENTIAL", "send an API key or a JWT as `authorization: Bearer TOKEN`")
+        })?;
         let is_jwt = token.starts_with("eyJ") && token.matches('.').count() == 2;
         match &self.issuer {
             Some(issuer) if is_jwt => issuer.verify(token).await.map(Arc::new),
@@ -127,20 +126,14 @@ impl Identities {
         principal.check()
     }
 
+    /// Makes this replica see a revocation at once.
+    pub async fn read_revocations(&self) -> reins_store::Result<()> {
+        self.keyring.poll().await
+    }
+
     pub async fn follow_revocations(&self) {
         self.keyring.follow_revocations().await;
     }
-}
-
-/// The credential in an `authorization` header.
-pub(crate) fn bearer(headers: &HeaderMap) -> Result<&str, Status> {
-    (headers.get(http::header::AUTHORIZATION))
-        .and_then(|value| value.to_str().ok()?.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .map(|(_, token)| token.trim())
-        .ok_or_else(|| {
-            refused("NO_CREDENTIAL", "send an API key or a JWT as `authorization: Bearer TOKEN`")
-        })
 }
 
 fn refused(reason: &str, message: impl Into<String>) -> Status {

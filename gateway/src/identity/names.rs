@@ -24,7 +24,7 @@ pub(crate) fn check_user(field: &str, user: &str) -> Result<(), Status> {
 }
 
 /// For a tenant or a role.
-pub(super) fn check_name(field: &str, name: &str) -> Result<(), Status> {
+pub(crate) fn check_name(field: &str, name: &str) -> Result<(), Status> {
     let plain = |character: char| character.is_alphanumeric() || "-_.:".contains(character);
     if name.starts_with(char::is_alphanumeric)
         && name.len() <= MAX_NAME_BYTES
@@ -37,7 +37,7 @@ pub(super) fn check_name(field: &str, name: &str) -> Result<(), Status> {
 }
 
 /// Checks a list of roles and puts it in order. An empty one becomes `user`.
-pub(super) fn check_roles(field: &str, roles: &mut Vec<String>) -> Result<(), Status> {
+pub(crate) fn check_roles(field: &str, roles: &mut Vec<String>) -> Result<(), Status> {
     if roles.len() > MAX_ROLES {
         return Err(invalid(field, format!("give at most {MAX_ROLES} roles")));
     }

@@ -118,7 +118,7 @@ impl Admission {
     }
 
     /// The request has been passed on, though the call stays open.
-    pub fn release_request(&mut self) {
+    pub fn drop_request(&mut self) {
         self.request = None;
     }
 }

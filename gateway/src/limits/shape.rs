@@ -5,7 +5,7 @@ use prost_reflect::{Kind, MessageDescriptor};
 use reins_mesh::error;
 use tonic::{Code, Status};
 
-use crate::call::malformed;
+use crate::message::malformed;
 
 const MAX_FIELDS: usize = 250_000;
 const MAX_JSON_DEPTH: usize = 64;
@@ -77,7 +77,7 @@ mod tests {
     fn fields_are_counted_at_every_depth() {
         let check = |request: &StageCasesRequest| {
             let descriptor =
-                crate::api::DESCRIPTORS.get_message_by_name("reins.v1.StageCasesRequest");
+                reins_contract::DESCRIPTORS.get_message_by_name("reins.v1.StageCasesRequest");
             check_field_count(&descriptor.unwrap(), &request.encode_to_vec())
         };
         let with_tags = |tags| StageCasesRequest {

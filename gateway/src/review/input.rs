@@ -10,33 +10,16 @@ use reins_proto::v1::FilterStage;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
-use super::{Verdict, apply, text_at, values};
-use crate::api::DESCRIPTORS;
+use super::{Verdict, apply, exception, fields_with_option};
 use crate::audit::Record;
 use crate::limits::check_json_depth;
+use crate::message::{text_at, values};
 
 const RUN_INPUT: &str = "reins.v1.RunSpec.input";
 
-/// The fields whose text a model may come to read.
-const FILTERED: &[&str] = &[
-    RUN_INPUT,
-    "reins.v1.DecideCallRequest.comment",
-    "reins.v1.ResolveCallRequest.output",
-    "reins.v1.Feedback.comment",
-    "reins.v1.Memory.text",
-    "reins.v1.Memory.speaker",
-    "reins.v1.Memory.source",
-    "reins.v1.UpdateConversationStateRequest.values",
-];
-
-/// The fields with the option `(json)`.
-static JSON: LazyLock<HashSet<String>> = LazyLock::new(|| {
-    let option = DESCRIPTORS.get_extension_by_name("reins.v1.json").expect("the option exists");
-    let fields =
-        DESCRIPTORS.all_messages().flat_map(|message| message.fields().collect::<Vec<_>>());
-    let marked = fields.filter(|field| field.options().has_extension(&option));
-    marked.map(|field| field.full_name().to_owned()).collect()
-});
+/// The fields that hold JSON text.
+static JSON: LazyLock<HashSet<String>> =
+    LazyLock::new(|| fields_with_option("reins.v1.json").map(|(field, _)| field).collect());
 
 /// Redacts a request in place, or refuses it.
 pub(crate) async fn input(
@@ -46,9 +29,9 @@ pub(crate) async fn input(
     record: &mut Record,
 ) -> Result<(), Status> {
     let calls_tool = text_at(request, &["spec", "tool"]).is_some();
-    let mut found = Found::default();
-    collect(request, "", calls_tool, &mut found)?;
-    let Found { texts, mut keys } = found;
+    let mut found = Found { calls_tool, ..Found::default() };
+    collect(request, "", false, &mut found)?;
+    let Found { texts, mut keys, .. } = found;
     // A tool is never called with arguments other than those that were asked for, and keys that
     // were redacted could no longer be told apart.
     let redactable = if calls_tool { 0 } else { texts.len() };
@@ -75,33 +58,39 @@ pub(crate) async fn input(
 /// What a request has to be filtered, each with its path.
 #[derive(Default)]
 struct Found<'a> {
+    /// Whether the run's input is a tool's arguments.
+    calls_tool: bool,
     texts: Vec<(String, &'a mut String)>,
     /// Copies of the keys of maps.
     keys: Vec<(String, String)>,
 }
 
-/// Finds the texts to filter, and on the way checks the depth of any JSON.
+/// Finds the texts to filter, and on the way checks the depth of any JSON. An exception for a field
+/// holds for all that is within it.
 fn collect<'a>(
     message: &'a mut DynamicMessage,
     prefix: &str,
-    calls_tool: bool,
+    is_exempt: bool,
     found: &mut Found<'a>,
 ) -> Result<(), Status> {
     for (field, value) in message.fields_mut() {
         let name = field.full_name();
-        if let Some(map) = value.as_map().filter(|_| FILTERED.contains(&name)) {
+        let is_exempt = is_exempt || exception(&field).is_some();
+        if let Some(map) = value.as_map()
+            && !is_exempt
+        {
             let keys = map.keys().filter_map(MapKey::as_str);
             found.keys.extend(keys.map(|key| (path(prefix, &field, 0), key.to_owned())));
         }
         for (index, value) in values(value).enumerate() {
             let path = || path(prefix, &field, index);
             match value {
-                Value::Message(inner) => collect(inner, &(path() + "."), calls_tool, found)?,
+                Value::Message(inner) => collect(inner, &(path() + "."), is_exempt, found)?,
                 Value::String(text) => {
-                    if JSON.contains(name) || (calls_tool && name == RUN_INPUT) {
+                    if JSON.contains(name) || (found.calls_tool && name == RUN_INPUT) {
                         check_json_depth(&path(), text)?;
                     }
-                    if FILTERED.contains(&name) {
+                    if !is_exempt {
                         found.texts.push((path(), text));
                     }
                 }
@@ -127,14 +116,43 @@ fn blocked(path: &str, rule: &str) -> Status {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use prost_reflect::{Kind, MessageDescriptor};
+
     use super::*;
 
-    #[test]
-    fn the_filtered_fields_exist() {
-        for (message, field) in FILTERED.iter().filter_map(|name| name.rsplit_once('.')) {
-            let message = DESCRIPTORS.get_message_by_name(message).unwrap();
-            assert!(message.get_field_by_name(field).is_some(), "{field}");
+    /// The strings of the public requests that the input filter reads.
+    fn filtered(message: &MessageDescriptor, found: &mut BTreeSet<String>) {
+        for field in message.fields().filter(|field| exception(field).is_none()) {
+            let name = field.full_name().trim_start_matches("reins.v1.").to_owned();
+            match field.kind() {
+                Kind::Message(inner) if !field.is_map() => filtered(&inner, found),
+                Kind::Message(_) | Kind::String => drop(found.insert(name)),
+                _ => {}
+            }
         }
+    }
+
+    /// A new field shows up here, so that its author decides whether it may be redacted.
+    #[test]
+    fn the_filtered_fields_are_those_whose_text_a_model_may_read() {
+        let mut found = BTreeSet::new();
+        for service in crate::methods::services() {
+            let service = reins_contract::DESCRIPTORS.get_service_by_name(&service).unwrap();
+            service.methods().for_each(|method| filtered(&method.input(), &mut found));
+        }
+        let expected = [
+            "DecideCallRequest.comment",
+            "Feedback.comment",
+            "Memory.source",
+            "Memory.speaker",
+            "Memory.text",
+            "ResolveCallRequest.output",
+            "RunSpec.input",
+            "UpdateConversationStateRequest.values",
+        ];
+        assert_eq!(Vec::from_iter(found), expected);
         assert!(JSON.contains("reins.v1.Tool.parameters"));
     }
 }

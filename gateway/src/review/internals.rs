@@ -3,7 +3,7 @@
 use prost_reflect::{DynamicMessage, Value};
 use reins_proto::v1::{Ending, Grade, Scorer};
 
-use super::values;
+use crate::message::values;
 
 const WITHHELD: &str = "the model failed; an admin can see why";
 

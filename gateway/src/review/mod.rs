@@ -1,7 +1,7 @@
 //! Applies a tenant's filter rules to requests and responses.
 //!
-//! Messages are walked by their descriptors. On the way out every string is reviewed unless it is
-//! known to be an identifier, so a new field or RPC is covered without anyone thinking of it.
+//! Messages are walked by their descriptors. Every string is filtered, in both directions, unless
+//! its field has the option `(filter)`. So a new field or RPC is covered without anyone thinking of it.
 
 mod input;
 mod internals;
@@ -10,10 +10,14 @@ mod status;
 mod stream;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
-use prost_reflect::{DynamicMessage, MessageDescriptor, Value};
+use prost_reflect::{DynamicMessage, FieldDescriptor, MessageDescriptor, Value};
+use reins_contract::DESCRIPTORS;
 use reins_filter::{Filter, Review};
+use reins_proto::v1::FilterException;
 use tonic::Status;
 
 pub(crate) use self::input::input;
@@ -21,6 +25,7 @@ pub(crate) use self::output::Output;
 pub(crate) use self::status::error;
 pub(crate) use self::stream::RunStream;
 use crate::audit::Record;
+use crate::message::unreadable;
 
 /// A backend's response.
 pub(crate) fn decode(
@@ -30,39 +35,25 @@ pub(crate) fn decode(
     DynamicMessage::decode(descriptor, encoded).map_err(unreadable)
 }
 
-fn unreadable(error: prost::DecodeError) -> Status {
-    Status::internal(format!("a service sent a response that cannot be read: {error}"))
+/// How the proto says that a field is filtered, if it makes an exception of it.
+fn exception(field: &FieldDescriptor) -> Option<FilterException> {
+    static DECLARED: LazyLock<HashMap<String, FilterException>> = LazyLock::new(|| {
+        let declared = fields_with_option("reins.v1.filter");
+        declared
+            .filter_map(|(field, value)| Some((field, value.as_enum_number()?.try_into().ok()?)))
+            .collect()
+    });
+    DECLARED.get(field.full_name()).copied()
 }
 
-/// The message at a path of field names, if it is set.
-pub(crate) fn message_at<'a>(
-    root: &'a DynamicMessage,
-    path: &[&str],
-) -> Option<&'a DynamicMessage> {
-    path.iter().try_fold(root, |message, name| field(message, name)?.as_message())
-}
-
-/// The string at a path of field names, if it is set.
-pub(crate) fn text_at<'a>(root: &'a DynamicMessage, path: &[&str]) -> Option<&'a str> {
-    let (name, parents) = path.split_last()?;
-    field(message_at(root, parents)?, name)?.as_str().filter(|text| !text.is_empty())
-}
-
-fn field<'a>(message: &'a DynamicMessage, name: &str) -> Option<&'a Value> {
-    match message.get_field_by_name(name)? {
-        Cow::Borrowed(value) => Some(value),
-        Cow::Owned(_default) => None,
-    }
-}
-
-/// The value of a field, or each of its values if it has many.
-fn values(value: &mut Value) -> impl Iterator<Item = &mut Value> {
-    let (list, map) = match value {
-        Value::List(list) => (list.as_mut_slice(), None),
-        Value::Map(map) => (&mut [][..], Some(map.values_mut())),
-        single => (std::slice::from_mut(single), None),
-    };
-    list.iter_mut().chain(map.into_iter().flatten())
+/// The full names of the fields that have an option, with its value.
+fn fields_with_option(name: &str) -> impl Iterator<Item = (String, Value)> {
+    let option = DESCRIPTORS.get_extension_by_name(name).expect("the option exists");
+    let fields = DESCRIPTORS.all_messages().flat_map(|message| Vec::from_iter(message.fields()));
+    fields.filter_map(move |field| {
+        let value = field.options().take_extension(&option)?;
+        Some((field.full_name().to_owned(), value))
+    })
 }
 
 /// What a filter did to a text.

@@ -3,33 +3,15 @@
 use prost_reflect::{DynamicMessage, ReflectMessage, Value};
 use reins_filter::{Filter, Rules};
 use reins_proto::role;
-use reins_proto::v1::{Caller, FilterStage};
+use reins_proto::v1::{Caller, FilterException, FilterStage};
 use tonic::Status;
 
-use super::{apply, error, internals, text_at, values};
+use super::{apply, error, exception, internals};
 use crate::audit::Record;
-
-/// Fields that a client hands back or matches on, besides those named `id`, `*_id` and `*_ids`.
-const IDENTIFIERS: &[&str] = &[
-    "agent",
-    "approver_role",
-    "dataset",
-    "decided_by",
-    "idempotency_key",
-    "next_page_token",
-    "requested_by",
-    "resolved_by",
-    "rule",
-    "superseded_by",
-    "time_zone",
-    "user",
-];
+use crate::message::{text_at, values};
 
 /// Messages whose `agent` wrote all of their text.
 const OF_ONE_AGENT: &[&str] = &["Run", "PendingCall", "Episode", "RunRecord"];
-
-/// Fields that never leave the mesh.
-const PRIVATE: &[(&str, &str)] = &[("Message", "provider_data"), ("ContextAssembled", "reference")];
 
 /// Fields that their service cuts to so many bytes, perhaps within a match. `Run`'s are whole
 /// except in a list.
@@ -94,9 +76,10 @@ impl Output {
     ) {
         let descriptor = message.descriptor();
         let kind = descriptor.name();
-        for (_, field) in PRIVATE.iter().filter(|(owner, _)| *owner == kind) {
-            message.clear_field_by_name(field);
-        }
+        let is_internal = |field: &_| exception(field) == Some(FilterException::Internal);
+        let internal: Vec<_> =
+            message.fields().map(|(field, _)| field).filter(is_internal).collect();
+        internal.iter().for_each(|field| message.clear_field(field));
         if !self.caller.has_role(role::ADMIN) {
             internals::withhold(kind, message);
         }
@@ -122,8 +105,10 @@ impl Output {
         let exact_arguments = kind == "PendingCall" && self.may_decide(message);
 
         for (field, value) in message.fields_mut() {
-            let exempt =
-                is_identifier(field.name()) || (exact_arguments && field.name() == "arguments");
+            let exempt = exact_arguments && field.name() == "arguments";
+            if exception(&field) == Some(FilterException::Never) {
+                continue;
+            }
             for value in values(value) {
                 match value {
                     Value::Message(inner) => self.collect(inner, kind, filter, texts),
@@ -141,13 +126,8 @@ impl Output {
 
     /// Whoever may approve a call must see exactly what it will do. Nobody else needs to.
     fn may_decide(&self, pending: &DynamicMessage) -> bool {
-        match text_at(pending, &["approver_role"]) {
-            Some(role) => self.caller.has_role(role),
-            None => {
-                self.caller.has_role(role::APPROVER)
-                    || text_at(pending, &["user"]) == Some(&self.caller.user)
-            }
-        }
+        let text = |field| text_at(pending, &[field]).unwrap_or_default();
+        self.caller.may_decide(text("user"), text("approver_role"))
     }
 }
 
@@ -158,13 +138,6 @@ fn settle_quotations(text: &mut String, filter: &Filter) {
         None => piece.to_owned(),
     };
     *text = text.split_inclusive('…').map(settle).collect();
-}
-
-fn is_identifier(field: &str) -> bool {
-    field == "id"
-        || field.ends_with("_id")
-        || field.ends_with("_ids")
-        || IDENTIFIERS.contains(&field)
 }
 
 #[cfg(test)]

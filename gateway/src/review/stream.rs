@@ -7,8 +7,9 @@ use reins_proto::v1::watch_run_response::Update;
 use reins_proto::v1::{TextDelta, WatchRunResponse};
 use tonic::Status;
 
-use super::{Output, decode, message_at, text_at, unreadable};
+use super::{Output, decode};
 use crate::audit::Record;
+use crate::message::{message_at, text_at, unreadable};
 
 /// How a `WatchRunResponse` with a delta begins. `StreamRunResponse` has the same fields.
 const DELTA_KEY: u8 = 2 << 3 | 2;
@@ -78,8 +79,10 @@ impl Reply {
     /// What was held back. If the deltas stopped short of the `whole`, it could be the beginning
     /// of a match, and stays held.
     fn finish(self, whole: &str) -> Option<Bytes> {
-        let filter = self.filter.filter(|_| self.received_bytes == whole.len())?;
-        encode(self.step, self.attempt, filter.finish())
+        if self.received_bytes != whole.len() {
+            return None;
+        }
+        encode(self.step, self.attempt, self.filter?.finish())
     }
 }
 

@@ -1,26 +1,29 @@
 //! An Agent resource, checked and with its defaults filled in.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use reins_catalog::Report;
+use reins_models::Content;
 use reins_proto::{time, v1};
 use reins_schema::Schema;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
-pub const DEFAULT_RESULT_BYTES: usize = 16 << 10;
+const DEFAULT_RESULT_BYTES: usize = 16 << 10;
 
 pub struct Agent {
     pub spec: v1::Agent,
     /// The system prompt, with what the output schema adds to it.
-    pub instructions: String,
+    pub instructions: Content,
     pub limits: Limits,
     pub output: Option<Schema>,
-    pub plan: Option<Plan>,
+    pub plan: Option<Arc<Plan>>,
 }
 
 pub struct Limits {
-    pub turns: usize,
+    /// Model replies, which `max_turns` limits.
+    pub steps: usize,
     pub time: Duration,
     pub tokens: Option<i64>,
     pub cost: Option<f64>,
@@ -49,7 +52,7 @@ impl Agent {
             let plan = Plan::new(plan, report);
             // The planner and the aggregator are children too.
             limits.children = limits.children.max(plan.max_subtasks + 2);
-            plan
+            Arc::new(plan)
         });
 
         if plan.is_none() && spec.model.is_empty() {
@@ -77,7 +80,13 @@ impl Agent {
             instructions += &format!("It must satisfy this JSON Schema:\n{}", spec.output_schema);
             Schema::compile(&spec.output_schema).map_err(|why| report.invalid("output_schema", why))
         });
-        Self { instructions, limits, output: output.and_then(Result::ok), plan, spec }
+        Self {
+            instructions: instructions.into(),
+            limits,
+            output: output.and_then(Result::ok),
+            plan,
+            spec,
+        }
     }
 
     /// An agent that was checked when it was stored.
@@ -108,7 +117,7 @@ impl Limits {
             count(report, &format!("limits.{name}"), given, default, range)
         };
         Self {
-            turns: limit("max_turns", spec.max_turns, 20, 1..=10_000),
+            steps: limit("max_turns", spec.max_turns, 20, 1..=10_000),
             time: timeout.unwrap_or(Duration::from_secs(300)),
             tokens: spec.max_tokens,
             cost: spec.max_cost,

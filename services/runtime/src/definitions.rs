@@ -10,7 +10,7 @@ use reins_proto::v1::{self, Budget, ModelApi, Resource, ResourceKind};
 use tonic::Status;
 
 use crate::agent::Agent;
-use crate::charter::Charter;
+use crate::metadata::RunMetadata;
 
 pub type Catalog = reins_catalog::Catalog<Checker>;
 
@@ -194,7 +194,7 @@ pub fn budgets(all: &Snapshot<Definition>) -> Vec<Budget> {
 /// The agent of a run whose spec names `name`.
 pub fn agent_for(
     all: &Snapshot<Definition>,
-    run: &Charter,
+    run: &RunMetadata,
     name: &str,
 ) -> Result<Arc<Agent>, Status> {
     match &run.agent {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use reins_proto::v1::{Ending, Usage};
 use tokio::sync::Notify;
 
-use crate::charter::lineage;
+use crate::metadata::lineage;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Amount {
@@ -18,7 +18,7 @@ pub struct Amount {
 
 /// What a model call is expected to take.
 #[derive(Clone, Copy, Debug)]
-pub struct Quote {
+pub struct Estimate {
     pub prompt: Amount,
     pub cost_per_output_token: f64,
     /// The reply tokens to set aside, if the budget has that many.
@@ -28,7 +28,7 @@ pub struct Quote {
 #[derive(Default)]
 pub struct Ledger {
     accounts: Mutex<HashMap<String, Account>>,
-    released: Notify,
+    returned: Notify,
 }
 
 #[derive(Default)]
@@ -60,7 +60,8 @@ impl Ledger {
 
     pub fn limit(&self, run_id: &str, max_tokens: Option<i64>, max_cost: Option<f64>) {
         if let Some(account) = self.accounts.lock().get_mut(run_id) {
-            (account.max_tokens, account.max_cost) = (max_tokens, max_cost);
+            account.max_tokens = max_tokens;
+            account.max_cost = max_cost;
         }
     }
 
@@ -81,34 +82,34 @@ impl Ledger {
     pub async fn reserve<'a>(
         &'a self,
         run_id: &'a str,
-        quote: Quote,
+        estimate: Estimate,
     ) -> Result<Reservation<'a>, Ending> {
         loop {
-            let released = self.released.notified();
-            if let Some(reservation) = self.try_reserve(run_id, quote)? {
+            let returned = self.returned.notified();
+            if let Some(reservation) = self.try_reserve(run_id, estimate)? {
                 return Ok(reservation);
             }
-            released.await;
+            returned.await;
         }
     }
 
     fn try_reserve<'a>(
         &'a self,
         run_id: &'a str,
-        quote: Quote,
+        estimate: Estimate,
     ) -> Result<Option<Reservation<'a>>, Ending> {
         let mut accounts = self.accounts.lock();
-        let wanted = match room(&accounts, run_id, quote, |account| account.spent) {
+        let wanted = match room(&accounts, run_id, estimate, |account| account.spent) {
             Some((..=0, ending)) => return Err(ending),
-            Some((room, _)) => room.min(quote.output_tokens),
-            None => quote.output_tokens,
+            Some((room, _)) => room.min(estimate.output_tokens),
+            None => estimate.output_tokens,
         };
-        let room = room(&accounts, run_id, quote, |account| account.spent + account.held);
+        let room = room(&accounts, run_id, estimate, |account| account.spent + account.held);
         if room.is_some_and(|(free, _)| free < wanted) {
             return Ok(None);
         }
-        let reply = Amount { tokens: wanted, cost: wanted as f64 * quote.cost_per_output_token };
-        let amount = quote.prompt + reply;
+        let reply = Amount { tokens: wanted, cost: wanted as f64 * estimate.cost_per_output_token };
+        let amount = estimate.prompt + reply;
         // A run makes one model call at a time.
         accounts.entry(run_id.to_owned()).or_default().held = amount;
         Ok(Some(Reservation { ledger: self, run_id, amount, room }))
@@ -119,17 +120,17 @@ impl Ledger {
 fn room(
     accounts: &HashMap<String, Account>,
     run_id: &str,
-    quote: Quote,
+    estimate: Estimate,
     used: impl Fn(&Account) -> Amount,
 ) -> Option<(i64, Ending)> {
     let limited = lineage(run_id).filter_map(|id| Some((id, accounts.get(id)?)));
     let limited = limited.filter(|(_, it)| it.max_tokens.is_some() || it.max_cost.is_some());
     let rooms = limited.flat_map(|(id, account)| {
         let below = accounts.iter().filter(|(other, _)| lineage(other.as_str()).any(|up| up == id));
-        let total = below.fold(quote.prompt, |total, (_, account)| total + used(account));
+        let total = below.fold(estimate.prompt, |total, (_, account)| total + used(account));
         let by_tokens = account.max_tokens.map(|max| (max - total.tokens, Ending::TokenLimit));
         // Free replies divide to infinity, which the cast turns into the largest number.
-        let affordable = |max: f64| ((max - total.cost) / quote.cost_per_output_token) as i64;
+        let affordable = |max: f64| ((max - total.cost) / estimate.cost_per_output_token) as i64;
         by_tokens
             .into_iter()
             .chain(account.max_cost.map(|max| (affordable(max), Ending::CostLimit)))
@@ -143,7 +144,7 @@ impl Drop for Reservation<'_> {
         if let Some(account) = accounts.get_mut(self.run_id).filter(|it| it.held == self.amount) {
             account.held = Amount::default();
         }
-        self.ledger.released.notify_waiters();
+        self.ledger.returned.notify_waiters();
     }
 }
 
@@ -179,7 +180,7 @@ mod tests {
 
     use super::*;
 
-    const QUOTE: Quote = Quote {
+    const ESTIMATE: Estimate = Estimate {
         prompt: Amount { tokens: 100, cost: 1.0 },
         cost_per_output_token: 0.5,
         output_tokens: 300,
@@ -195,8 +196,8 @@ mod tests {
     #[tokio::test]
     async fn a_child_waits_for_what_its_sibling_holds_and_gets_what_is_left() {
         let ledger = family(Some(500), None);
-        let first = ledger.reserve("r.1", QUOTE).await.unwrap();
-        let mut second = Box::pin(ledger.reserve("r.2", QUOTE));
+        let first = ledger.reserve("r.1", ESTIMATE).await.unwrap();
+        let mut second = Box::pin(ledger.reserve("r.2", ESTIMATE));
         assert!((&mut second).now_or_never().is_none());
 
         ledger.charge("r.1", Amount { tokens: 150, cost: 0.0 });
@@ -208,7 +209,7 @@ mod tests {
     async fn a_call_whose_prompt_alone_would_pass_a_limit_is_refused() {
         let ledger = family(Some(10_000), Some(10.0));
         ledger.charge("r.2", Amount { tokens: 10, cost: 9.5 });
-        assert_eq!(ledger.reserve("r.1", QUOTE).await.err(), Some(Ending::CostLimit));
+        assert_eq!(ledger.reserve("r.1", ESTIMATE).await.err(), Some(Ending::CostLimit));
     }
 
     #[tokio::test]
@@ -217,9 +218,9 @@ mod tests {
         ledger.limit("r.1", Some(150), None);
         ledger.charge("r.10", Amount { tokens: 1000, cost: 0.0 });
         assert_eq!(
-            ledger.reserve("r.1", QUOTE).await.unwrap().room,
+            ledger.reserve("r.1", ESTIMATE).await.unwrap().room,
             Some((50, Ending::TokenLimit))
         );
-        assert_eq!(ledger.reserve("r.2", QUOTE).await.unwrap().room, None);
+        assert_eq!(ledger.reserve("r.2", ESTIMATE).await.unwrap().room, None);
     }
 }

@@ -1,43 +1,48 @@
 //! The service that executes runs.
 //!
-//! Read it from the inside out: [`machine`] is the agent loop as a pure function, [`driver`] commits
-//! its events to the [`journal`] and performs its effects, [`scheduler`] decides which runs this
-//! replica drives, and [`api`] is how runs are started, watched and steered.
+//! Read it from the inside out. Each module imports only from those before it:
+//!
+//! 1. [`state`] is a run's events, folded together, and the [`journal`] stores them.
+//! 2. [`machine`] is the agent loop, as a pure function from inputs to events and effects.
+//! 3. [`effects`] performs those effects: it calls memory, models and tools.
+//! 4. [`driver`] commits one run's events, and keeps its effects under way.
+//! 5. [`worker`] decides which runs this replica drives.
+//! 6. [`api`] is how runs are started, watched and steered.
 
 mod admission;
 mod agent;
 mod api;
-mod charter;
+mod crash_loop;
 mod definitions;
 mod driver;
-mod hub;
+mod effects;
+mod event_bus;
 mod journal;
 mod ledger;
 mod machine;
+mod metadata;
 mod metrics;
-mod probation;
-mod retry;
-mod scheduler;
+mod runtime;
 mod spending;
+mod state;
+mod text;
+mod worker;
 
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use anyhow::ensure;
 use reins_address::{AddressRules, NetworkArgs};
 use reins_catalog::SecretConfig;
-use reins_mesh::{Channel, MAX_MESSAGE, Node, Service};
-use reins_proto::v1::memory_service_client::MemoryServiceClient;
-use reins_proto::v1::tool_registry_service_client::ToolRegistryServiceClient;
-use tokio_util::sync::CancellationToken;
+use reins_mesh::{Node, Service};
 
 use crate::admission::Admission;
+use crate::crash_loop::CrashLoopLimiter;
 use crate::definitions::{Catalog, Checker};
-use crate::hub::Hub;
+use crate::event_bus::EventBus;
 use crate::journal::{Journal, Timeline};
-use crate::probation::Probation;
-use crate::scheduler::Scheduler;
+use crate::runtime::Runtime;
 use crate::spending::Spending;
+use crate::worker::Worker;
 
 #[derive(Debug, clap::Args)]
 pub struct Config {
@@ -63,72 +68,38 @@ pub struct Config {
     restored: Option<String>,
 }
 
-/// What all runs on this replica share.
-struct Runtime {
-    journal: Journal,
-    catalog: Catalog,
-    models: reins_models::Client,
-    hub: Hub,
-    spending: Spending,
-    admission: Arc<Admission>,
-    probation: Probation,
-    shutdown: CancellationToken,
-    memory: Channel,
-    registry: Channel,
-}
-
 pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     ensure!(config.lease.as_secs() >= 1, "--lease must be at least 1s");
     let db = node.database(&[reins_catalog::MIGRATIONS, journal::MIGRATIONS]).await?;
     let addresses = Arc::new(AddressRules::new(&config.networks));
     let checker = Checker { addresses: addresses.clone() };
-    let hub = Hub::default();
+    let bus = EventBus::default();
     let restored = config.restored.clone().filter(|label| !label.is_empty());
     let timeline = Timeline::new(db.clone(), config.lease.into(), restored, {
-        let hub = hub.clone();
-        move || hub.void_all()
+        let bus = bus.clone();
+        move || bus.void_all()
     });
     let runtime = Arc::new(Runtime {
         journal: Journal::new(db.clone(), timeline),
         catalog: Catalog::open(db.clone(), checker, Some(&config.secrets)).await?,
         models: reins_models::Client::new(addresses)?,
-        hub,
-        spending: Spending::new(db),
+        bus,
+        spending: Arc::new(Spending::new(db)),
         admission: Arc::new(Admission::new(config.max_runs_per_tenant)),
-        probation: Probation::new(),
+        crash_loops: CrashLoopLimiter::new(),
         shutdown: node.shutdown().clone(),
         memory: node.channel(Service::Memory)?,
         registry: node.channel(Service::ToolRegistry)?,
     });
     metrics::register(runtime.journal.clone());
 
-    let scheduler = Scheduler::start(runtime.clone(), &config).await?;
-    node.serve(api::routes(runtime, scheduler.clone())).await?;
-    scheduler.stop(node.args().drain_timeout.into()).await;
+    let settings = worker::Settings {
+        lease: config.lease.into(),
+        retention: config.retention.into(),
+        max_audit_backlog: config.max_audit_backlog,
+    };
+    let worker = Worker::start(runtime.clone(), settings).await?;
+    node.serve(api::routes(runtime, worker.clone())).await?;
+    worker.stop(node.args().drain_timeout.into()).await;
     Ok(())
-}
-
-impl Runtime {
-    fn memory(&self) -> MemoryServiceClient<Channel> {
-        MemoryServiceClient::new(self.memory.clone()).max_decoding_message_size(MAX_MESSAGE)
-    }
-
-    fn registry(&self) -> ToolRegistryServiceClient<Channel> {
-        ToolRegistryServiceClient::new(self.registry.clone()).max_decoding_message_size(MAX_MESSAGE)
-    }
-}
-
-/// SHA-256, by which approvals and audit events refer to content.
-fn digest(text: &str) -> Vec<u8> {
-    ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref().to_vec()
-}
-
-/// An enum's value as a label, such as `time_limit`.
-fn word(value: impl Debug) -> String {
-    let mut word = String::new();
-    for letter in format!("{value:?}").chars() {
-        word.extend((letter.is_uppercase() && !word.is_empty()).then_some('_'));
-        word.push(letter.to_ascii_lowercase());
-    }
-    word
 }

@@ -28,22 +28,22 @@ struct Day {
     read_at: Option<Instant>,
     unsaved: Amount,
     /// The prompts of this replica's calls in progress.
-    pledged: Amount,
+    reserved: Amount,
 }
 
 /// A call in progress. When it is dropped, what it has spent takes the place of its prompt.
-pub struct Pledge<'a> {
+pub struct Reservation<'a> {
     spending: &'a Spending,
     key: (String, i64),
     prompt: Amount,
     pub spent: Amount,
 }
 
-impl Drop for Pledge<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         let mut days = self.spending.days.lock();
         let day = days.entry(std::mem::take(&mut self.key)).or_default();
-        day.pledged -= self.prompt;
+        day.reserved -= self.prompt;
         day.unsaved += self.spent;
     }
 }
@@ -62,10 +62,10 @@ impl Spending {
     }
 
     /// Counts a prompt from the moment that it is sent, so that a burst of calls sees itself.
-    pub fn pledge(&self, tenant: &str, prompt: Amount) -> Pledge<'_> {
+    pub fn reserve(&self, tenant: &str, prompt: Amount) -> Reservation<'_> {
         let key = (tenant.to_owned(), today());
-        self.days.lock().entry(key.clone()).or_default().pledged += prompt;
-        Pledge { spending: self, key, prompt, spent: Amount::default() }
+        self.days.lock().entry(key.clone()).or_default().reserved += prompt;
+        Reservation { spending: self, key, prompt, spent: Amount::default() }
     }
 
     /// Says which limit `more` would pass, if any.
@@ -98,7 +98,7 @@ impl Spending {
             let rows = self.db.query(sql, params![tenant, key.1]).await?;
             self.note(&key, &rows, Amount::default())?;
         }
-        let total = |day: &Day| day.stored + day.unsaved + day.pledged;
+        let total = |day: &Day| day.stored + day.unsaved + day.reserved;
         Ok(self.days.lock().get(&key).map(total).unwrap_or_default())
     }
 
@@ -107,7 +107,7 @@ impl Spending {
         let unsaved: Vec<_> = {
             let mut days = self.days.lock();
             days.retain(|(_, date), day| {
-                *date == today() || (day.unsaved + day.pledged).tokens > 0
+                *date == today() || (day.unsaved + day.reserved).tokens > 0
             });
             let unsaved = days.iter().filter(|(_, day)| day.unsaved.tokens > 0);
             unsaved.map(|(key, day)| (key.clone(), day.unsaved)).collect()

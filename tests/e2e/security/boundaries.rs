@@ -24,7 +24,7 @@ const TENANT_ROLES: &[&str] = &["admin", "user", "approver", "auditor", "delegat
 const QUIET: Duration = Duration::from_millis(500);
 
 fn methods(public: bool) -> Vec<MethodDescriptor> {
-    let names: Vec<_> = reins_gateway::api::services().collect();
+    let names: Vec<_> = reins_gateway::methods::services().collect();
     let services =
         descriptors().services().filter(|it| names.contains(&it.full_name().into()) == public);
     services.flat_map(|service| service.methods().collect::<Vec<_>>()).collect()

@@ -82,7 +82,8 @@ fn read<'a>(
     });
     let (_, model) = MODELS.iter().find(|(own, _)| *own == api).expect("the API has a server");
     let question = Message { role: Role::User.into(), text: "Hi".into(), ..Default::default() };
-    let prompt = Prompt { messages: &[&[question], earlier].concat(), ..Default::default() };
+    let messages: Vec<_> = std::iter::once(&question).chain(earlier).map(Into::into).collect();
+    let prompt = Prompt { messages: &messages, ..Default::default() };
     // A call that comes without an id is given a random one.
     fastrand::seed(0);
     replay(Candidate { model, key: Some(KEY) }, &prompt, status, chunks).expect("it is a status")

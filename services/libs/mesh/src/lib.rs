@@ -15,6 +15,7 @@ mod node;
 pub mod page;
 pub mod pki;
 mod readiness;
+pub mod retry;
 mod rpc_telemetry;
 mod server;
 mod service;

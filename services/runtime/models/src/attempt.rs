@@ -7,12 +7,12 @@ use reins_proto::v1::{Message, Usage};
 use tracing::Instrument;
 
 use crate::api::Request;
-use crate::draft::Draft;
 use crate::exchange::exchange;
 use crate::fault::{Fault, Repair};
 use crate::model::Backend;
+use crate::partial::PartialReply;
 use crate::telemetry::Observation;
-use crate::{Candidate, OnText, Prompt, usage};
+use crate::{Candidate, OnText, Prompt};
 
 /// A fault comes with its explanation.
 pub(crate) type Outcome = Result<Message, (Fault, String)>;
@@ -20,7 +20,7 @@ pub(crate) type Outcome = Result<Message, (Fault, String)>;
 pub(crate) struct Attempt<'a> {
     candidate: Candidate<'a>,
     prompt: &'a Prompt<'a>,
-    draft: Draft,
+    partial: PartialReply,
     observation: Observation,
     /// What the attempt's usage is added to. It is taken when that has been done.
     total: Option<&'a mut Usage>,
@@ -29,7 +29,7 @@ pub(crate) struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     pub fn new(candidate: Candidate<'a>, prompt: &'a Prompt<'a>, total: &'a mut Usage) -> Self {
         let observation = Observation::start(candidate.model, prompt);
-        Self { candidate, prompt, draft: Draft::new(), observation, total: Some(total) }
+        Self { candidate, prompt, partial: PartialReply::new(), observation, total: Some(total) }
     }
 
     /// The outcome, and the time until the first part of the reply.
@@ -42,12 +42,12 @@ impl<'a> Attempt<'a> {
         let span = self.observation.span.clone();
         let received = self.receive(clients, repair, on_text).instrument(span).await;
         self.count();
-        let outcome = received.and_then(|()| self.draft.finish(self.prompt.messages));
+        let outcome = received.and_then(|()| self.partial.finish(self.prompt.messages));
         let outcome = outcome.map_err(|fault| {
             let explanation = self.explain(&fault);
             (fault, explanation)
         });
-        let first_token = self.draft.first_token.unwrap_or_default();
+        let first_token = self.partial.first_token.unwrap_or_default();
         self.observation.end(self.candidate.model, &outcome, first_token);
         (outcome, first_token)
     }
@@ -59,26 +59,26 @@ impl<'a> Attempt<'a> {
         on_text: OnText<'_>,
     ) -> Result<(), Fault> {
         let (Candidate { model, key }, prompt) = (self.candidate, self.prompt);
-        let (output_limit, draft) = (model.output_limit(prompt), &mut self.draft);
+        let (output_limit, partial) = (model.output_limit(prompt), &mut self.partial);
         match &model.backend {
             Backend::Server(endpoint) => {
                 let http = clients.reaching(&endpoint.url, model.consent).await;
                 let http = http.map_err(|why| Fault::forbidden(&why))?;
                 let request = Request { endpoint, prompt, output_limit, repair };
-                exchange(http, &request, key, draft, on_text).await?;
-                draft.detect_cut(output_limit, model.context_window())
+                exchange(http, &request, key, partial, on_text).await?;
+                partial.detect_cut(output_limit, model.context_window())
             }
-            Backend::Script(script) => script.play(prompt, output_limit, draft, on_text).await,
+            Backend::Script(script) => script.play(prompt, output_limit, partial, on_text).await,
         }
     }
 
     /// Adds what the attempt has consumed to the total, unless that has been done.
     fn count(&mut self) {
         let Some(total) = self.total.take() else { return };
-        let (model, mut consumed) = (self.candidate.model, self.draft.consumed(self.prompt));
+        let (model, mut consumed) = (self.candidate.model, self.partial.consumed(self.prompt));
         consumed.cost = model.cost(&consumed);
         self.observation.count(model, &consumed);
-        usage::add(total, &consumed);
+        *total += consumed;
     }
 
     fn explain(&self, fault: &Fault) -> String {

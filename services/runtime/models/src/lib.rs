@@ -8,12 +8,13 @@
 mod api;
 mod attempt;
 mod client;
-mod draft;
 mod endpoint;
 mod exchange;
 mod fault;
 mod json;
+mod message;
 mod model;
+mod partial;
 mod probe;
 mod rejection;
 mod script;
@@ -29,6 +30,7 @@ use reins_proto::v1;
 
 pub use client::Client;
 pub use exchange::replay::{Replay, replay};
+pub use message::{Content, Message, Size};
 pub use model::{Invalid, Model};
 
 /// A model to ask, with the value of its secret.
@@ -42,10 +44,19 @@ pub struct Candidate<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Prompt<'a> {
     pub instructions: &'a str,
-    pub messages: &'a [v1::Message],
+    pub messages: &'a [Message],
     pub tools: &'a [v1::ToolOffer],
     /// A limit on the reply's tokens below the model's own, from a budget that is nearly spent.
     pub output_cap: Option<i64>,
+}
+
+impl Prompt<'_> {
+    pub fn size(&self) -> Size {
+        let tools =
+            self.tools.iter().flat_map(|tool| [&tool.name, &tool.description, &tool.parameters]);
+        let texts = tools.map(String::as_str).chain([self.instructions]);
+        texts.map(Size::of).chain(self.messages.iter().map(Message::size)).sum()
+    }
 }
 
 /// A complete reply, with text or tool calls.

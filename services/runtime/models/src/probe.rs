@@ -1,7 +1,8 @@
 //! `reins models test`: the two steps that every agent needs from a model.
 
-use reins_proto::v1::{Message, Role, TestModelResponse, ToolCall, ToolOffer, Usage};
+use reins_proto::v1::{self, Role, TestModelResponse, ToolCall, ToolOffer, Usage};
 
+use crate::Message;
 use crate::model::Backend;
 use crate::{Candidate, Client, Prompt, Reply, json};
 
@@ -42,7 +43,7 @@ impl Client {
             caveat = " It called the tool only after an example, so it may choose tools poorly.";
         }
         check_call(&first.message)?;
-        messages.push(first.message.clone());
+        messages.push(Message::from(&first.message));
         messages.extend(first.message.tool_calls.iter().map(|call| result(call, RESULT)));
 
         let second = self.ask(candidate, &messages, usage).await?;
@@ -77,11 +78,11 @@ impl Client {
 }
 
 fn message(role: Role, text: &str) -> Message {
-    Message { role: role.into(), text: text.into(), ..Default::default() }
+    Message { role, content: text.into(), ..Default::default() }
 }
 
 fn result(call: &ToolCall, text: &str) -> Message {
-    Message { call_id: call.id.clone(), ..message(Role::Tool, text) }
+    Message { call_id: call.id.as_str().into(), ..message(Role::Tool, text) }
 }
 
 /// An earlier turn, which the server renders in whatever form its model makes calls.
@@ -93,7 +94,7 @@ fn example() -> [Message; 4] {
     };
     [
         message(Role::User, "What is the weather in Rome?"),
-        Message { tool_calls: vec![call.clone()], ..message(Role::Assistant, "") },
+        Message { tool_calls: [call.clone()].into(), ..message(Role::Assistant, "") },
         result(&call, "Rain, 12 degrees."),
         message(Role::Assistant, "It is raining in Rome, at 12 degrees."),
     ]
@@ -103,7 +104,7 @@ fn looks_like_a_call(text: &str) -> bool {
     text.contains("<tool_call>") || text.contains("\"arguments\"")
 }
 
-fn check_call(message: &Message) -> Result<(), String> {
+fn check_call(message: &v1::Message) -> Result<(), String> {
     let text = &message.text;
     match message.tool_calls.first() {
         Some(call) if call.name == TOOL && json::object(&call.arguments).is_some() => Ok(()),

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use reins_proto::v1::{Message, Role, Usage};
+use reins_proto::v1::{Role, Usage};
 use reins_telemetry::metrics::{Counter, Histogram, SECONDS};
 use reins_telemetry::{genai, trace};
 use serde_json::{Value, json};
 use tracing::Span;
 
+use crate::Message;
 use crate::api::Api;
 use crate::attempt::Outcome;
 use crate::endpoint::Endpoint;
@@ -65,7 +66,7 @@ impl Observation {
         });
         genai::set_content(&span, genai::INPUT_MESSAGES, || {
             // The spans of earlier steps hold the rest.
-            let mut steps = prompt.messages.rsplit(|message| message.role() == Role::Assistant);
+            let mut steps = prompt.messages.rsplit(|message| message.role == Role::Assistant);
             Value::from_iter(steps.next().unwrap_or_default().iter().map(content)).to_string()
         });
         Observation { span, start: Instant::now() }
@@ -94,7 +95,7 @@ impl Observation {
                 let reason = if message.tool_calls.is_empty() { "stop" } else { "tool_call" };
                 genai::set_finish_reason(span, reason);
                 genai::set_content(span, genai::OUTPUT_MESSAGES, || {
-                    let mut message = content(message);
+                    let mut message = content(&message.into());
                     message["finish_reason"] = reason.into();
                     json!([message]).to_string()
                 });
@@ -152,16 +153,16 @@ fn class(fault: &Fault) -> &'static str {
 
 /// A message in the conventions' shape.
 fn content(message: &Message) -> Value {
-    if message.role() == Role::Tool {
-        let part =
-            json!({"type": "tool_call_response", "id": message.call_id, "response": message.text});
+    if message.role == Role::Tool {
+        let part = json!({"type": "tool_call_response", "id": message.call_id, "response": message.content.text()});
         return json!({"role": "tool", "parts": [part]});
     }
-    let texts = [&message.note, &message.text].into_iter().filter(|text| !text.is_empty());
+    let texts =
+        [message.note.text(), message.content.text()].into_iter().filter(|text| !text.is_empty());
     let texts = texts.map(|text| json!({"type": "text", "content": text}));
     let calls = message.tool_calls.iter().map(|call| {
         json!({"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments})
     });
-    let role = if message.role() == Role::Assistant { "assistant" } else { "user" };
+    let role = if message.role == Role::Assistant { "assistant" } else { "user" };
     json!({"role": role, "parts": Value::from_iter(texts.chain(calls))})
 }

@@ -18,11 +18,12 @@ use tracing::Instrument;
 use super::stream::Follower;
 use super::{Api, check_length};
 use crate::agent::Agent;
-use crate::charter::{self, Charter};
 use crate::definitions::{self, Definition};
 use crate::journal::{Commit, Conversation};
-use crate::machine::State;
-use crate::scheduler::Accepted;
+use crate::machine::Machine;
+use crate::metadata::{self, RunMetadata};
+use crate::state::State;
+use crate::worker::Accepted;
 
 const MAX_INPUT: usize = 1 << 20;
 const MAX_ID: usize = 128;
@@ -99,39 +100,40 @@ impl Api {
         }
         let slot = self.runtime.admission.admit(&start.caller.tenant)?;
         let definitions = self.runtime.catalog.current(&start.caller.tenant).await?;
-        let mut charter = self.charter(&mut start, &definitions).await?;
-        let agent = definitions::agent_for(&definitions, &charter, &start.spec.agent)?;
+        let mut metadata = self.metadata(&mut start, &definitions).await?;
+        let agent = definitions::agent_for(&definitions, &metadata, &start.spec.agent)?;
         definitions::models_of(&definitions, &agent)?;
 
         // Each conflict means that another turn, or a twin of this request, got in first.
         for _ in 0..MAX_QUEUE {
             let mut spec = start.spec.clone();
             let mut conversation = Conversation::default();
-            charter.id = charter::new_id();
+            metadata.id = metadata::new_id();
             if named {
                 conversation = journal.conversation(&start.caller, &spec.conversation_id).await?;
                 check_open(&conversation)?;
-            } else if spec.tool.is_empty() && charter.remembers() {
-                spec.conversation_id.clone_from(&charter.id);
+            } else if spec.tool.is_empty() && metadata.remembers() {
+                spec.conversation_id.clone_from(&metadata.id);
             }
-            (charter.turn, charter.previous_id) =
-                (conversation.last_turn + 1, conversation.last_id);
+            metadata.turn = conversation.last_turn + 1;
+            metadata.previous_id = conversation.last_id;
 
-            let mut state = State::new(&charter, agent.limits.result_bytes);
-            let (run_id, queued) = (charter.id.clone(), !conversation.unfinished.is_empty());
+            let mut state = State::new(&metadata);
+            let (run_id, queued) = (metadata.id.clone(), !conversation.unfinished.is_empty());
             let accepted = Kind::RunAccepted(RunAccepted { run_id, spec: Some(spec), queued });
             let events = vec![state.record(accepted, time::now())];
-            let commit = Commit { charter: &charter, state: &state, events: &events };
-            match journal.accept(commit, &start.request_id, &self.scheduler.first_fence()).await {
+            let commit = Commit { metadata: &metadata, state: &state, events: &events };
+            match journal.accept(commit, &start.request_id, &self.worker.first_fence()).await {
                 Err(reins_store::Error::Conflict) => match self.repeat_of(&start).await? {
                     Some(earlier) => return Ok(earlier),
                     None => continue,
                 },
                 committed => committed?,
             }
-            let charter = Arc::new(charter);
-            let follower = Follower::of_new_run(&self.runtime, charter.clone(), events);
-            self.scheduler.begin(Accepted { charter, agent, state, definitions, slot });
+            let metadata = Arc::new(metadata);
+            let follower = Follower::of_new_run(&self.runtime, metadata.clone(), events);
+            let machine = Machine::new(metadata, agent, state);
+            self.worker.begin(Accepted { machine, definitions, slot });
             return Ok(follower);
         }
         Err(queue_is_full())
@@ -148,26 +150,26 @@ impl Api {
         let Some(record) = journal.record(&start.caller.tenant, &id).await? else {
             return Ok(None);
         };
-        let earlier = State::fold(&record.charter, 0, &journal.page(&id, 0, 1).await?).spec;
+        let earlier = State::fold(&record.metadata, &journal.page(&id, 0, 1).await?).spec;
         let is_same = (&earlier.agent, &earlier.tool, &earlier.input)
             == (&spec.agent, &spec.tool, &spec.input)
             && ["", &earlier.conversation_id].contains(&spec.conversation_id.as_str())
-            && record.charter.rehearsal.is_some() == start.rehearsal.is_some();
+            && record.metadata.rehearsal.is_some() == start.rehearsal.is_some();
         if !is_same {
             let message = format!(
                 "that `request_id` started the run {id} with another request; use a new one"
             );
             return Err(error::status(Code::AlreadyExists, "REQUEST_ID_REUSED", message));
         }
-        Follower::new(&self.runtime, record.charter, 0).await.map(Some)
+        Follower::new(&self.runtime, record.metadata, 0).await.map(Some)
     }
 
-    /// All of the charter but its place, with `start.spec` pinned to a version and a time zone.
-    async fn charter(
+    /// All of the metadata but the run's id and turn, with `start.spec` pinned to a version and a time zone.
+    async fn metadata(
         &self,
         start: &mut Start,
         all: &Snapshot<Definition>,
-    ) -> Result<Charter, Status> {
+    ) -> Result<RunMetadata, Status> {
         let mut agent = self.own_agent(start, all).await?;
         if !start.model.is_empty() {
             let stored =
@@ -176,7 +178,9 @@ impl Api {
             agent =
                 Some(v1::Agent { model: start.model.clone(), fallback_models: Vec::new(), ..base });
         }
-        if let Some(agent) = agent.as_ref().filter(|_| start.spec.tool.is_empty()) {
+        if let Some(agent) = &agent
+            && start.spec.tool.is_empty()
+        {
             let mut report = Report::default();
             Agent::new(agent.clone(), &mut report);
             if let Some(wrong) = report.violations().first() {
@@ -188,14 +192,14 @@ impl Api {
             start.spec.time_zone = "UTC".into();
         }
         let told = start.rehearsal.as_ref().and_then(|rehearsal| rehearsal.time.as_ref());
-        Ok(Charter {
+        Ok(RunMetadata {
             caller: start.caller.clone(),
             revision: all.revision(),
             agent,
             rehearsal: start.rehearsal.clone(),
             note: date_note(told.map_or_else(time::now, time::millis), &start.spec.time_zone)?,
             traceparent: start.traceparent.clone(),
-            ..Charter::default()
+            ..RunMetadata::default()
         })
     }
 
@@ -245,7 +249,7 @@ fn queue_is_full() -> Status {
     error::exhausted("TOO_MANY_TURNS", message, Duration::from_secs(1))
 }
 
-/// What gives "next week" a meaning.
+/// Tells the model the date and time, without which "next week" means nothing.
 fn date_note(now: i64, time_zone: &str) -> Result<String, Status> {
     let now = jiff::Timestamp::from_millisecond(now)
         .map_err(|error| invalid("rehearsal.time", error.to_string()))?;

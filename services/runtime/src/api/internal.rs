@@ -17,8 +17,8 @@ use tonic::{Request, Response, Status};
 
 use super::Api;
 use super::accept::Start;
-use crate::charter::scratch_caller;
 use crate::journal::Consumer;
+use crate::metadata::scratch_caller;
 
 const MAX_FEED_ITEMS: i32 = 1000;
 const MAX_FEED_WAIT: Duration = Duration::from_secs(30);
@@ -103,7 +103,7 @@ impl ErasureService for Api {
         let unfinished = journal.work_of(&caller.tenant, user).await?;
         for id in &unfinished {
             if let Some(record) = journal.record(&caller.tenant, id).await? {
-                self.cancel(&caller, &record.charter).await?;
+                self.cancel(&caller, &record.metadata).await?;
             }
         }
         while journal.remove_runs_of(&caller.tenant, user).await? > 0 {}

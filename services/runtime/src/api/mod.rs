@@ -20,19 +20,19 @@ use reins_proto::v1::{Caller, Origin, Run};
 use tonic::service::Routes;
 use tonic::{Code, Status};
 
-use crate::Runtime;
-use crate::charter::Charter;
 use crate::journal::Record;
-use crate::scheduler::Scheduler;
+use crate::metadata::RunMetadata;
+use crate::runtime::Runtime;
+use crate::worker::Worker;
 
 #[derive(Clone)]
 struct Api {
     runtime: Arc<Runtime>,
-    scheduler: Arc<Scheduler>,
+    worker: Arc<Worker>,
 }
 
-pub fn routes(runtime: Arc<Runtime>, scheduler: Arc<Scheduler>) -> Routes {
-    let (catalog, api) = (runtime.catalog.clone(), Api { runtime, scheduler });
+pub fn routes(runtime: Arc<Runtime>, worker: Arc<Worker>) -> Routes {
+    let (catalog, api) = (runtime.catalog.clone(), Api { runtime, worker });
     Routes::new(RunServiceServer::new(api.clone()))
         .add_service(RuntimeServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE))
         .add_service(ErasureServiceServer::new(api))
@@ -46,17 +46,17 @@ impl Api {
     /// A run that `caller` may see. Someone else's is reported exactly as one that does not exist.
     async fn find(&self, caller: &Caller, id: &str) -> Result<Record, Status> {
         let record = self.runtime.journal.record(&caller.tenant, id).await?;
-        record.filter(|record| may_see(caller, &record.charter)).ok_or_else(|| no_such_run(id))
+        record.filter(|record| may_see(caller, &record.metadata)).ok_or_else(|| no_such_run(id))
     }
 
     async fn describe(&self, record: Record) -> Result<Run, Status> {
-        let state = self.runtime.journal.state(&record.charter).await?;
-        Ok(Run { feedback: record.feedback, ..state.run(&record.charter) })
+        let state = self.runtime.journal.state(&record.metadata).await?;
+        Ok(Run { feedback: record.feedback, ..state.run(&record.metadata) })
     }
 }
 
 /// Rehearsals can hold a dataset's contents, so they are for admins, whomever they act for.
-fn may_see(caller: &Caller, run: &Charter) -> bool {
+fn may_see(caller: &Caller, run: &RunMetadata) -> bool {
     caller.may_see(&run.caller.user)
         && (run.origin() == Origin::User || caller.has_role(role::ADMIN))
 }

@@ -15,7 +15,7 @@ use tonic::Status;
 use super::Api;
 
 const POLL: Duration = Duration::from_millis(500);
-/// The oldest calls that a watch follows. Later ones appear as these are settled.
+/// The oldest calls that a watch follows. Later ones appear as these are completed.
 const MAX_WATCHED: i64 = 1000;
 
 impl Api {

@@ -6,9 +6,10 @@ use futures::stream::BoxStream;
 use prost::Message;
 use reins_catalog::Revealed;
 use reins_mesh::error::{self, invalid};
-use reins_mesh::{caller, page};
+use reins_mesh::{caller, page, retry};
 use reins_models::Candidate;
 use reins_proto::time;
+use reins_proto::v1::memory_service_client::MemoryServiceClient;
 use reins_proto::v1::run_service_server::RunService;
 use reins_proto::v1::*;
 use tonic::{Code, Request, Response, Status};
@@ -16,13 +17,12 @@ use tonic::{Code, Request, Response, Status};
 use super::accept::Start;
 use super::stream::{Follower, PAGE, Update, withhold_internals};
 use super::{Api, check_length};
-use crate::charter::Charter;
-use crate::machine::decision::Ruling;
-use crate::retry::Backoff;
-use crate::{definitions, driver};
+use crate::metadata::RunMetadata;
+use crate::state::{self, wait};
+use crate::{definitions, effects};
 
 /// How long a method whose change is committed waits to see its effect.
-const PATIENCE: Duration = Duration::from_secs(5);
+const EFFECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_COMMENT: usize = 16 << 10;
 /// Keeps a page of large items within what gRPC clients accept by default.
 const MAX_PAGE_BYTES: usize = 3 << 20;
@@ -51,7 +51,9 @@ impl RunService for Api {
     }
 
     async fn execute_run(&self, request: Request<ExecuteRunRequest>) -> Reply<ExecuteRunResponse> {
-        let run = start!(self, request).until(|state| state.paused).await?;
+        let run = start!(self, request)
+            .until(|state| state.lifecycle.status == state::Status::Paused)
+            .await?;
         Ok(Response::new(ExecuteRunResponse { run: Some(run) }))
     }
 
@@ -66,8 +68,8 @@ impl RunService for Api {
 
     async fn watch_run(&self, request: Request<WatchRunRequest>) -> Reply<Self::WatchRunStream> {
         let (caller, request) = (caller(&request)?, request.into_inner());
-        let charter = self.find(&caller, &request.run_id).await?.charter;
-        let follower = Follower::new(&self.runtime, charter, request.after_sequence).await?;
+        let metadata = self.find(&caller, &request.run_id).await?.metadata;
+        let follower = Follower::new(&self.runtime, metadata, request.after_sequence).await?;
         Ok(Response::new(follower.into_stream(|update| WatchRunResponse {
             update: Some(match update {
                 Update::Event(event) => watch_run_response::Update::Event(*event),
@@ -95,7 +97,7 @@ impl RunService for Api {
         request: Request<ListRunEventsRequest>,
     ) -> Reply<ListRunEventsResponse> {
         let (caller, request) = (caller(&request)?, request.into_inner());
-        let id = &self.find(&caller, &request.run_id).await?.charter.id;
+        let id = &self.find(&caller, &request.run_id).await?.metadata.id;
         let mut size = page::size(request.page_size)?;
         let after = page::after(&request.page_token)?.unwrap_or(0);
         let mut events: Vec<RunEvent> = Vec::new();
@@ -117,10 +119,10 @@ impl RunService for Api {
     async fn cancel_run(&self, request: Request<CancelRunRequest>) -> Reply<CancelRunResponse> {
         let caller = caller(&request)?;
         let record = self.find(&caller, &request.get_ref().run_id).await?;
-        self.cancel(&caller, &record.charter).await?;
+        self.cancel(&caller, &record.metadata).await?;
         let ending =
-            Follower::new(&self.runtime, record.charter.clone(), 0).await?.until(|_| false);
-        let run = match tokio::time::timeout(PATIENCE, ending).await {
+            Follower::new(&self.runtime, record.metadata.clone(), 0).await?.until(|_| false);
+        let run = match tokio::time::timeout(EFFECT_TIMEOUT, ending).await {
             Ok(Ok(run)) => Run { feedback: record.feedback, ..run },
             _ => self.describe(record).await?,
         };
@@ -134,9 +136,9 @@ impl RunService for Api {
             Decision::Unspecified => return Err(invalid("decision", "is required")),
             decision => decision == Decision::Approve,
         };
-        let ruling = Ruling::Approval { approved, comment: request.comment };
+        let decision = wait::Decision::Approval { approved, comment: request.comment };
         let (run_id, call_id) =
-            self.rule(&caller, &request.run_id, &request.call_id, ruling).await?;
+            self.complete_wait(&caller, &request.run_id, &request.call_id, decision).await?;
         Ok(Response::new(DecideCallResponse { run_id, call_id }))
     }
 
@@ -150,9 +152,9 @@ impl RunService for Api {
             Resolution::Unspecified => return Err(invalid("resolution", "is required")),
             resolution => resolution == Resolution::Succeeded,
         };
-        let ruling = Ruling::Outcome { happened, output: request.output };
+        let decision = wait::Decision::Outcome { happened, output: request.output };
         let (run_id, call_id) =
-            self.rule(&caller, &request.run_id, &request.call_id, ruling).await?;
+            self.complete_wait(&caller, &request.run_id, &request.call_id, decision).await?;
         Ok(Response::new(ResolveCallResponse { run_id, call_id }))
     }
 
@@ -181,17 +183,17 @@ impl RunService for Api {
             return Err(invalid("feedback.score", "must be from 0 to 1"));
         }
         let record = self.find(&caller, &request.run_id).await?;
-        let (charter, mut run) = (record.charter.clone(), self.describe(record).await?);
+        let (metadata, mut run) = (record.metadata.clone(), self.describe(record).await?);
         if !run.state().is_final() {
             let message = "the run has not ended; give feedback once it has";
             return Err(error::status(Code::FailedPrecondition, "RUN_NOT_ENDED", message));
         }
         let create_time = Some(time::timestamp(time::now()));
         run.feedback = Some(Feedback { user: caller.user, create_time, ..given });
-        self.runtime.journal.rate(&charter, &run).await?;
+        self.runtime.journal.rate(&metadata, &run).await?;
 
         // The feedback is safe by now, and an episode can do without it.
-        let rated = tokio::time::timeout(PATIENCE, self.rate_episode(&charter, &run)).await;
+        let rated = tokio::time::timeout(EFFECT_TIMEOUT, self.rate_episode(&metadata, &run)).await;
         if !matches!(rated, Ok(Ok(()))) {
             run.warnings.push("memory is not available, so the episode lacks this feedback".into());
         }
@@ -216,7 +218,8 @@ impl RunService for Api {
         let (runtime, tenant) = (&self.runtime, caller(&request)?.tenant);
         let all = runtime.catalog.current(&tenant).await?;
         let model = definitions::model(&all, &request.get_ref().name)?;
-        let keys = driver::keys_for(runtime, &tenant, std::slice::from_ref(&model)).await?;
+        let keys =
+            effects::api_keys(&runtime.catalog, &tenant, std::slice::from_ref(&model)).await?;
         let key = keys.iter().flatten().next().map(Revealed::expose);
         let report = runtime.models.probe(Candidate { model: &model, key }).await;
         runtime.spending.add(&tenant, report.usage.unwrap_or_default().into());
@@ -225,15 +228,15 @@ impl RunService for Api {
 }
 
 impl Api {
-    async fn rate_episode(&self, charter: &Charter, run: &Run) -> Result<(), Status> {
+    async fn rate_episode(&self, metadata: &RunMetadata, run: &Run) -> Result<(), Status> {
         // A run that has only just ended has no episode yet.
-        let mut backoff = Backoff::new();
+        let mut backoff = retry::backoff();
         while !self.runtime.journal.is_retired(&run.id).await? {
-            backoff.pause().await;
+            retry::pause(&mut backoff).await;
         }
         let rating = RateEpisodeRequest { run_id: run.id.clone(), feedback: run.feedback.clone() };
-        let rating = reins_mesh::request(&charter.memory_caller(), rating);
-        self.runtime.memory().rate_episode(rating).await.map(drop)
+        let rating = reins_mesh::request(&metadata.memory_caller(), rating);
+        MemoryServiceClient::new(self.runtime.memory.clone()).rate_episode(rating).await.map(drop)
     }
 }
 

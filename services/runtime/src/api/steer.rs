@@ -3,82 +3,73 @@
 
 use std::sync::Arc;
 
-use reins_mesh::error;
+use reins_mesh::{error, retry};
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{Caller, CancelRequested};
+use reins_proto::v1::{Caller, CancelRequested, PendingCall, PendingKind};
 use tonic::{Code, Status};
 
 use super::{Api, may_see, no_such_run};
-use crate::charter::Charter;
 use crate::journal::Commit;
-use crate::machine::decision::{Refusal, Ruling, may_rule};
-use crate::machine::{Call, State};
-use crate::retry::Backoff;
+use crate::metadata::RunMetadata;
+use crate::state::wait::{Decision, Refusal};
+use crate::state::{Call, State};
 
 /// How often an interruption is tried against a journal that keeps moving.
 const ATTEMPTS: usize = 50;
 
 impl Api {
-    pub(super) async fn cancel(&self, person: &Caller, run: &Charter) -> Result<(), Status> {
+    pub(super) async fn cancel(&self, person: &Caller, run: &RunMetadata) -> Result<(), Status> {
         self.interrupt(person, run, |state| {
-            let is_needed = state.ended.is_none() && state.cancelled_at.is_none();
+            let is_needed = state.lifecycle.ended().is_none() && !state.lifecycle.is_cancelled();
             let request = CancelRequested { requested_by: person.user.clone() };
             Ok(is_needed.then_some(Kind::CancelRequested(request)).into_iter().collect())
         })
         .await
     }
 
-    /// Rules on a call of the run or of a descendant, and returns the ids of that run and call.
-    pub(super) async fn rule(
+    /// Completes a wait of the run or of a descendant, and returns the ids of that run and call.
+    pub(super) async fn complete_wait(
         &self,
         person: &Caller,
         run_id: &str,
         call_id: &str,
-        ruling: Ruling,
+        decision: Decision,
     ) -> Result<(String, String), Status> {
-        let (run, call) = self.choose(person, run_id, call_id, &ruling).await?;
+        let (run, call) = self.choose(person, run_id, call_id, decision.kind()).await?;
         self.interrupt(person, &run, |state| {
-            let call = state.call(&call.id).ok_or_else(|| no_such_run(run_id))?;
-            let asked = call.asked.clone().unwrap_or_default();
-            if !may_rule(person, &asked) {
-                let role = Some(asked.approver_role.as_str()).filter(|role| !role.is_empty());
-                let message = format!(
-                    "deciding on this call needs the role `{}`",
-                    role.unwrap_or("approver")
-                );
-                return Err(error::status(
-                    Code::PermissionDenied,
-                    "APPROVER_ROLE_REQUIRED",
-                    message,
-                ));
+            let call = state.calls.get(&call.id).ok_or_else(|| no_such_run(run_id))?;
+            if let Some(wait) = call.wait(decision.kind()) {
+                check_role(person, &wait.request)?;
             }
-            ruling.events(call, &person.user, time::now()).map_err(|why| refused(&call.id, why))
+            decision.complete(call, &person.user, time::now()).map_err(|why| refused(&call.id, why))
         })
         .await?;
         Ok((run.id.clone(), call.id))
     }
 
-    /// The call that a ruling is meant for: one that awaits it, or else the last that has had one.
+    /// The call that a decision is meant for: the one with an open wait of its kind, or else the
+    /// last one whose wait of that kind was answered.
     async fn choose(
         &self,
         person: &Caller,
         run_id: &str,
         call_id: &str,
-        ruling: &Ruling,
-    ) -> Result<(Arc<Charter>, Call), Status> {
+        kind: PendingKind,
+    ) -> Result<(Arc<RunMetadata>, Call), Status> {
         let journal = &self.runtime.journal;
         let (mut calls, mut visible) = (Vec::new(), false);
         let tree = journal.tree(&person.tenant, run_id).await?;
         for run in tree.into_iter().map(Arc::new) {
             let sees_run = may_see(person, &run);
-            let is_theirs = |call: &Call| {
-                sees_run || call.asked.as_ref().is_some_and(|it| may_rule(person, it))
-            };
-            let is_meant = |call: &Call| ruling.concerns(call) && ["", &call.id].contains(&call_id);
-            let found =
-                journal.state(&run).await?.calls.into_iter().filter(is_theirs).filter(is_meant);
-            calls.extend(found.map(|call| (run.clone(), call)));
+            for call in journal.state(&run).await?.calls.all {
+                let Some(wait) = call.wait(kind) else { continue };
+                let is_theirs = sees_run || check_role(person, &wait.request).is_ok();
+                let is_meant = call_id.is_empty() || call.id == call_id;
+                if is_theirs && is_meant && (wait.answer.is_some() || call.is_waiting_for(kind)) {
+                    calls.push((run.clone(), call));
+                }
+            }
             visible |= sees_run;
         }
         // An id that the named run itself has is not looked for below it.
@@ -86,8 +77,8 @@ impl Api {
             calls.retain(|(run, _)| run.id == run_id);
         }
 
-        let (mut awaiting, settled): (Vec<_>, Vec<_>) =
-            calls.into_iter().partition(|(_, call)| ruling.is_awaited_by(call));
+        let (mut awaiting, answered): (Vec<_>, Vec<_>) =
+            calls.into_iter().partition(|(_, call)| call.is_waiting_for(kind));
         if awaiting.len() > 1 {
             let choices = awaiting
                 .iter()
@@ -98,8 +89,8 @@ impl Api {
                 format!("{} calls wait; name the run and the call: {choices}", awaiting.len());
             return Err(error::status(Code::InvalidArgument, "CALL_AMBIGUOUS", message));
         }
-        let latest = settled.into_iter().max_by_key(|(_, call)| {
-            call.asked.as_ref().and_then(|it| it.create_time.as_ref().map(time::millis))
+        let latest = answered.into_iter().max_by_key(|(_, call)| {
+            call.waits.last().and_then(|wait| wait.request.create_time.as_ref().map(time::millis))
         });
         awaiting.pop().or(latest).ok_or_else(|| match visible {
             true => refused(call_id, Refusal::NotPending),
@@ -111,16 +102,16 @@ impl Api {
     async fn interrupt(
         &self,
         person: &Caller,
-        run: &Charter,
+        run: &RunMetadata,
         decide: impl Fn(&State) -> Result<Vec<Kind>, Status>,
     ) -> Result<(), Status> {
         let journal = &self.runtime.journal;
         let mut lineage = vec![Arc::new(run.clone())];
         while let Some(parent) = lineage.last().and_then(|run| run.parent_id()) {
             let record = journal.record(&person.tenant, parent).await?;
-            lineage.push(record.ok_or_else(|| no_such_run(&run.id))?.charter);
+            lineage.push(record.ok_or_else(|| no_such_run(&run.id))?.metadata);
         }
-        let mut states: Vec<_> = lineage.iter().map(|run| State::new(run, usize::MAX)).collect();
+        let mut states: Vec<_> = lineage.iter().map(|run| State::new(run)).collect();
 
         for attempt in 1..=ATTEMPTS {
             for (run, state) in lineage.iter().zip(&mut states) {
@@ -144,25 +135,34 @@ impl Api {
             );
 
             let commits: Vec<_> = (lineage.iter().zip(&next).zip(&events))
-                .map(|((charter, state), events)| Commit { charter, state, events })
+                .map(|((metadata, state), events)| Commit { metadata, state, events })
                 .collect();
             match journal.interrupt(&commits, person).await {
                 Err(reins_store::Error::Conflict) if attempt % 5 == 0 => {
-                    Backoff::new().pause().await
+                    retry::pause(&mut retry::backoff()).await
                 }
                 Err(reins_store::Error::Conflict) => {}
                 committed => {
                     committed?;
                     for (run, events) in lineage.iter().zip(events) {
-                        self.runtime.hub.topic(&run.id).publish(events);
+                        self.runtime.bus.topic(&run.id).publish(events);
                     }
-                    self.scheduler.nudge();
+                    self.worker.wake();
                     return Ok(());
                 }
             }
         }
         Err(reins_store::Error::Conflict.into())
     }
+}
+
+fn check_role(person: &Caller, request: &PendingCall) -> Result<(), Status> {
+    if person.may_decide(&request.user, &request.approver_role) {
+        return Ok(());
+    }
+    let role = if request.approver_role.is_empty() { "approver" } else { &request.approver_role };
+    let message = format!("deciding on this call needs the role `{role}`");
+    Err(error::status(Code::PermissionDenied, "APPROVER_ROLE_REQUIRED", message))
 }
 
 fn refused(call_id: &str, why: Refusal) -> Status {

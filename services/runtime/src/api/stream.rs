@@ -10,10 +10,10 @@ use reins_proto::v1::{Run, RunEvent, TextDelta};
 use tokio::sync::watch;
 use tonic::{Code, Status};
 
-use crate::Runtime;
-use crate::charter::Charter;
-use crate::hub::{News, Topic};
-use crate::machine::State;
+use crate::event_bus::{Progress, Topic};
+use crate::metadata::RunMetadata;
+use crate::runtime::Runtime;
+use crate::state::State;
 
 /// Commits read from the journal at a time.
 pub const PAGE: i64 = 32;
@@ -25,9 +25,9 @@ pub enum Update {
 
 pub struct Follower {
     runtime: Arc<Runtime>,
-    charter: Arc<Charter>,
+    metadata: Arc<RunMetadata>,
     topic: Arc<Topic>,
-    news: watch::Receiver<News>,
+    progress: watch::Receiver<Progress>,
     /// The last event that was passed on.
     cursor: i64,
     unsent: VecDeque<RunEvent>,
@@ -39,16 +39,16 @@ pub struct Follower {
 impl Follower {
     pub fn of_new_run(
         runtime: &Arc<Runtime>,
-        charter: Arc<Charter>,
+        metadata: Arc<RunMetadata>,
         events: Vec<RunEvent>,
     ) -> Self {
-        let topic = runtime.hub.topic(&charter.id);
-        let (runtime, news, unsent) = (runtime.clone(), topic.subscribe(), events.into());
+        let topic = runtime.bus.topic(&metadata.id);
+        let (runtime, progress, unsent) = (runtime.clone(), topic.subscribe(), events.into());
         Self {
             runtime,
-            charter,
+            metadata,
             topic,
-            news,
+            progress,
             cursor: 0,
             unsent,
             sent_text: (0, 0, 0),
@@ -59,11 +59,11 @@ impl Follower {
     /// Follows a stored run from the event after `cursor`.
     pub async fn new(
         runtime: &Arc<Runtime>,
-        charter: Arc<Charter>,
+        metadata: Arc<RunMetadata>,
         cursor: i64,
     ) -> Result<Self, Status> {
-        let mut follower = Self { cursor, ..Self::of_new_run(runtime, charter, Vec::new()) };
-        let (journal, id) = (&runtime.journal, &follower.charter.id);
+        let mut follower = Self { cursor, ..Self::of_new_run(runtime, metadata, Vec::new()) };
+        let (journal, id) = (&runtime.journal, &follower.metadata.id);
         let head = journal.heads(std::slice::from_ref(id)).await?.first().map_or(0, |head| head.1);
         if !(0..=head).contains(&cursor) {
             let message = format!("`after_sequence` is {cursor}, and the run has {head} events");
@@ -81,12 +81,13 @@ impl Follower {
                 return Ok(Some(Update::Delta(delta)));
             }
             if let Some(event) = self.unsent.pop_front() {
-                (self.cursor, self.ended) = (event.sequence, is_last(&event));
+                self.cursor = event.sequence;
+                self.ended = is_last(&event);
                 return Ok(Some(Update::Event(event.into())));
             }
             if !self.refill().await? {
-                self.runtime.shutdown.run_until_cancelled(self.news.changed()).await.ok_or_else(|| {
-                    let (id, cursor) = (&self.charter.id, self.cursor);
+                self.runtime.shutdown.run_until_cancelled(self.progress.changed()).await.ok_or_else(|| {
+                    let (id, cursor) = (&self.metadata.id, self.cursor);
                     let message = format!("this replica is stopping; the run {id} goes on, so watch it again after {cursor}");
                     error::status(Code::Unavailable, "REPLICA_STOPPING", message)
                 })?.ok();
@@ -97,13 +98,13 @@ impl Follower {
 
     /// The text that belongs right after the cursor and has not been passed on.
     fn new_text(&mut self) -> Option<TextDelta> {
-        let news = self.news.borrow_and_update();
-        let TextDelta { step, attempt, ref text } = news.draft;
+        let progress = self.progress.borrow_and_update();
+        let TextDelta { step, attempt, ref text } = progress.partial;
         let (sent_step, sent_attempt, sent) = self.sent_text;
         let sent = if (sent_step, sent_attempt) == (step, attempt) { sent } else { 0 };
         let fresh = text
             .get(sent..)
-            .filter(|fresh| !fresh.is_empty() && news.draft_after == self.cursor)?;
+            .filter(|fresh| !fresh.is_empty() && progress.partial_after == self.cursor)?;
         self.sent_text = (step, attempt, text.len());
         Some(TextDelta { step, attempt, text: fresh.to_owned() })
     }
@@ -111,25 +112,25 @@ impl Follower {
     /// Fetches the events after the cursor, and returns whether there are any.
     async fn refill(&mut self) -> Result<bool, Status> {
         {
-            let news = self.news.borrow();
-            if news.is_void {
-                let id = &self.charter.id;
+            let progress = self.progress.borrow();
+            if progress.is_void {
+                let id = &self.metadata.id;
                 let message = format!(
                     "the database has gone back in time; watch the run {id} again from its start"
                 );
                 return Err(error::status(Code::Unavailable, "JOURNAL_REWOUND", message));
             }
-            if news.sequence <= self.cursor {
+            if progress.sequence <= self.cursor {
                 return Ok(false);
             }
-            let next = news.recent.iter().skip_while(|event| event.sequence != self.cursor + 1);
+            let next = progress.recent.iter().skip_while(|event| event.sequence != self.cursor + 1);
             self.unsent.extend(next.cloned());
         }
         if self.unsent.is_empty() {
             self.unsent
-                .extend(self.runtime.journal.page(&self.charter.id, self.cursor, PAGE).await?);
+                .extend(self.runtime.journal.page(&self.metadata.id, self.cursor, PAGE).await?);
         }
-        if self.unsent.is_empty() { Err(super::no_such_run(&self.charter.id)) } else { Ok(true) }
+        if self.unsent.is_empty() { Err(super::no_such_run(&self.metadata.id)) } else { Ok(true) }
     }
 
     pub fn into_stream<T: Send + 'static>(
@@ -149,15 +150,15 @@ impl Follower {
 
     /// The run as it stands once `is_enough` says so of a state that is up to date.
     pub async fn until(mut self, is_enough: impl Fn(&State) -> bool) -> Result<Run, Status> {
-        let mut state = State::new(&self.charter, usize::MAX);
+        let mut state = State::new(&self.metadata);
         while let Some(update) = self.next().await? {
             let Update::Event(event) = update else { continue };
             state.apply(&event);
-            if is_enough(&state) && self.cursor >= self.news.borrow().sequence {
+            if is_enough(&state) && self.cursor >= self.progress.borrow().sequence {
                 break;
             }
         }
-        Ok(state.run(&self.charter))
+        Ok(state.run(&self.metadata))
     }
 }
 

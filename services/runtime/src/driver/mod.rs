@@ -1,33 +1,25 @@
-//! The I/O around the [machine](crate::machine): commit its events, then perform its effects.
+//! The I/O around the [machine](crate::machine): commit its events, then start its effects.
 
-mod archive;
-mod builtin;
 mod child;
 mod commit;
-mod context;
-mod model;
-mod rehearsal;
-mod run;
+mod load;
 mod start;
-mod tool;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use reins_proto::time;
-use reins_proto::v1::{Ending, Usage};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tonic::Status;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use self::child::{Halt, Parent};
-pub use self::model::keys_for;
-pub use self::run::{Run, Tree};
-use crate::machine::{Effect, Failure, Input, Machine};
+pub use self::load::Tree;
+use crate::effects::{Effects, Task};
+use crate::machine::{Effect, EffectId, Input, Machine};
+use crate::runtime::Runtime;
 
 /// Why a driver has let go of its run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,28 +33,31 @@ pub enum Exit {
     Lost,
 }
 
-/// An effect under way. It has no answer if it was handed over.
-type Task = BoxFuture<'static, Option<Input>>;
-
 pub struct Driver {
-    pub run: Arc<Run>,
     pub machine: Machine,
+    pub effects: Arc<Effects>,
+    pub span: Span,
+    runtime: Arc<Runtime>,
+    tree: Arc<Tree>,
+    /// Changes when someone else has written to one of the tree's journals.
     signals: watch::Receiver<i64>,
     parent: Parent,
+    children: watch::Sender<Option<Halt>>,
     /// Why its agent or a model no longer loads, which ends the run.
-    unfit: Option<Status>,
+    load_error: Option<Status>,
     tasks: JoinSet<Option<Input>>,
-    running: HashMap<Effect, AbortHandle>,
+    running: HashMap<EffectId, AbortHandle>,
 }
 
 impl Driver {
     /// Drives the run until it has nothing left to do here.
     pub async fn drive(&mut self, first: Input) -> Exit {
-        let span = self.run.span.clone();
+        let span = self.span.clone();
         let exit = self.work(first).instrument(span).await.unwrap_or_else(|status| {
-            // The scheduler notices a run that nobody drives, and has it taken over.
-            tracing::warn!(run_id = self.run.charter.id, cause = status.message(), "gave a run up");
-            self.run.tree.lost.cancel();
+            // The worker notices a run that nobody drives, and has it taken over.
+            let run_id = &self.machine.metadata.id;
+            tracing::warn!(run_id, cause = status.message(), "gave a run up");
+            self.tree.lost.cancel();
             Exit::Lost
         });
         self.tasks.abort_all();
@@ -70,87 +65,85 @@ impl Driver {
     }
 
     async fn work(&mut self, first: Input) -> Result<Exit, Status> {
-        let runtime = self.run.tree.runtime.clone();
-        let Some((first, mut probation)) = self.await_start(&runtime, first).await? else {
+        let runtime = self.runtime.clone();
+        let Some((first, mut crash_loop_permit)) = self.await_start(&runtime, first).await? else {
             return Ok(Exit::HandedOver);
         };
-        let (mut inputs, mut obeyed) = (vec![first], None);
-        if self.run.tree.rewinds > self.machine.state.rewinds {
-            inputs.push(Input::Rewound(self.run.tree.rewinds));
-        }
-        if let Some(cause) = self.unfit.take() {
-            inputs.insert(0, Input::Failed(cause.into()));
+        let mut inputs = Vec::from_iter(self.load_error.take().map(|it| Input::Failed(it.into())));
+        inputs.push(first);
+        if self.tree.rewinds > self.machine.state.calls.rewinds {
+            inputs.push(Input::Rewound(self.tree.rewinds));
         }
         loop {
-            let halt = self.parent.as_mut().and_then(|parent| *parent.borrow_and_update());
-            if let Some(halt) = halt.filter(|halt| obeyed.replace(*halt) != Some(*halt)) {
+            if let Some(halt) = self.parent.take_new_halt() {
                 inputs.insert(0, halt.into());
             }
             self.commit(inputs).await?;
 
-            let (state, mut effects) = (&self.machine.state, self.machine.effects());
-            if effects.is_empty() {
-                return Ok(if state.ended.is_some() { Exit::Ended } else { Exit::Paused });
-            }
-            drop(probation.take_if(|_| state.crashes == 0 || state.has_working_child()));
-            if self.machine.stop().is_some() {
-                let halt = if state.cancelled_at.is_some() { Halt::Cancel } else { Halt::WindDown };
-                self.run.halt_children.send_if_modified(|told| told.replace(halt) != Some(halt));
-            }
-            let draining = runtime.shutdown.is_cancelled();
-            if draining {
-                // All else is safe to repeat elsewhere, but a write must be seen to its end.
-                effects.retain(|effect| match effect {
-                    Effect::RunChild(_) => self.running.contains_key(effect),
-                    _ => matches!(effect, Effect::Send(_)),
+            let (state, mut wanted) = (&self.machine.state, self.machine.effects());
+            if wanted.is_empty() {
+                return Ok(if state.lifecycle.ended().is_some() {
+                    Exit::Ended
+                } else {
+                    Exit::Paused
                 });
-                if effects.is_empty() {
+            }
+            if state.lifecycle.crashes == 0 || state.calls.has_working_child() {
+                drop(crash_loop_permit.take());
+            }
+            if self.machine.stop().is_some() {
+                self.halt_children();
+            }
+            let is_draining = runtime.shutdown.is_cancelled();
+            if is_draining {
+                // All else is safe to repeat elsewhere, but a write must be seen to its end.
+                wanted.retain(|id| match id {
+                    EffectId::RunChild(_) => self.running.contains_key(id),
+                    _ => matches!(id, EffectId::Send(_)),
+                });
+                if wanted.is_empty() {
                     return Ok(Exit::HandedOver);
                 }
             }
-            self.reconcile(&effects);
-            inputs = self.wait(draining).await?;
+            self.reconcile(&wanted);
+            inputs = self.wait(is_draining).await?;
         }
     }
 
-    /// Makes the effects under way those that should be.
-    fn reconcile(&mut self, effects: &[Effect]) {
-        let unwanted = self.running.extract_if(|effect, _| !effects.contains(effect));
+    /// Starts the effects that are `wanted`, and stops all others.
+    fn reconcile(&mut self, wanted: &[EffectId]) {
+        let unwanted = self.running.extract_if(|id, _| !wanted.contains(id));
         unwanted.for_each(|(_, task)| task.abort());
-        for effect in effects {
-            if !self.running.contains_key(effect) {
-                let task = self.perform(*effect).in_current_span();
-                self.running.insert(*effect, self.tasks.spawn(task));
+        for id in wanted {
+            if !self.running.contains_key(id) {
+                let task = self.perform(self.machine.effect(*id)).in_current_span();
+                self.running.insert(*id, self.tasks.spawn(task));
             }
         }
     }
 
     fn perform(&self, effect: Effect) -> Task {
-        let (run, machine) = (self.run.clone(), &self.machine);
+        let effects = self.effects.clone();
         match effect {
-            Effect::ResolveTools => tool::resolve(run, machine).map(or_failure).boxed(),
-            Effect::AssembleContext => context::assemble(run, machine).map(or_failure).boxed(),
-            Effect::CallModel => model::reply(run, machine).map(or_failure).boxed(),
-            Effect::Attempt(call) => {
-                tool::attempt(run, machine, call).map(move |it| Some(Input::Call(call, it))).boxed()
-            }
-            Effect::Send(call) => {
-                tool::send(run, machine, call).map(move |it| Some(Input::Call(call, it))).boxed()
-            }
-            Effect::RunChild(index) => child::drive(run, machine, index),
+            Effect::ResolveTools(effect) => effects.resolve_tools(effect),
+            Effect::AssembleContext(effect) => effects.assemble_context(effect),
+            Effect::CallModel(effect) => effects.call_model(effect),
+            Effect::Attempt(effect) => effects.attempt(effect),
+            Effect::Send(effect) => effects.send(effect),
+            Effect::RunChild(effect) => self.run_child(effect),
         }
     }
 
     /// Waits until something happens, and returns all that has.
-    async fn wait(&mut self, draining: bool) -> Result<Vec<Input>, Status> {
+    async fn wait(&mut self, is_draining: bool) -> Result<Vec<Input>, Status> {
         let until_tick = self.machine.next_tick().map(|at| (at - time::now()).max(0) as u64);
         let tick = tokio::time::sleep(Duration::from_millis(until_tick.unwrap_or(u32::MAX.into())));
         let mut done = tokio::select! {
             biased;
             done = self.tasks.join_next_with_id() => done,
             Ok(()) = self.signals.changed() => return self.catch_up().await,
-            Some(()) = child::halted(&mut self.parent) => None,
-            () = self.run.tree.runtime.shutdown.cancelled(), if !draining => None,
+            Some(()) = self.parent.halted() => None,
+            () = self.runtime.shutdown.cancelled(), if !is_draining => None,
             () = tick => None,
         };
 
@@ -159,8 +152,10 @@ impl Driver {
             match joined.map_err(JoinError::try_into_panic) {
                 // An effect that was aborted too late is no longer in `running`, and is ignored.
                 Ok((id, input)) => {
-                    let wanted = self.running.extract_if(|_, task| task.id() == id).count() > 0;
-                    inputs.extend(input.filter(|_| wanted));
+                    let is_wanted = self.running.extract_if(|_, task| task.id() == id).count() > 0;
+                    if is_wanted {
+                        inputs.extend(input);
+                    }
                 }
                 Err(Ok(panic)) => std::panic::resume_unwind(panic),
                 Err(Err(_aborted)) => {}
@@ -171,22 +166,5 @@ impl Driver {
             inputs.push(Input::Tick);
         }
         Ok(inputs)
-    }
-}
-
-fn or_failure(result: Result<Input, Failure>) -> Option<Input> {
-    Some(result.unwrap_or_else(Input::Failed))
-}
-
-impl Failure {
-    fn new(ending: Ending, error: impl Into<String>) -> Self {
-        Self { ending, error: error.into(), usage: Usage::default() }
-    }
-}
-
-/// A refusal that waiting will not cure.
-impl From<Status> for Failure {
-    fn from(status: Status) -> Self {
-        Self::new(Ending::ServiceError, status.message())
     }
 }

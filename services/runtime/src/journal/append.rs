@@ -4,14 +4,14 @@ use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{Caller, RunEvent};
 use reins_store::{Batch, Result, Value, params};
 
-use super::{Entry, Fence, Journal, facts, pending};
-use crate::charter::Charter;
-use crate::machine::State;
+use super::{Entry, Fence, Journal, audit_events, pending};
+use crate::metadata::RunMetadata;
+use crate::state::State;
 
 /// New events of one run.
 #[derive(Clone, Copy)]
 pub struct Commit<'a> {
-    pub charter: &'a Charter,
+    pub metadata: &'a RunMetadata,
     /// The state after the events.
     pub state: &'a State,
     pub events: &'a [RunEvent],
@@ -21,7 +21,7 @@ impl Journal {
     /// Stores a new top-level run, owned under `fence`. `Conflict` means that its request id or
     /// its turn is taken.
     pub async fn accept(&self, run: Commit<'_>, request_id: &str, fence: &Fence) -> Result<()> {
-        let Charter { id, caller, turn, .. } = run.charter;
+        let RunMetadata { id, caller, turn, .. } = run.metadata;
         self.timeline
             .commit(|batch| {
                 batch.execute(
@@ -51,7 +51,7 @@ impl Journal {
                 if run.events.first().is_some_and(|event| event.sequence == 1) {
                     insert_run(batch, run, "");
                 }
-                append(batch, run, &run.charter.caller, Some(fence));
+                append(batch, run, &run.metadata.caller, Some(fence));
             })
             .await
     }
@@ -63,7 +63,7 @@ impl Journal {
                 runs.iter().for_each(|run| append(batch, *run, person, None));
                 batch.require(
                     "UPDATE work SET due_time = 0, signals = signals + 1 WHERE run_id = $1",
-                    params![runs.first().map(|run| run.charter.root_id())],
+                    params![runs.first().map(|run| run.metadata.root_id())],
                 );
             })
             .await
@@ -75,36 +75,36 @@ fn conversation(run: Commit<'_>) -> Option<&str> {
 }
 
 fn insert_run(batch: &mut Batch, run: Commit<'_>, request_id: &str) {
-    let Commit { charter, state, .. } = run;
+    let Commit { metadata, state, .. } = run;
     batch.execute(
         "INSERT INTO runs (id, tenant, user_id, parent_id, origin, agent, conversation_id, turn,
                            request_id, state, charter, listing)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
         params![
-            &charter.id,
-            &charter.caller.tenant,
-            &charter.caller.user,
-            charter.parent_id(),
-            charter.origin() as i32,
+            &metadata.id,
+            &metadata.caller.tenant,
+            &metadata.caller.user,
+            metadata.parent_id(),
+            metadata.origin() as i32,
             &state.spec.agent,
             conversation(run),
-            charter.turn,
+            metadata.turn,
             Some(request_id).filter(|id| !id.is_empty()),
             state.run_state() as i32,
-            Value::message(charter),
-            Value::message(&state.listing(charter)),
+            Value::message(metadata),
+            Value::message(&state.listing(metadata)),
         ],
     );
 }
 
 fn append(batch: &mut Batch, run: Commit<'_>, actor: &Caller, fence: Option<&Fence>) {
-    let Commit { charter, state, events } = run;
+    let Commit { metadata, state, events } = run;
     let Some(first) = events.first() else { return };
     let entry = Value::message(&Entry { events: events.to_vec() });
     let mut row =
-        params![&charter.id, first.sequence, state.sequence, &charter.caller.tenant, entry];
+        params![&metadata.id, first.sequence, state.sequence, &metadata.caller.tenant, entry];
     if let Some(fence) = fence {
-        row.extend(params![charter.root_id(), &*fence.owner, fence.epoch]);
+        row.extend(params![metadata.root_id(), &*fence.owner, fence.epoch]);
         batch.require(
             "INSERT INTO entries SELECT $1, $2, $3, $4, $5
              FROM work WHERE run_id = $6 AND owner = $7 AND epoch = $8",
@@ -124,23 +124,23 @@ fn append(batch: &mut Batch, run: Commit<'_>, actor: &Caller, fence: Option<&Fen
         matches!(event.kind, Some(Kind::RunPaused(_) | Kind::RunResumed(_) | Kind::RunEnded(_)))
     };
     if events.iter().any(changes_state) {
-        let listing = state.listing(charter);
+        let listing = state.listing(metadata);
         batch.execute(
             "UPDATE runs SET state = $2, ending = $3, tokens = $4, cost = $5, end_time = $6,
              listing = $7 WHERE id = $1",
             params![
-                &charter.id,
+                &metadata.id,
                 listing.state,
                 listing.ending,
                 state.usage.tokens(),
                 state.usage.cost,
-                state.ended.as_ref().map(|_| state.last_event_at),
+                state.lifecycle.ended().map(|_| state.lifecycle.last_event_at),
                 Value::message(&listing),
             ],
         );
     }
     for event in events {
         pending::follow(batch, run, event);
-        facts::follow(batch, run, event, actor);
+        audit_events::follow(batch, run, event, actor);
     }
 }

@@ -2,7 +2,7 @@
 //! same commit.
 
 mod append;
-mod facts;
+mod audit_events;
 mod feed;
 mod ownership;
 mod pending;
@@ -19,12 +19,11 @@ use reins_store::{Db, Migrations, Result, Value, params, placeholders};
 
 pub use self::append::Commit;
 pub use self::feed::Consumer;
-pub use self::ownership::{Claim, Fence};
+pub use self::ownership::{Acquired, Fence};
 pub use self::runs::Conversation;
 pub use self::timeline::Timeline;
-use crate::agent::DEFAULT_RESULT_BYTES;
-use crate::charter::Charter;
-use crate::machine::State;
+use crate::metadata::RunMetadata;
+use crate::state::State;
 
 pub const MIGRATIONS: Migrations = Migrations {
     component: "runtime",
@@ -46,7 +45,7 @@ struct Entry {
 
 /// What is stored about a run beside its events.
 pub struct Record {
-    pub charter: Arc<Charter>,
+    pub metadata: Arc<RunMetadata>,
     pub feedback: Option<Feedback>,
 }
 
@@ -59,7 +58,7 @@ impl Journal {
         let sql = "SELECT charter, feedback FROM runs WHERE id = $1 AND tenant = $2";
         let Some(row) = self.db.first(sql, params![id, tenant]).await? else { return Ok(None) };
         let feedback = row.get::<Option<&[u8]>>(1)?.map(|_| row.message(1)).transpose()?;
-        Ok(Some(Record { charter: Arc::new(row.message(0)?), feedback }))
+        Ok(Some(Record { metadata: Arc::new(row.message(0)?), feedback }))
     }
 
     /// The events after `sequence`, from up to `commits` commits.
@@ -82,9 +81,9 @@ impl Journal {
         self.page(id, sequence, i64::MAX).await
     }
 
-    /// A run's state, for those who only look at it or interrupt it.
-    pub async fn state(&self, charter: &Charter) -> Result<State> {
-        Ok(State::fold(charter, DEFAULT_RESULT_BYTES, &self.events(&charter.id, 0).await?))
+    /// A run's state, as its whole journal gives it.
+    pub async fn state(&self, metadata: &RunMetadata) -> Result<State> {
+        Ok(State::fold(metadata, &self.events(&metadata.id, 0).await?))
     }
 
     /// The sequence number of the latest event of each of these runs.

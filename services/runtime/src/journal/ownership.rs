@@ -8,14 +8,14 @@ use reins_store::{Result, params};
 
 use super::Journal;
 
-/// The right to append to a tree of runs. Each claim has a new epoch.
+/// The right to append to a tree of runs. Each new owner has a new epoch.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fence {
     pub owner: Arc<str>,
     pub epoch: i64,
 }
 
-pub struct Claim {
+pub struct Acquired {
     pub tenant: String,
     pub fence: Fence,
     /// Whether the previous owner died, and did not let go.
@@ -86,14 +86,19 @@ impl Journal {
     }
 
     /// Takes a run that is due and has no owner, unless another replica is quicker.
-    pub async fn claim(&self, id: &str, replica: &Arc<str>) -> Result<Option<Claim>> {
+    pub async fn acquire(&self, id: &str, replica: &Arc<str>) -> Result<Option<Acquired>> {
         let sql = "UPDATE work SET owner = $2, epoch = epoch + 1, due_time = NULL
                    WHERE run_id = $1 AND owner IS NULL AND due_time <= {now}
                    RETURNING tenant, epoch, orphaned, rewinds";
         let rows = self.db.execute(sql, params![id, &**replica]).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let fence = Fence { owner: replica.clone(), epoch: row.get(1)? };
-        Ok(Some(Claim { tenant: row.get(0)?, fence, orphaned: row.get(2)?, rewinds: row.get(3)? }))
+        Ok(Some(Acquired {
+            tenant: row.get(0)?,
+            fence,
+            orphaned: row.get(2)?,
+            rewinds: row.get(3)?,
+        }))
     }
 
     pub async fn holds(&self, id: &str, fence: &Fence) -> Result<bool> {
@@ -103,7 +108,7 @@ impl Journal {
 
     /// Lets go of a run until `due`, or until it is interrupted. An interruption that came while it
     /// was owned has made it due already, and that stands.
-    pub async fn release(&self, id: &str, fence: &Fence, due: Option<i64>) -> Result<()> {
+    pub async fn disown(&self, id: &str, fence: &Fence, due: Option<i64>) -> Result<()> {
         let sql =
             "UPDATE work SET owner = NULL, orphaned = FALSE, due_time = COALESCE(due_time, $4)
                    WHERE run_id = $1 AND owner = $2 AND epoch = $3";

@@ -1,53 +1,42 @@
 //! The index of calls that wait for a person.
 
 use reins_proto::role;
-use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{Caller, PendingCall, PendingKind, RunEvent};
 use reins_store::{Batch, Result, Value, params, placeholders};
 
 use super::{Commit, Journal};
+use crate::state::wait::Wait;
 
 /// Keeps the index in step with `event`.
 pub(super) fn follow(batch: &mut Batch, run: Commit<'_>, event: &RunEvent) {
-    let mut add = |pending: &PendingCall| {
-        let (id, tenant) = (&pending.idempotency_key, &run.charter.caller.tenant);
-        let position = format!("{:015}{id}", run.state.last_event_at);
+    let Some(kind) = &event.kind else { return };
+    if let Some(request) = Wait::request_in(kind) {
+        let (id, tenant) = (&request.idempotency_key, &run.metadata.caller.tenant);
+        let position = format!("{:015}{id}", run.state.lifecycle.last_event_at);
+        let mut row = params![id, tenant, &request.user, &request.approver_role, request.kind];
+        row.extend(params![position, Value::message(request)]);
+        batch.execute("INSERT INTO pending_calls VALUES ($1, $2, $3, $4, $5, $6, $7)", row);
+    }
+    if let Some(call) = Wait::closed_by(kind).and_then(|id| run.state.calls.get(id))
+        && let Some(wait) = call.waits.last()
+    {
         batch.execute(
-            "INSERT INTO pending_calls VALUES ($1, $2, $3, $4, $5, $6, $7)",
-            params![
-                id,
-                tenant,
-                &pending.user,
-                &pending.approver_role,
-                pending.kind,
-                position,
-                Value::message(pending)
-            ],
+            "DELETE FROM pending_calls WHERE id = $1",
+            params![&wait.request.idempotency_key],
         );
-    };
-    let settled = match &event.kind {
-        Some(Kind::ApprovalRequested(request)) => return request.pending.iter().for_each(add),
-        Some(Kind::OutcomeLost(lost)) => return lost.pending.iter().for_each(&mut add),
-        Some(Kind::ApprovalDecided(decision)) => &decision.call_id,
-        Some(Kind::CallFinished(result)) => &result.call_id,
-        _ => return,
-    };
-    if let Some(asked) = run.state.call(settled).and_then(|call| call.asked.as_ref()) {
-        batch.execute("DELETE FROM pending_calls WHERE id = $1", params![&asked.idempotency_key]);
     }
 }
 
 impl Journal {
-    /// The calls that `caller` may see or rule on, oldest first, each with its position.
+    /// The calls that `caller` may see or decide, oldest first, each with its position.
     pub async fn pending_calls(
         &self,
         caller: &Caller,
         after: &str,
         limit: i64,
     ) -> Result<Vec<(String, PendingCall)>> {
-        let mut roles: Vec<_> = caller.roles.iter().map(Value::from).collect();
-        // An approver rules on the calls that name no role.
-        roles.push(caller.has_role(role::APPROVER).then_some("").into());
+        // The list must not be empty, and no role equals NULL.
+        let roles: Vec<_> = caller.approver_roles().map(Value::from).chain([Value::Null]).collect();
         let sql = format!(
             "SELECT position, pending FROM pending_calls WHERE tenant = $1 AND position > $2
              AND ($3 OR user_id = $4 OR approver_role IN ({})) ORDER BY position LIMIT $5",

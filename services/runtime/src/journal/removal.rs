@@ -3,7 +3,7 @@
 use reins_store::{Batch, Result, Row, params};
 
 use super::Journal;
-use crate::charter::{end_of_tree, first_id_at};
+use crate::metadata::{end_of_tree, first_id_at};
 
 /// Trees in one commit: few enough not to hold up live runs.
 const BATCH: i64 = 200;

@@ -6,8 +6,8 @@ use reins_proto::v1::{Caller, ListRunsRequest, Origin, Run, RunCount, RunState};
 use reins_proto::{role, time};
 use reins_store::{Batch, Result, Value, params};
 
-use super::{Journal, facts};
-use crate::charter::{Charter, end_of_tree, first_id_at};
+use super::{Journal, audit_events};
+use crate::metadata::{RunMetadata, end_of_tree, first_id_at};
 
 /// A conversation as a new turn finds it.
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl Journal {
     }
 
     /// Whether an earlier turn of the run's conversation is not yet over.
-    pub async fn is_behind(&self, run: &Charter, conversation_id: &str) -> Result<bool> {
+    pub async fn is_behind(&self, run: &RunMetadata, conversation_id: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM work WHERE tenant = $1 AND user_id = $2
                    AND conversation_id = $3 AND turn < $4 LIMIT 1";
         let key = params![&run.caller.tenant, &run.caller.user, conversation_id, run.turn];
@@ -54,7 +54,7 @@ impl Journal {
     }
 
     /// A run and all its descendants, parents before their children.
-    pub async fn tree(&self, tenant: &str, id: &str) -> Result<Vec<Charter>> {
+    pub async fn tree(&self, tenant: &str, id: &str) -> Result<Vec<RunMetadata>> {
         let sql = "SELECT charter FROM runs WHERE id >= $1 AND id < $2 AND tenant = $3 ORDER BY id";
         let rows = self.db.query(sql, params![id, end_of_tree(id), tenant]).await?;
         rows.iter().map(|row| row.message(0)).collect()
@@ -137,11 +137,11 @@ impl Journal {
     }
 
     /// Stores `run.feedback`, and passes it on to the evaluator.
-    pub async fn rate(&self, charter: &Charter, run: &Run) -> Result<()> {
+    pub async fn rate(&self, metadata: &RunMetadata, run: &Run) -> Result<()> {
         let mut batch = Batch::new();
         let feedback = run.feedback.as_ref().map(Value::message);
         batch.require("UPDATE runs SET feedback = $2 WHERE id = $1", params![&run.id, feedback]);
-        facts::feedback(&mut batch, charter, run.clone());
+        audit_events::feedback(&mut batch, metadata, run.clone());
         self.db.commit(batch).await.map(drop)
     }
 }

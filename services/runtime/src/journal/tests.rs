@@ -9,8 +9,8 @@ use reins_store::testing::TestDb;
 use reins_store::{Error, on_both_databases};
 
 use super::*;
-use crate::charter;
 use crate::ledger::Amount;
+use crate::metadata;
 use crate::spending::Spending;
 
 on_both_databases!(
@@ -31,7 +31,7 @@ on_both_databases!(
 
 struct Stored {
     journal: Journal,
-    charter: Charter,
+    metadata: RunMetadata,
     state: State,
 }
 
@@ -69,21 +69,21 @@ impl Stored {
     }
 
     async fn turn(journal: &Journal, user: &str, conversation: &str, turn: i64) -> Self {
-        let charter = Charter {
-            id: charter::new_id(),
+        let metadata = RunMetadata {
+            id: metadata::new_id(),
             turn,
             caller: caller("acme", user, "user"),
-            ..Charter::default()
+            ..RunMetadata::default()
         };
-        let mut state = State::new(&charter, 100);
+        let mut state = State::new(&metadata);
         let spec = Some(RunSpec { conversation_id: conversation.into(), ..RunSpec::default() });
         let accepted = Kind::RunAccepted(RunAccepted { spec, ..RunAccepted::default() });
         let events = &[state.record(accepted, time::now())];
         journal
-            .accept(Commit { charter: &charter, state: &state, events }, "", &fence("a", 0))
+            .accept(Commit { metadata: &metadata, state: &state, events }, "", &fence("a", 0))
             .await
             .unwrap();
-        Self { journal: journal.clone(), charter, state }
+        Self { journal: journal.clone(), metadata, state }
     }
 
     /// Appends as an owner, or without a fence as a person.
@@ -91,10 +91,10 @@ impl Stored {
         let mut state = self.state.clone();
         let events: Vec<_> =
             kinds.into_iter().map(|kind| state.record(kind, time::now())).collect();
-        let commit = Commit { charter: &self.charter, state: &state, events: &events };
+        let commit = Commit { metadata: &self.metadata, state: &state, events: &events };
         match fence {
             Some(fence) => self.journal.append(commit, &fence).await?,
-            None => self.journal.interrupt(&[commit], &self.charter.caller).await?,
+            None => self.journal.interrupt(&[commit], &self.metadata.caller).await?,
         }
         self.state = state;
         Ok(())
@@ -106,8 +106,11 @@ impl Stored {
     }
 
     async fn exists(&self) -> bool {
-        let has_record = self.journal.record("acme", &self.charter.id).await.unwrap().is_some();
-        assert_eq!(has_record, !self.journal.events(&self.charter.id, 0).await.unwrap().is_empty());
+        let has_record = self.journal.record("acme", &self.metadata.id).await.unwrap().is_some();
+        assert_eq!(
+            has_record,
+            !self.journal.events(&self.metadata.id, 0).await.unwrap().is_empty()
+        );
         has_record
     }
 }
@@ -115,14 +118,14 @@ impl Stored {
 async fn a_former_owner_is_fenced(db: TestDb) {
     let journal = open(&db).await;
     let mut run = Stored::accept(&journal, "ada").await;
-    let id = run.charter.id.clone();
-    assert!(journal.claim(&id, &"b".into()).await.unwrap().is_none());
+    let id = run.metadata.id.clone();
+    assert!(journal.acquire(&id, &"b".into()).await.unwrap().is_none());
     journal.orphan(&id, &fence("a", 0)).await.unwrap();
-    let claim = journal.claim(&id, &"b".into()).await.unwrap().unwrap();
-    assert!(claim.orphaned && journal.claim(&id, &"c".into()).await.unwrap().is_none());
+    let claim = journal.acquire(&id, &"b".into()).await.unwrap().unwrap();
+    assert!(claim.orphaned && journal.acquire(&id, &"c".into()).await.unwrap().is_none());
 
     assert_eq!(run.append(vec![note()], Some(fence("a", 0))).await, Err(Error::Conflict));
-    journal.release(&id, &fence("a", 0), Some(0)).await.unwrap();
+    journal.disown(&id, &fence("a", 0), Some(0)).await.unwrap();
     assert_eq!(run.append(vec![note()], Some(claim.fence)).await, Ok(()));
 }
 
@@ -140,7 +143,7 @@ async fn a_cursor_may_fall_inside_a_commit(db: TestDb) {
     for _ in 0..2 {
         run.append(vec![note(); 3], Some(fence("a", 0))).await.unwrap();
     }
-    let id = run.charter.id;
+    let id = run.metadata.id;
     for cursor in 0..=8 {
         let events = journal.events(&id, cursor).await.unwrap();
         assert_eq!(
@@ -158,10 +161,10 @@ async fn a_wake_up_that_comes_while_a_run_is_pausing_is_not_lost(db: TestDb) {
         (Stored::accept(&journal, "ada").await, Stored::accept(&journal, "ada").await);
     woken.append(vec![note()], None).await.unwrap();
     for run in [&woken, &asleep] {
-        journal.release(&run.charter.id, &fence("a", 0), Some(i64::MAX)).await.unwrap();
+        journal.disown(&run.metadata.id, &fence("a", 0), Some(i64::MAX)).await.unwrap();
     }
     let due = journal.due("b").await.unwrap();
-    assert_eq!(Vec::from_iter(due.iter().map(|run| &run.id)), [&woken.charter.id]);
+    assert_eq!(Vec::from_iter(due.iter().map(|run| &run.id)), [&woken.metadata.id]);
     assert_eq!(journal.count_queued().await, Ok(1));
 }
 
@@ -172,19 +175,19 @@ async fn a_queued_turn_is_due_only_when_it_is_first_or_interrupted(db: TestDb) {
     let mut third = Stored::turn(&journal, "ada", "chat", 3).await;
     let unrelated = Stored::turn(&journal, "bob", "chat", 2).await;
     for run in [&second, &third, &unrelated] {
-        journal.release(&run.charter.id, &fence("a", 0), Some(0)).await.unwrap();
+        journal.disown(&run.metadata.id, &fence("a", 0), Some(0)).await.unwrap();
     }
     let only_due = async || {
         let [due] = &journal.due("b").await.unwrap()[..] else { panic!("not one run is due") };
-        journal.claim(&due.id, &"c".into()).await.unwrap();
+        journal.acquire(&due.id, &"c".into()).await.unwrap();
         due.id.clone()
     };
 
-    assert_eq!(only_due().await, unrelated.charter.id);
+    assert_eq!(only_due().await, unrelated.metadata.id);
     third.append(vec![note()], None).await.unwrap();
-    assert_eq!(only_due().await, third.charter.id);
-    journal.retire(&first.charter.id).await.unwrap();
-    assert_eq!(only_due().await, second.charter.id);
+    assert_eq!(only_due().await, third.metadata.id);
+    journal.retire(&first.metadata.id).await.unwrap();
+    assert_eq!(only_due().await, second.metadata.id);
 }
 
 async fn only_a_lapsed_lease_is_reported(db: TestDb) {
@@ -246,7 +249,7 @@ async fn retention_spares_live_runs_and_whatever_is_unacknowledged(db: TestDb) {
     let (live, mut over) =
         (Stored::accept(&journal, "ada").await, Stored::accept(&journal, "ada").await);
     over.end().await;
-    journal.retire(&over.charter.id).await.unwrap();
+    journal.retire(&over.metadata.id).await.unwrap();
     let tomorrow = time::now() + 86_400_000;
 
     for consumer in [Consumer::Audit, Consumer::Evaluation] {
@@ -268,7 +271,7 @@ async fn replicas_share_a_tenants_spending(db: TestDb) {
         first.add("acme", Amount { tokens: 30, cost: 0.5 });
         first.save().await.unwrap();
     }
-    let call = |tokens| second.pledge("acme", Amount { tokens, cost: 0.0 });
+    let call = |tokens| second.reserve("acme", Amount { tokens, cost: 0.0 });
     call(1000).spent = Amount { tokens: 20, cost: 0.5 };
     let _in_progress = call(10);
 
@@ -284,7 +287,7 @@ async fn replicas_share_a_tenants_spending(db: TestDb) {
 
 /// How often a run has been rewound, if it has no owner.
 async fn rewinds(run: &Stored) -> Option<i64> {
-    let claim = run.journal.claim(&run.charter.id, &"b".into()).await.unwrap();
+    let claim = run.journal.acquire(&run.metadata.id, &"b".into()).await.unwrap();
     claim.map(|claim| claim.rewinds)
 }
 

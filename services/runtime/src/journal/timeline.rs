@@ -16,7 +16,7 @@ use reins_store::{Batch, Db, Error, Result, params};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::charter::new_id;
+use crate::metadata::new_id;
 
 /// How long a silent witness keeps its row, in milliseconds.
 const WITNESS_LIFETIME: i64 = 30 * 24 * 3_600_000;
@@ -106,7 +106,7 @@ impl Timeline {
     async fn call_roll_once(&self, known: &mut Known) -> Result<()> {
         let commits = self.commits.load(Ordering::Relaxed);
         let found = self.read().await?;
-        // A rewind removes all witnesses, so one that is news explains a missing count.
+        // A rewind removes all witnesses, so one that is progress explains a missing count.
         let misses_commits = found.own_commits < commits && found.rewind_time <= known.rewind_time;
         let is_declared = known.label.as_ref().is_some_and(|label| *label != found.label);
         let is_starting = commits == 0;

@@ -5,11 +5,13 @@ use std::time::Duration;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    ApprovalNeeded, ApprovalRequested, CallDispatched, CallFinished, CallOpened, CallStatus,
-    ChildStarted, ChildWaiting, Ending, OutcomeLost, PendingCall, PendingKind,
+    ApprovalNeeded, CallDispatched, CallFinished, CallOpened, CallStatus, ChildStarted,
+    ChildWaiting, Ending, PendingCall, PendingKind,
 };
 
-use super::{CallRef, Effect, Machine, Phase, decision};
+use super::{EffectId, Machine};
+use crate::state::wait::{Decision, Wait, expiry};
+use crate::state::{CallRef, CallResult, Phase, Write};
 
 /// How often an idempotent write is sent before a person is asked about it.
 const MAX_DISPATCHES: usize = 3;
@@ -32,16 +34,6 @@ pub enum Outcome {
     ChildPaused(Vec<PendingCall>),
 }
 
-/// How a write is to be sent.
-#[derive(Clone, Debug, Default)]
-pub struct Write {
-    pub timeout: Duration,
-    /// Whether it may be sent again under the same idempotency key.
-    pub repeatable: bool,
-    /// Who settles it if its outcome is lost, unless its approval named another role.
-    pub approver_role: String,
-}
-
 impl Outcome {
     pub fn finished(status: CallStatus, output: impl Into<String>) -> Self {
         Self::Finished(CallFinished {
@@ -53,14 +45,14 @@ impl Outcome {
 }
 
 impl Machine {
-    pub(super) fn call_effects(&self) -> Vec<Effect> {
+    pub(super) fn call_effects(&self) -> Vec<EffectId> {
         let (mut effects, mut attempts) = (Vec::new(), Vec::new());
-        for (at, call) in self.state.open_calls() {
+        for (at, call) in self.state.calls.open() {
             match &call.phase {
-                Phase::Open => attempts.push(Effect::Attempt(at)),
-                Phase::Dispatched { .. } => effects.push(Effect::Send(at)),
+                Phase::Open => attempts.push(EffectId::Attempt(at)),
+                Phase::Dispatched { .. } => effects.push(EffectId::Send(at)),
                 Phase::Child { waiting, .. } if waiting.is_empty() => {
-                    effects.push(Effect::RunChild(at.index));
+                    effects.push(EffectId::RunChild(at.index));
                 }
                 _ => {}
             }
@@ -71,7 +63,7 @@ impl Machine {
     }
 
     pub(super) fn take_outcome(&mut self, at: CallRef, outcome: Outcome) {
-        if self.state.calls.get(at.index).is_none_or(|call| call.since != at.since) {
+        if self.state.calls.all.get(at.index).is_none_or(|call| call.since != at.since) {
             return;
         }
         match outcome {
@@ -81,8 +73,8 @@ impl Machine {
             // A run that is stopping begins nothing.
             _ if self.stop().is_some() => {}
             Outcome::NeedsApproval(need) => self.ask(at.index, need),
-            Outcome::Write(write) if self.state.calls[at.index].may_have_run => {
-                let deadline = self.state.rewound_at + write.timeout.as_millis() as i64;
+            Outcome::Write(write) if self.state.calls.all[at.index].may_have_run => {
+                let deadline = self.state.calls.rewound_at + write.timeout.as_millis() as i64;
                 self.put_in_doubt(at.index, &write, deadline, REWOUND);
             }
             Outcome::Write(write) => self.dispatch(at.index, write),
@@ -90,23 +82,23 @@ impl Machine {
         }
     }
 
-    /// Deals with the writes of former owners, and with approvals that have lapsed.
+    /// Deals with the writes of former owners, and with waits that have expired.
     pub(super) fn review_calls(&mut self) {
         let now = self.now;
-        let has_lapsed = |pending: &PendingCall| expiry(pending).is_some_and(|at| at <= now);
-        for at in self.state.open_calls().map(|(at, _)| at).collect::<Vec<_>>() {
-            let call = &self.state.calls[at.index];
+        let has_expired = |pending: &PendingCall| expiry(pending).is_some_and(|at| at <= now);
+        for at in self.state.calls.open().map(|(at, _)| at).collect::<Vec<_>>() {
+            let call = &self.state.calls.all[at.index];
             match call.phase {
                 Phase::Dispatched { deadline, .. }
                     if !self.dispatched.contains(&(at, deadline)) =>
                 {
                     self.lose(at.index, "the runtime stopped while the write was under way");
                 }
-                Phase::AwaitingApproval if call.pending().iter().any(has_lapsed) => {
+                Phase::Waiting if call.pending().iter().any(has_expired) => {
                     self.decide(at.index, false, "the request for approval expired");
                 }
                 // The child wakes, and finds that out for itself.
-                Phase::Child { .. } if call.pending().iter().any(has_lapsed) => {
+                Phase::Child { .. } if call.pending().iter().any(has_expired) => {
                     self.child_waits(at.index, Vec::new());
                 }
                 _ => {}
@@ -115,7 +107,7 @@ impl Machine {
     }
 
     pub(super) fn proceed_with_single_call(&mut self) {
-        match self.state.calls.first().map(|call| call.result()) {
+        match self.state.calls.all.first().map(|call| call.result()) {
             None => {
                 let (tool, arguments) = (&self.state.spec.tool, &self.state.spec.input);
                 self.open("call_1", &tool.clone(), arguments.clone());
@@ -126,9 +118,12 @@ impl Machine {
     }
 
     /// Ends the run with the result of the call that it comes down to.
-    pub(super) fn end_with(&mut self, result: CallFinished) {
-        let succeeded = result.status() == CallStatus::Succeeded;
-        self.end(if succeeded { Ending::Answered } else { Ending::CallFailed }, result.output);
+    pub(super) fn end_with(&mut self, result: CallResult) {
+        let ending = match result.status {
+            CallStatus::Succeeded => Ending::Answered,
+            _ => Ending::CallFailed,
+        };
+        self.end(ending, result.output.text().to_owned());
     }
 
     /// Opens a call that no model asked for, and returns its index.
@@ -138,7 +133,7 @@ impl Machine {
             tool: tool.into(),
             arguments,
         }));
-        self.state.calls.len() - 1
+        self.state.calls.all.len() - 1
     }
 
     fn ask(&mut self, index: usize, need: ApprovalNeeded) {
@@ -149,23 +144,23 @@ impl Machine {
             expire_time: Some(time::timestamp(self.now + lifetime.as_millis() as i64)),
             ..self.pending(index, PendingKind::Approval, need.reason)
         };
-        let request = ApprovalRequested { pending: Some(pending), tool_version: need.tool_version };
-        self.record(Kind::ApprovalRequested(request));
-        if let Some(rehearsal) = &self.charter.rehearsal {
+        self.record(Wait::opening(pending, need.tool_version));
+        if let Some(rehearsal) = &self.metadata.rehearsal {
             // The model would read a comment, and learn that it is under test.
             self.decide(index, !rehearsal.deny_approvals, "");
         }
     }
 
     fn decide(&mut self, index: usize, approved: bool, comment: &str) {
-        let events = decision::verdict(&self.state.calls[index], approved, "", comment);
+        let decision = Decision::Approval { approved, comment: comment.to_owned() };
+        let events = decision.events(&self.state.calls.all[index], "");
         events.into_iter().for_each(|event| self.record(event));
     }
 
     fn dispatch(&mut self, index: usize, write: Write) {
         let deadline = self.now + write.timeout.as_millis() as i64;
         self.record(Kind::CallDispatched(CallDispatched {
-            call_id: self.state.calls[index].id.clone(),
+            call_id: self.state.calls.all[index].id.clone(),
             deadline: Some(time::timestamp(deadline)),
             repeatable: write.repeatable,
             approver_role: write.approver_role,
@@ -175,7 +170,7 @@ impl Machine {
 
     /// A write may or may not have happened. Only an idempotent one is ever sent again.
     fn lose(&mut self, index: usize, cause: &str) {
-        let call = &self.state.calls[index];
+        let call = &self.state.calls.all[index];
         let Phase::Dispatched { deadline, write } = call.phase.clone() else { return };
         if write.repeatable && call.dispatches < MAX_DISPATCHES && self.stop().is_none() {
             self.dispatch(index, write);
@@ -186,49 +181,50 @@ impl Machine {
 
     /// Asks a person what became of a write that can take effect until `deadline`.
     fn put_in_doubt(&mut self, index: usize, write: &Write, deadline: i64, cause: &str) {
-        let call = &self.state.calls[index];
-        if self.state.cancelled_at.is_some() || self.charter.rehearsal.is_some() {
+        let call = &self.state.calls.all[index];
+        if self.state.lifecycle.is_cancelled() || self.metadata.rehearsal.is_some() {
             self.close_as_unknown(index, cause);
         } else {
-            let approved_by = call.asked.as_ref().map(|asked| &asked.approver_role);
+            let approved_by =
+                call.wait(PendingKind::Approval).map(|wait| &wait.request.approver_role);
             let pending = PendingCall {
                 approver_role: approved_by.unwrap_or(&write.approver_role).clone(),
                 resolve_after_time: Some(time::timestamp(deadline)),
                 ..self.pending(index, PendingKind::UnknownOutcome, cause.to_owned())
             };
-            self.record(Kind::OutcomeLost(OutcomeLost { pending: Some(pending) }));
+            self.record(Wait::opening(pending, 0));
         }
     }
 
     pub(super) fn start_child(&mut self, index: usize, agent: String) {
-        let children = self.state.calls.iter().filter(|call| !call.child_id.is_empty()).count();
+        let children = self.state.calls.all.iter().filter(|call| call.child_id.is_some()).count();
         let refusal = if self.depth_left() <= 0 {
             "Agents are nested as deep as `limits.max_depth` allows."
         } else if children >= self.agent.limits.children {
             "This run has started as many agents as `limits.max_children` allows."
         } else {
-            let call_id = self.state.calls[index].id.clone();
-            let run_id = format!("{}.{}", self.charter.id, children + 1);
+            let call_id = self.state.calls.all[index].id.clone();
+            let run_id = format!("{}.{}", self.metadata.id, children + 1);
             return self.record(Kind::ChildStarted(ChildStarted { call_id, run_id, agent }));
         };
         self.close(index, CallStatus::Denied, refusal.into());
     }
 
     /// The levels of children that may exist below this run.
-    pub fn depth_left(&self) -> i32 {
-        self.agent.limits.depth.min(self.charter.depth_left.unwrap_or(i32::MAX))
+    pub(super) fn depth_left(&self) -> i32 {
+        self.agent.limits.depth.min(self.metadata.depth_left.unwrap_or(i32::MAX))
     }
 
     fn child_waits(&mut self, index: usize, pending_calls: Vec<PendingCall>) {
-        let call_id = self.state.calls[index].id.clone();
+        let call_id = self.state.calls.all[index].id.clone();
         self.record(Kind::ChildWaiting(ChildWaiting { call_id, pending_calls }));
     }
 
     fn finish(&mut self, index: usize, result: CallFinished) {
-        let call = &self.state.calls[index];
+        let call = &self.state.calls.all[index];
         if WITHDRAWS_MEMORIES.contains(&call.tool.as_str()) {
             // Memory leaves what is gone out of the context that it restores.
-            self.window = None;
+            self.prompt.window = None;
         }
         let took = Duration::from_millis((self.now - call.started_at).max(0) as u64);
         let duration = result.duration.or(time::duration_field(took));
@@ -246,7 +242,8 @@ impl Machine {
 
     /// Finishes a write that nobody will be asked about, with a warning that reaches every run above.
     pub(super) fn close_as_unknown(&mut self, index: usize, cause: &str) {
-        let (tool, key) = (&self.state.calls[index].tool, self.charter.idempotency_key(index + 1));
+        let (tool, key) =
+            (&self.state.calls.all[index].tool, self.metadata.idempotency_key(index + 1));
         let result = CallFinished {
             status: CallStatus::Unknown.into(),
             output: format!("The call may have taken effect: {cause}"),
@@ -261,25 +258,20 @@ impl Machine {
     }
 
     fn pending(&self, index: usize, kind: PendingKind, reason: String) -> PendingCall {
-        let call = &self.state.calls[index];
+        let call = &self.state.calls.all[index];
         PendingCall {
-            run_id: self.charter.id.clone(),
-            root_run_id: self.charter.root_id().to_owned(),
+            run_id: self.metadata.id.clone(),
+            root_run_id: self.metadata.root_id().to_owned(),
             call_id: call.id.clone(),
             kind: kind.into(),
             tool: call.tool.clone(),
             arguments: call.arguments.clone(),
             reason,
-            user: self.charter.caller.user.clone(),
+            user: self.metadata.caller.user.clone(),
             agent: self.state.spec.agent.clone(),
             create_time: Some(time::timestamp(self.now)),
-            idempotency_key: self.charter.idempotency_key(index + 1),
+            idempotency_key: self.metadata.idempotency_key(index + 1),
             ..PendingCall::default()
         }
     }
-}
-
-/// When a request for approval lapses.
-pub fn expiry(pending: &PendingCall) -> Option<i64> {
-    pending.expire_time.as_ref().map(time::millis)
 }

@@ -3,8 +3,9 @@
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{CallStatus, Ending, PendingKind, RunEnded, RunState};
 
-use super::call::expiry;
-use super::{Call, Effect, Input, MAX_CRASHES, Machine, Phase};
+use super::{EffectId, Input, Machine, RunKind};
+use crate::state::wait::expiry;
+use crate::state::{Call, MAX_CRASHES, Phase, Status};
 
 /// Milliseconds that a cancelled run waits for its writes, to record what became of them.
 const WRITE_GRACE: i64 = 2000;
@@ -24,10 +25,10 @@ impl Machine {
     fn stop_at(&self, now: i64) -> Option<Ending> {
         let state = &self.state;
         let is_out_of_time = self.time_limit().is_some_and(|limit| limit <= now)
-            || state.elapsed >= self.agent.limits.time.as_millis() as i64;
-        if state.cancelled_at.is_some() {
+            || state.lifecycle.elapsed >= self.agent.limits.time.as_millis() as i64;
+        if state.lifecycle.is_cancelled() {
             Some(Ending::Cancelled)
-        } else if state.crashes >= MAX_CRASHES {
+        } else if state.lifecycle.crashes >= MAX_CRASHES {
             Some(Ending::CrashLoop)
         } else if let Some(failure) = &self.failure {
             Some(failure.ending)
@@ -39,43 +40,48 @@ impl Machine {
     /// When the run should get a `Tick`, if nothing else happens.
     pub fn next_tick(&self) -> Option<i64> {
         let state = &self.state;
-        let pending = state.open_calls().flat_map(|(_, call)| call.pending());
-        let grace = state.cancelled_at.map(|at| at + WRITE_GRACE);
+        let pending = state.calls.pending();
+        let grace = state.lifecycle.cancelled_at.map(|at| at + WRITE_GRACE);
         let times = pending.filter_map(expiry).chain(self.time_limit()).chain(grace);
         times.filter(|at| *at > self.now).min()
     }
 
     fn time_limit(&self) -> Option<i64> {
-        let left = self.agent.limits.time.as_millis() as i64 - self.state.elapsed;
-        self.state.is_running().then_some(self.state.last_event_at + left)
+        let left = self.agent.limits.time.as_millis() as i64 - self.state.lifecycle.elapsed;
+        let lifecycle = &self.state.lifecycle;
+        (lifecycle.status == Status::Running).then_some(lifecycle.last_event_at + left)
     }
 
     /// What a stopping run still waits for: its children, and the writes that it has sent.
-    pub(super) fn calls_to_see_out(&self) -> Vec<Effect> {
-        let patient = self.state.cancelled_at.is_none_or(|at| self.now < at + WRITE_GRACE);
-        let effects = self.state.open_calls().filter_map(|(at, call)| match call.phase {
-            Phase::Dispatched { .. } if patient => Some(Effect::Send(at)),
-            Phase::Child { .. } if !self.is_held_by(call) => Some(Effect::RunChild(at.index)),
+    pub(super) fn calls_to_finish(&self) -> Vec<EffectId> {
+        let awaits_writes =
+            self.state.lifecycle.cancelled_at.is_none_or(|at| self.now < at + WRITE_GRACE);
+        let effects = self.state.calls.open().filter_map(|(at, call)| match call.phase {
+            Phase::Dispatched { .. } if awaits_writes => Some(EffectId::Send(at)),
+            Phase::Child { .. } if !self.is_held_by(call) => Some(EffectId::RunChild(at.index)),
             _ => None,
         });
         effects.collect()
     }
 
-    /// Only a person can release a run from a write whose outcome is unknown, be it a child's:
-    /// by saying what happened, or by cancelling.
+    /// Whether the call keeps the run from ending, because its write or a child's has an unknown
+    /// outcome. Only a person changes that, by saying what happened or by cancelling.
     fn is_held_by(&self, call: &Call) -> bool {
-        self.state.cancelled_at.is_none()
+        !self.state.lifecycle.is_cancelled()
             && call.pending().iter().any(|pending| pending.kind() == PendingKind::UnknownOutcome)
     }
 
     pub(super) fn stop_when_quiet(&mut self, ending: Ending) {
-        let is_held = self.state.open_calls().any(|(_, call)| self.is_held_by(call));
-        if is_held || !self.calls_to_see_out().is_empty() {
+        let is_held = self.state.calls.open().any(|(_, call)| self.is_held_by(call));
+        if is_held || !self.calls_to_finish().is_empty() {
             return;
         }
-        let failure = self.failure.as_ref().filter(|failure| failure.ending == ending);
         let error = match ending {
-            _ if let Some(failure) = failure => failure.error.clone(),
+            _ if let Some(failure) = &self.failure
+                && failure.ending == ending =>
+            {
+                failure.error.clone()
+            }
             Ending::Cancelled => "the run was cancelled".to_owned(),
             Ending::CrashLoop => format!(
                 "{MAX_CRASHES} runtime replicas in a row died while they had this run; see their logs"
@@ -90,27 +96,26 @@ impl Machine {
     }
 
     fn waiting_for(&self) -> Option<String> {
-        match self.state.open_calls().next() {
+        match self.state.calls.open().next() {
             Some((_, call)) => Some(format!("`{}`", call.tool)),
-            None if !self.is_model_loop() => None,
+            None if !matches!(self.kind, RunKind::Loop) => None,
             None if self.tools.is_none() => Some("the tool registry".into()),
             None if self.needs_context() => Some("the memory service".into()),
-            // Unless the time ran out on a write or a child, which has only now finished.
-            None => (self.state.last_event_at < self.now).then(|| "the model".into()),
+            // If a write or a child has only just finished, the time ran out on that.
+            None => (self.state.lifecycle.last_event_at < self.now).then(|| "the model".into()),
         }
     }
 
     /// Ends the run with `text` as its answer or its error.
     pub(super) fn end(&mut self, ending: Ending, text: String) {
-        for at in self.state.open_calls().map(|(at, _)| at).collect::<Vec<_>>() {
-            match self.state.calls[at.index].phase {
-                Phase::Dispatched { .. } | Phase::OutcomeLost => {
-                    self.close_as_unknown(at.index, "the run ended first");
-                }
-                _ => {
-                    let output = "The run ended before the call finished.";
-                    self.close(at.index, CallStatus::Cancelled, output.into());
-                }
+        for at in self.state.calls.open().map(|(at, _)| at).collect::<Vec<_>>() {
+            let call = &self.state.calls.all[at.index];
+            let is_sent = matches!(call.phase, Phase::Dispatched { .. });
+            if is_sent || call.is_waiting_for(PendingKind::UnknownOutcome) {
+                self.close_as_unknown(at.index, "the run ended first");
+            } else {
+                let output = "The run ended before the call finished.";
+                self.close(at.index, CallStatus::Cancelled, output.into());
             }
         }
         let mut usage = self.wasted;
@@ -120,7 +125,12 @@ impl Machine {
             Ending::Cancelled => (RunState::Cancelled, String::new(), text),
             _ => (RunState::Failed, String::new(), text),
         };
-        let (state, ending, usage) = (state.into(), ending.into(), Some(usage));
-        self.record(Kind::RunEnded(RunEnded { state, ending, output, error, usage }));
+        self.record(Kind::RunEnded(RunEnded {
+            state: state.into(),
+            ending: ending.into(),
+            output,
+            error,
+            usage: Some(usage),
+        }));
     }
 }

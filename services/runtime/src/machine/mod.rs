@@ -7,15 +7,15 @@
 
 mod call;
 mod context;
-pub mod decision;
+pub mod effect;
 mod ending;
 pub mod plan;
+mod prompt;
 mod reply;
-pub mod result;
-mod state;
+mod request;
+pub mod route;
 #[cfg(test)]
 mod tests;
-mod view;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -26,11 +26,12 @@ use reins_proto::v1::{
     ResolveToolsResponse, RunEvent, RunPaused, RunResumed, SummaryWritten, Usage,
 };
 
-pub use self::call::{Outcome, Write};
-pub use self::context::Window;
-pub use self::state::{Call, MAX_CRASHES, Phase, State};
-use crate::agent::Agent;
-use crate::charter::Charter;
+pub use self::call::Outcome;
+pub use self::effect::{Effect, EffectId};
+use self::prompt::Prompt;
+use crate::agent::{Agent, Plan};
+use crate::metadata::RunMetadata;
+use crate::state::{CallRef, State, Status};
 
 /// What the world tells a run.
 #[derive(Clone, Debug)]
@@ -66,38 +67,29 @@ pub struct Failure {
     pub usage: Usage,
 }
 
-/// Work that answers with an [`Input`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Effect {
-    ResolveTools,
-    AssembleContext,
-    CallModel,
-    /// Have a call authorised, and perform it if that is safe to repeat.
-    Attempt(CallRef),
-    /// Send the write whose dispatch has just been committed.
-    Send(CallRef),
-    /// Drive the child run of the call at this index.
-    RunChild(usize),
-}
-
-/// A call in one particular phase, so that an answer to an earlier phase is seen to be stale.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CallRef {
-    pub index: usize,
-    pub since: i64,
+/// Who chooses a run's calls.
+#[derive(Clone)]
+enum RunKind {
+    /// A model does, step by step.
+    Loop,
+    /// A planner's answer does, and each call is a child run.
+    Plan(Arc<Plan>),
+    /// The caller has named one tool.
+    SingleCall,
 }
 
 pub struct Machine {
-    pub charter: Arc<Charter>,
+    pub metadata: Arc<RunMetadata>,
     pub agent: Arc<Agent>,
     pub state: State,
-    /// The journal only refers to these two, so a new owner fetches them again.
-    pub tools: Option<Arc<ResolveToolsResponse>>,
-    pub window: Option<Window>,
+    kind: RunKind,
+    /// The journal only refers to the tools and the context, so a new owner fetches them again.
+    tools: Option<Arc<ResolveToolsResponse>>,
+    prompt: Prompt,
     /// The dispatches, by call and deadline, that this machine made. It sends no other.
     dispatched: HashSet<(CallRef, i64)>,
-    /// The last event before this machine took the run over from an owner that died.
-    taken_over_at: i64,
+    /// The last event of the owner before this one, if that died.
+    taken_over_at: Option<i64>,
     /// Why the run is stopping, if the journal does not say. A new owner finds that out anew.
     failure: Option<Failure>,
     /// What the last model call consumed, if it failed or was given up. The ending includes it.
@@ -107,27 +99,33 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(charter: Arc<Charter>, agent: Arc<Agent>, state: State) -> Self {
-        let (tools, window, dispatched, recorded) = Default::default();
+    pub fn new(metadata: Arc<RunMetadata>, agent: Arc<Agent>, state: State) -> Self {
+        let kind = match &agent.plan {
+            _ if !state.spec.tool.is_empty() => RunKind::SingleCall,
+            Some(plan) => RunKind::Plan(plan.clone()),
+            None => RunKind::Loop,
+        };
         Self {
-            charter,
+            prompt: Prompt::new(&state, agent.limits.result_bytes),
+            metadata,
             agent,
             state,
-            tools,
-            window,
-            dispatched,
-            taken_over_at: 0,
+            kind,
+            tools: None,
+            dispatched: HashSet::new(),
+            taken_over_at: None,
             failure: None,
             wasted: Usage::default(),
             now: 0,
-            recorded,
+            recorded: Vec::new(),
         }
     }
 
     /// Takes an input, and returns the events to commit before any effect is started.
     pub fn step(&mut self, input: Input, now: i64) -> Vec<RunEvent> {
         self.now = now;
-        if self.state.ended.is_none() {
+        self.prompt.follow(&self.state);
+        if self.state.lifecycle.ended().is_none() {
             self.take(input);
             self.advance();
         }
@@ -135,18 +133,20 @@ impl Machine {
     }
 
     /// Replaces a state that ran ahead of the journal with the journal's own.
-    pub fn rewind(&mut self, state: State) {
-        (self.state, self.window) = (state, None);
+    pub fn reset(&mut self, state: State) {
+        self.prompt = Prompt::new(&state, self.agent.limits.result_bytes);
+        self.state = state;
     }
 
     fn take(&mut self, input: Input) {
+        let lifecycle = &self.state.lifecycle;
         match input {
-            Input::Woke { taken_over } if self.state.is_running() => {
-                self.taken_over_at = if taken_over { self.state.sequence } else { 0 };
+            Input::Woke { taken_over } if lifecycle.status == Status::Running => {
+                self.taken_over_at = taken_over.then_some(self.state.sequence);
                 self.record(Kind::RunResumed(RunResumed { taken_over }));
             }
-            Input::TurnCame if self.state.queued => self.resume(),
-            Input::ParentCancelled if self.state.cancelled_at.is_none() => {
+            Input::TurnCame if lifecycle.status == Status::Queued => self.resume(),
+            Input::ParentCancelled if !lifecycle.is_cancelled() => {
                 self.record(Kind::CancelRequested(CancelRequested::default()));
             }
             Input::Rewound(count) => self.record(Kind::JournalRewound(JournalRewound { count })),
@@ -169,76 +169,54 @@ impl Machine {
 
     /// Records whatever follows from the state and the time alone.
     fn advance(&mut self) {
-        if self.state.ended.is_some() {
+        if self.state.lifecycle.ended().is_some() {
             return;
         }
         self.review_calls();
-        if let Some(stop) = self.stop() {
-            self.stop_when_quiet(stop);
-        } else if !self.state.queued {
-            self.proceed();
+        if let Some(ending) = self.stop() {
+            self.stop_when_quiet(ending);
+        } else if self.state.lifecycle.is_active() {
+            match self.kind.clone() {
+                RunKind::Loop => self.check_limits_before_model(),
+                RunKind::Plan(plan) => self.proceed_with_plan(&plan),
+                RunKind::SingleCall => self.proceed_with_single_call(),
+            }
         }
-        if self.state.ended.is_some() || self.state.queued {
-            return;
-        }
-        self.extend_window();
 
-        match (self.effects().is_empty(), self.state.paused) {
-            (true, false) => {
-                let pending_calls = self.state.pending_calls();
+        match (&self.state.lifecycle.status, self.effects().is_empty()) {
+            (Status::Running, true) => {
+                let pending_calls = self.state.calls.pending().cloned().collect();
                 self.record(Kind::RunPaused(RunPaused { pending_calls }));
             }
-            (false, true) => self.resume(),
+            (Status::Paused, false) => self.resume(),
             _ => {}
         }
     }
 
-    fn proceed(&mut self) {
-        if self.is_single_call() {
-            self.proceed_with_single_call();
-        } else if self.agent.plan.is_some() {
-            self.proceed_with_plan();
-        } else if self.state.open_calls().next().is_none() {
-            self.check_limits_before_model();
-        }
-    }
-
     /// What should be under way. If nothing should, the run is queued, paused or over.
-    pub fn effects(&self) -> Vec<Effect> {
-        if self.state.ended.is_some() || self.state.queued {
+    pub fn effects(&self) -> Vec<EffectId> {
+        if !self.state.lifecycle.is_active() {
             return Vec::new();
         }
         if self.stop().is_some() {
-            return self.calls_to_see_out();
+            return self.calls_to_finish();
         }
-
-        let calls = self.call_effects();
-        let has_open_calls = self.state.open_calls().next().is_some();
-        if has_open_calls && (calls.is_empty() || !self.is_model_loop()) {
-            calls
-        } else if self.tools.is_none() {
-            vec![Effect::ResolveTools]
-        } else if has_open_calls {
-            calls
+        if self.state.calls.any_open() {
+            let calls = self.call_effects();
+            let lacks_tools = matches!(self.kind, RunKind::Loop) && self.tools.is_none();
+            return if lacks_tools && !calls.is_empty() {
+                vec![EffectId::ResolveTools]
+            } else {
+                calls
+            };
+        }
+        if self.tools.is_none() {
+            vec![EffectId::ResolveTools]
         } else if self.needs_context() {
-            vec![Effect::AssembleContext]
+            vec![EffectId::AssembleContext]
         } else {
-            vec![Effect::CallModel]
+            vec![EffectId::CallModel]
         }
-    }
-
-    /// Whether a call is still as an owner that died left it.
-    pub fn inherited(&self, call: &Call) -> bool {
-        call.since <= self.taken_over_at
-    }
-
-    fn is_single_call(&self) -> bool {
-        !self.state.spec.tool.is_empty()
-    }
-
-    /// Whether a model chooses the calls, and not the caller or a plan.
-    pub fn is_model_loop(&self) -> bool {
-        !self.is_single_call() && self.agent.plan.is_none()
     }
 
     fn resume(&mut self) {
@@ -247,5 +225,19 @@ impl Machine {
 
     fn record(&mut self, kind: Kind) {
         self.recorded.push(self.state.record(kind, self.now));
+        self.prompt.follow(&self.state);
+    }
+}
+
+impl Failure {
+    pub fn new(ending: Ending, error: impl Into<String>) -> Self {
+        Self { ending, error: error.into(), usage: Usage::default() }
+    }
+}
+
+/// A refusal that waiting will not cure.
+impl From<tonic::Status> for Failure {
+    fn from(status: tonic::Status) -> Self {
+        Self::new(Ending::ServiceError, status.message())
     }
 }

@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-use reins_proto::v1::{CallFinished, CallStatus, Ending, Message, Role};
+use reins_models::Message;
+use reins_proto::v1::{CallStatus, Ending, Role};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::Machine;
 use crate::agent::Plan;
+use crate::state::CallResult;
 
 /// The ids of the planner's and the aggregator's calls. A subtask's starts with `task_`.
 pub const PLAN: &str = "plan";
@@ -76,20 +78,18 @@ pub fn parse(answer: &str) -> Result<Vec<Subtask>, String> {
 }
 
 impl Machine {
-    pub(super) fn proceed_with_plan(&mut self) {
-        let agent = self.agent.clone();
-        let Some(plan) = &agent.plan else { return };
-        let Some(planning) = self.state.call(PLAN) else {
-            if let Some(window) = &self.window {
-                self.delegate(PLAN, &plan.planner, brief(&agent.instructions, &window.messages));
-                self.proceed_with_plan();
+    pub(super) fn proceed_with_plan(&mut self, plan: &Plan) {
+        let Some(planning) = self.state.calls.get(PLAN) else {
+            if let Some(window) = &self.prompt.window {
+                self.delegate(PLAN, &plan.planner, brief(self.agent.instructions.text(), window));
+                self.proceed_with_plan(plan);
             }
             return;
         };
         let subtasks = match planning.result() {
             None => return,
-            Some(result) if result.status() == CallStatus::Succeeded => parse(&result.output),
-            Some(result) => Err(result.output.clone()),
+            Some(result) if result.status == CallStatus::Succeeded => parse(result.output.text()),
+            Some(result) => Err(result.output.text().to_owned()),
         };
         let subtasks = match subtasks {
             Ok(subtasks) => subtasks,
@@ -97,14 +97,14 @@ impl Machine {
         };
 
         subtasks.iter().for_each(|subtask| self.start_if_ready(subtask));
-        if self.state.call(AGGREGATE).is_none()
+        if self.state.calls.get(AGGREGATE).is_none()
             && let Some(results) = self.results(subtasks.iter().map(|subtask| &subtask.id))
         {
-            let request = self.state.call(PLAN).map_or("", |planning| &planning.arguments);
+            let request = self.state.calls.get(PLAN).map_or("", |planning| &planning.arguments);
             let task = format!("{request}\n\nResults of the subtasks:{}", report(&results));
             self.delegate(AGGREGATE, &plan.aggregator, task);
         }
-        if let Some(result) = self.state.call(AGGREGATE).and_then(|call| call.result()) {
+        if let Some(result) = self.state.calls.get(AGGREGATE).and_then(|call| call.result()) {
             self.end_with(result.clone());
         }
     }
@@ -112,13 +112,12 @@ impl Machine {
     fn start_if_ready(&mut self, subtask: &Subtask) {
         let id = call_id(&subtask.id);
         let is_full = self.call_effects().len() >= self.agent.limits.parallel_calls;
-        if is_full || self.state.call(&id).is_some() {
+        if is_full || self.state.calls.get(&id).is_some() {
             return;
         }
         let Some(needed) = self.results(subtask.depends_on.iter()) else { return };
         let mut task = subtask.task.clone();
-        if let Some((failed, _)) =
-            needed.iter().find(|(_, it)| it.status() != CallStatus::Succeeded)
+        if let Some((failed, _)) = needed.iter().find(|(_, it)| it.status != CallStatus::Succeeded)
         {
             let output = format!("Skipped, because the subtask {failed} failed.");
             let index = self.open(&id, &subtask.agent, task);
@@ -134,8 +133,8 @@ impl Machine {
     fn results<'a>(
         &'a self,
         ids: impl Iterator<Item = &'a String>,
-    ) -> Option<Vec<(&'a String, &'a CallFinished)>> {
-        ids.map(|id| Some((id, self.state.call(&call_id(id))?.result()?))).collect()
+    ) -> Option<Vec<(&'a String, &'a CallResult)>> {
+        ids.map(|id| Some((id, self.state.calls.get(&call_id(id))?.result()?))).collect()
     }
 
     /// The call's arguments are the child's input, as plain text.
@@ -153,17 +152,19 @@ fn call_id(subtask: &str) -> String {
 fn brief(instructions: &str, context: &[Message]) -> String {
     let Some((request, earlier)) = context.split_last() else { return String::new() };
     let mut brief = String::from(instructions);
-    for message in earlier.iter().filter(|message| message.role() != Role::Tool) {
-        let speaker = if message.role() == Role::User { "the user" } else { "you" };
-        let _ = write!(brief, "\n\nEarlier, {speaker} said: {}", message.text);
+    for message in earlier.iter().filter(|message| message.role != Role::Tool) {
+        let speaker = if message.role == Role::User { "the user" } else { "you" };
+        let _ = write!(brief, "\n\nEarlier, {speaker} said: {}", message.content.text());
     }
-    format!("{brief}\n\n{}\n\n{}", request.note, request.text).trim_start().to_owned()
+    format!("{brief}\n\n{}\n\n{}", request.note.text(), request.content.text())
+        .trim_start()
+        .to_owned()
 }
 
-fn report(results: &[(&String, &CallFinished)]) -> String {
+fn report(results: &[(&String, &CallResult)]) -> String {
     results.iter().fold(String::new(), |mut report, (id, result)| {
-        let outcome = if result.status() == CallStatus::Succeeded { "succeeded" } else { "failed" };
-        let _ = write!(report, "\n\n[{id}: {outcome}]\n{}", result.output);
+        let outcome = if result.status == CallStatus::Succeeded { "succeeded" } else { "failed" };
+        let _ = write!(report, "\n\n[{id}: {outcome}]\n{}", result.output.text());
         report
     })
 }

@@ -12,15 +12,20 @@ use super::{Machine, plan};
 impl Machine {
     pub(super) fn check_limits_before_model(&mut self) {
         let (state, limits) = (&self.state, &self.agent.limits);
-        if state.repeats > limits.repeats {
-            let (tool, times) = (state.calls.last().map_or("", |call| &call.tool), state.repeats);
+        if state.calls.any_open() {
+            return;
+        }
+        if state.history.repeats > limits.repeats {
+            let (tool, times) =
+                (state.calls.all.last().map_or("", |call| &call.tool), state.history.repeats);
             let error = format!(
                 "the model called `{tool}` {times} times in a row with the same arguments and \
                  result; if that is intended, raise `limits.max_repeats`"
             );
             self.end(Ending::RepeatedCalls, error);
-        } else if state.turns >= limits.turns {
-            let error = format!("no answer after {} turns; raise `limits.max_turns`", state.turns);
+        } else if state.history.steps >= limits.steps {
+            let error =
+                format!("no answer after {} turns; raise `limits.max_turns`", state.history.steps);
             self.end(Ending::TurnLimit, error);
         }
     }
@@ -28,8 +33,8 @@ impl Machine {
     pub(super) fn take_reply(&mut self, mut reply: ModelReplied) {
         let Some(message) = &mut reply.message else { return };
         // Some servers start their ids afresh once earlier calls have left the context.
-        for (number, call) in (self.state.calls.len() + 1..).zip(&mut message.tool_calls) {
-            if self.state.call(&call.id).is_some() {
+        for (number, call) in (self.state.calls.all.len() + 1..).zip(&mut message.tool_calls) {
+            if self.state.calls.get(&call.id).is_some() {
                 call.id = format!("{}_{number}", call.id);
             }
         }
@@ -42,7 +47,7 @@ impl Machine {
             None => {}
             Some(Ok(answer)) => self.end(Ending::Answered, answer),
             Some(Err(problem))
-                if self.state.rejected_answers < self.agent.limits.output_retries =>
+                if self.state.history.rejected_answers < self.agent.limits.output_retries =>
             {
                 let feedback = format!(
                     "That answer is invalid: {problem}\nReply with only the corrected JSON."
@@ -50,7 +55,7 @@ impl Machine {
                 self.record(Kind::AnswerRejected(AnswerRejected { feedback }));
             }
             Some(Err(problem)) => {
-                let tries = self.state.rejected_answers + 1;
+                let tries = self.state.history.rejected_answers + 1;
                 self.end(
                     Ending::InvalidOutput,
                     format!("no valid answer in {tries} tries: {problem}"),
@@ -68,11 +73,14 @@ impl Machine {
             arguments: Option<&'a RawValue>,
         }
 
-        let mut offered = self.tools.iter().flat_map(|resolved| &resolved.tools);
-        let tool = offered.find(|tool| tool.offer.as_ref().is_some_and(|it| it.name == call.name));
+        let tool = self
+            .offered_tools()
+            .find(|tool| tool.offer.as_ref().is_some_and(|it| it.name == call.name));
         let wrapper = Some(Performer::Builtin(Builtin::CallTool.into()));
-        let wrapped = (tool.filter(|tool| tool.performer == wrapper))
-            .and_then(|_| serde_json::from_str::<Wrapped>(&call.arguments).ok());
+        let wrapped = match tool {
+            Some(tool) if tool.performer == wrapper => serde_json::from_str(&call.arguments).ok(),
+            _ => None,
+        };
         let (tool, arguments) = match wrapped {
             // Some models write the inner arguments as a string of JSON.
             Some(Wrapped { name, arguments }) => {
@@ -91,7 +99,7 @@ impl Machine {
         let value: Value =
             serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"))?;
         schema.check(&value)?;
-        if self.charter.plans {
+        if self.metadata.plans {
             plan::parse(json)?;
         }
         Ok(json.to_owned())

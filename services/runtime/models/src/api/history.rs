@@ -3,20 +3,21 @@
 
 use std::borrow::Cow;
 
-use reins_proto::v1::{Message, ToolCall, ToolOffer};
+use reins_proto::v1::{ToolCall, ToolOffer};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::Api;
 use super::transcript::Fingerprint;
+use crate::Message;
 use crate::json;
 
 const MAX_NAME_CHARS: usize = 64;
 
 /// A user's message as the model reads it.
 pub(super) fn user_text(message: &Message) -> Cow<'_, str> {
-    match (message.note.as_str(), message.text.as_str()) {
+    match (message.note.text(), message.content.text()) {
         ("", text) | (text, "") => text.into(),
         (note, text) => [note, "\n\n", text].concat().into(),
     }

@@ -6,13 +6,14 @@ mod history;
 mod responses;
 mod transcript;
 
-use reins_proto::v1::{Message, ProviderData};
+use reins_proto::v1::ProviderData;
 use serde::Deserialize;
 
-use crate::draft::Draft;
+use crate::Message;
 use crate::endpoint::Endpoint;
 use crate::fault::{Fault, Repair};
 use crate::json::Body;
+use crate::partial::PartialReply;
 use crate::{Prompt, rejection};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,19 +51,23 @@ impl Api {
 
 /// One attempt in one protocol, without I/O.
 pub(crate) trait Dialect: Send {
-    /// The request's body. `draft` is empty unless the server paused its reply.
-    fn body(&mut self, request: &Request<'_>, draft: &Draft) -> serde_json::Result<Vec<u8>>;
+    /// The request's body. `partial` is empty unless the server paused its reply.
+    fn body(
+        &mut self,
+        request: &Request<'_>,
+        partial: &PartialReply,
+    ) -> serde_json::Result<Vec<u8>>;
 
-    /// Adds the data of one server-sent event to the draft.
-    fn event(&mut self, data: &str, draft: &mut Draft) -> Result<Progress, Fault>;
+    /// Adds the data of one server-sent event to the partial.
+    fn event(&mut self, data: &str, partial: &mut PartialReply) -> Result<Progress, Fault>;
 
     /// Reads a successful response that is not a stream.
-    fn whole(&mut self, body: &str, _: &mut Draft) -> Result<(), Fault> {
+    fn whole(&mut self, body: &str, _: &mut PartialReply) -> Result<(), Fault> {
         Err(rejection::in_stream(body).remedy("Check that the server can stream its replies"))
     }
 
     /// What the server will want back with this reply, as JSON.
-    fn provider_data(&mut self, draft: &Draft) -> serde_json::Result<Option<String>>;
+    fn provider_data(&mut self, partial: &PartialReply) -> serde_json::Result<Option<String>>;
 }
 
 /// What an event meant for the stream.
@@ -91,14 +96,15 @@ impl<'a> Request<'a> {
 
     /// The message's provider data, if it came from this model.
     fn echo<T: Deserialize<'a>>(&self, message: &'a Message) -> Option<T> {
-        let ProviderData { source, data } = message.provider_data.as_ref()?;
+        let ProviderData { source, data } = message.provider_data.as_deref()?;
         let wanted = *source == self.endpoint.source && self.repair != Some(Repair::DropEchoes);
         wanted.then(|| serde_json::from_str(data).ok())?
     }
 
     /// A body with the fields that all protocols share, and room for the prompt.
     fn body(&self) -> serde_json::Result<Body<'a>> {
-        let messages = self.prompt.messages.iter().map(|m| m.text.len() + m.note.len() + 160);
+        let messages =
+            self.prompt.messages.iter().map(|m| m.content.text().len() + m.note.text().len() + 160);
         let tools =
             self.prompt.tools.iter().map(|t| t.description.len() + t.parameters.len() + 128);
         let bytes = self.prompt.instructions.len() + messages.chain(tools).sum::<usize>();

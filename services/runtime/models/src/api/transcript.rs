@@ -3,13 +3,14 @@
 //! The message is what counts: if it was redacted or shortened since, the transcript would undo
 //! that. So a transcript carries a fingerprint of what it stands for, and is dropped on a mismatch.
 
-use reins_proto::v1::{Message, ToolCall};
+use reins_proto::v1::ToolCall;
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Request;
 use super::history::{self, Call};
+use crate::Message;
 
 #[derive(Deserialize, Serialize)]
 pub(super) struct Transcript<'a> {

@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::reader::Reader;
 use crate::api::{Dialect, Request};
-use crate::draft::Draft;
 use crate::fault::Fault;
+use crate::partial::PartialReply;
 use crate::stop::Stop;
 use crate::{OnText, rejection};
 
@@ -26,30 +26,30 @@ const ERROR_BODY_TIMEOUT: Duration = Duration::from_secs(5);
 const LINGER: Duration = Duration::from_millis(100);
 const MAX_CONTINUATIONS: usize = 8;
 
-/// Fills `draft`, which also tells the caller what a failed attempt consumed.
+/// Fills `partial`, which also tells the caller what a failed attempt consumed.
 pub(crate) async fn exchange(
     http: &reqwest::Client,
     request: &Request<'_>,
     key: Option<&str>,
-    draft: &mut Draft,
+    partial: &mut PartialReply,
     on_text: OnText<'_>,
 ) -> Result<(), Fault> {
     let endpoint = request.endpoint;
     let mut reader = Reader::new(endpoint.api.dialect());
     for _ in 0..=MAX_CONTINUATIONS {
-        let mut response = send(http, request, key, &mut *reader.dialect, draft).await?;
-        reader.begin(draft);
+        let mut response = send(http, request, key, &mut *reader.dialect, partial).await?;
+        reader.begin(partial);
         if !response.status().is_success() {
             let body = error_body(&mut response).await;
             return Err(rejection::response(response.status(), response.headers(), &body));
         }
-        read(response, &mut reader, endpoint.stall_timeout, draft, on_text).await?;
-        draft.deliver_text(on_text);
-        if draft.stop != Some(Stop::Paused) {
+        read(response, &mut reader, endpoint.stall_timeout, partial, on_text).await?;
+        partial.deliver_text(on_text);
+        if partial.stop != Some(Stop::Paused) {
             break;
         }
     }
-    draft.provider_data = reader.dialect.provider_data(draft)?.map(|data| request.mark(data));
+    partial.provider_data = reader.dialect.provider_data(partial)?.map(|data| request.mark(data));
     Ok(())
 }
 
@@ -58,17 +58,17 @@ async fn send(
     request: &Request<'_>,
     key: Option<&str>,
     dialect: &mut dyn Dialect,
-    draft: &mut Draft,
+    partial: &mut PartialReply,
 ) -> Result<Response, Fault> {
     let endpoint = request.endpoint;
     let mut resent = false;
     loop {
         let mut post = reqwest::Request::new(Method::POST, endpoint.url.clone());
         *post.headers_mut() = endpoint.headers(key)?;
-        *post.body_mut() = Some(dialect.body(request, draft)?.into());
-        draft.is_under_way = true;
+        *post.body_mut() = Some(dialect.body(request, partial)?.into());
+        partial.is_under_way = true;
         let sent = timeout(endpoint.stall_timeout, http.execute(post)).await;
-        draft.is_under_way = match &sent {
+        partial.is_under_way = match &sent {
             Ok(response) => response.as_ref().is_ok_and(|it| it.status().is_success()),
             Err(_stalled) => true,
         };
@@ -87,7 +87,7 @@ async fn read(
     mut response: Response,
     reader: &mut Reader,
     stall_timeout: Duration,
-    draft: &mut Draft,
+    partial: &mut PartialReply,
     on_text: OnText<'_>,
 ) -> Result<(), Fault> {
     let mut deadline = pin!(sleep(stall_timeout));
@@ -97,25 +97,25 @@ async fn read(
             chunk = response.chunk() => chunk,
             // The connection's task hands over one chunk at a time. Letting it run first
             // makes one delta of all the text that arrived together.
-            () = yield_now(), if draft.has_undelivered_text() => {
-                draft.deliver_text(on_text);
+            () = yield_now(), if partial.has_undelivered_text() => {
+                partial.deliver_text(on_text);
                 continue;
             }
             () = &mut deadline => break Fault::stalled(stall_timeout),
         };
         let chunk = match chunk {
             Ok(Some(chunk)) => chunk,
-            Ok(None) => return reader.end(draft).inspect_err(|_| draft.is_under_way = false),
+            Ok(None) => return reader.end(partial).inspect_err(|_| partial.is_under_way = false),
             Err(error) => break Fault::cut(&error),
         };
         // A server that reports an error before the first token charges for nothing.
-        if reader.feed(&chunk, draft).inspect_err(|_| draft.is_under_way = false)? {
+        if reader.feed(&chunk, partial).inspect_err(|_| partial.is_under_way = false)? {
             let patience = if reader.is_done() { LINGER } else { stall_timeout };
             deadline.as_mut().reset(Instant::now() + patience);
         }
     };
     // After the stop, only the usage can be missing.
-    if draft.stop.is_some() { Ok(()) } else { Err(interruption) }
+    if partial.stop.is_some() { Ok(()) } else { Err(interruption) }
 }
 
 /// The start of an error's body. The status says enough if it never comes.

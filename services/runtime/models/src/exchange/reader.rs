@@ -1,8 +1,8 @@
-//! Turns the bytes of successful responses into a draft, without I/O.
+//! Turns the bytes of successful responses into a partial, without I/O.
 
 use crate::api::{Dialect, Progress};
-use crate::draft::Draft;
 use crate::fault::Fault;
+use crate::partial::PartialReply;
 use crate::sse::{Events, MAX_EVENT_BYTES};
 use crate::telemetry;
 
@@ -34,8 +34,8 @@ impl Reader {
     }
 
     /// Starts on a response. A reply that the server pauses takes several.
-    pub fn begin(&mut self, draft: &mut Draft) {
-        (self.body, self.done, draft.stop) = (Body::Blank, false, None);
+    pub fn begin(&mut self, partial: &mut PartialReply) {
+        (self.body, self.done, partial.stop) = (Body::Blank, false, None);
     }
 
     /// Whether the last event has come.
@@ -44,7 +44,7 @@ impl Reader {
     }
 
     /// Returns whether the bytes brought the reply any further, which keep-alives do not.
-    pub fn feed(&mut self, bytes: &[u8], draft: &mut Draft) -> Result<bool, Fault> {
+    pub fn feed(&mut self, bytes: &[u8], partial: &mut PartialReply) -> Result<bool, Fault> {
         match &mut self.body {
             Body::Blank => {
                 let bytes = bytes.trim_ascii_start();
@@ -55,7 +55,7 @@ impl Reader {
                 } else {
                     Body::Stream { events: Events::default(), received: 0 }
                 };
-                Ok(self.feed(bytes, draft)? || is_whole)
+                Ok(self.feed(bytes, partial)? || is_whole)
             }
             Body::Whole(body) => {
                 body.extend_from_slice(bytes);
@@ -73,24 +73,24 @@ impl Reader {
                 let fed = events.feed(bytes, &mut |data| {
                     if !self.done {
                         self.identified = self.identified || telemetry::identify_reply(data);
-                        let progress = self.dialect.event(data, draft)?;
+                        let progress = self.dialect.event(data, partial)?;
                         advanced |= progress != Progress::None;
                         self.done = progress == Progress::Done;
                     }
-                    draft.check()
+                    partial.check()
                 });
                 // Whatever follows the last event is no part of the reply.
-                if self.done { draft.check() } else { fed }.map(|()| advanced)
+                if self.done { partial.check() } else { fed }.map(|()| advanced)
             }
         }
     }
 
     /// Takes the end of the response.
-    pub fn end(&mut self, draft: &mut Draft) -> Result<(), Fault> {
+    pub fn end(&mut self, partial: &mut PartialReply) -> Result<(), Fault> {
         let Body::Whole(body) = &self.body else {
             // The last event may lack its blank line. Half of one means that the stream was cut,
-            // which the draft shows by having no stop.
-            return match self.feed(b"\n\n", draft) {
+            // which the partial shows by having no stop.
+            return match self.feed(b"\n\n", partial) {
                 Err(fault) if !fault.is_unreadable() => Err(fault),
                 _ => Ok(()),
             };
@@ -101,7 +101,7 @@ impl Reader {
                 .remedy("Check the Model's base_url (most end in /v1)"));
         }
         telemetry::identify_reply(body);
-        self.dialect.whole(body, draft)?;
-        draft.check()
+        self.dialect.whole(body, partial)?;
+        partial.check()
     }
 }

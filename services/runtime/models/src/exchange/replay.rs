@@ -6,9 +6,9 @@ use reqwest::header::HeaderMap;
 
 use super::reader::Reader;
 use crate::api::Request;
-use crate::draft::Draft;
 use crate::fault::Next;
 use crate::model::Backend;
+use crate::partial::PartialReply;
 use crate::{Candidate, Prompt, rejection};
 
 /// What an attempt would have sent, and what it makes of the response.
@@ -37,29 +37,30 @@ pub fn replay<'a>(
     let status = StatusCode::from_u16(status).ok()?;
     let request =
         Request { endpoint, prompt, output_limit: model.output_limit(prompt), repair: None };
-    let (mut reader, mut draft) = (Reader::new(endpoint.api.dialect()), Draft::new());
+    let (mut reader, mut partial) = (Reader::new(endpoint.api.dialect()), PartialReply::new());
     let (mut sent, mut streamed) = (Vec::new(), String::new());
 
     let attempt = || {
-        sent = reader.dialect.body(&request, &draft)?;
+        sent = reader.dialect.body(&request, &partial)?;
         if !status.is_success() {
             let body = Vec::from_iter(chunks).concat();
             return Err(rejection::response(status, &HeaderMap::new(), &body));
         }
         let on_text = &mut |text: &str| streamed.push_str(text);
         for chunk in chunks {
-            reader.feed(chunk, &mut draft)?;
-            draft.deliver_text(on_text);
+            reader.feed(chunk, &mut partial)?;
+            partial.deliver_text(on_text);
         }
-        reader.end(&mut draft)?;
-        draft.deliver_text(on_text);
-        draft.provider_data = reader.dialect.provider_data(&draft)?.map(|data| request.mark(data));
-        draft.detect_cut(request.output_limit, model.context_window())
+        reader.end(&mut partial)?;
+        partial.deliver_text(on_text);
+        partial.provider_data =
+            reader.dialect.provider_data(&partial)?.map(|data| request.mark(data));
+        partial.detect_cut(request.output_limit, model.context_window())
     };
     let received = attempt();
 
-    let usage = draft.consumed(prompt);
-    let outcome = received.and_then(|()| draft.finish(prompt.messages));
+    let usage = partial.consumed(prompt);
+    let outcome = received.and_then(|()| partial.finish(prompt.messages));
     let is_retried = outcome.as_ref().is_err_and(|fault| matches!(fault.next, Next::Retry(_)));
     let outcome = outcome.map_err(|fault| fault.explain(key));
     Some(Replay { request: sent, streamed, usage, outcome, is_retried })

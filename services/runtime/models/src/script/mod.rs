@@ -1,8 +1,8 @@
 //! The scripted model. It keeps no state: the prompt alone decides the reply, so a run that is
 //! resumed, or many runs at once, get the replies that they should.
 
-mod scene;
 mod template;
+mod turn;
 
 use std::time::Duration;
 
@@ -10,13 +10,13 @@ use regex::{Regex, RegexBuilder};
 use reins_proto::time;
 use reins_proto::v1::{self, ScriptError, ToolCall};
 
-use self::scene::Scene;
 use self::template::Template;
-use crate::draft::Draft;
+use self::turn::Turn;
 use crate::fault::Fault;
 use crate::model::Problems;
+use crate::partial::PartialReply;
 use crate::stop::Stop;
-use crate::{FailureKind, OnText, Prompt, usage};
+use crate::{FailureKind, OnText, Prompt, Size};
 
 const MAX_RULES: usize = 256;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
@@ -62,44 +62,45 @@ impl Script {
         &self,
         prompt: &Prompt<'_>,
         output_limit: Option<i64>,
-        draft: &mut Draft,
+        partial: &mut PartialReply,
         on_text: OnText<'_>,
     ) -> Result<(), Fault> {
-        let scene = Scene::new(prompt);
-        let Some((rule, reply)) = self.rules.iter().find_map(|r| Some((r, r.reply(&scene)?)))
-        else {
+        let turn = Turn::new(prompt);
+        let Some((rule, reply)) = self.rules.iter().find_map(|r| Some((r, r.reply(&turn)?))) else {
             return Err(Fault::lasting("no rule of the script matches this message")
                 .remedy("End the script with a rule that has no patterns"));
         };
         if !reply.delay.is_zero() {
             tokio::time::sleep(reply.delay).await;
         }
-        let groups = rule.input.as_ref().and_then(|pattern| pattern.captures(scene.input));
-        let text = reply.text.render(&scene, groups.as_ref())?;
+        let groups = rule.input.as_ref().and_then(|pattern| pattern.captures(turn.input));
+        let text = reply.text.render(&turn, groups.as_ref())?;
         if let Some(fault) = scripted_fault(reply.error, &text) {
             return Err(fault);
         }
 
         for (name, arguments) in &reply.calls {
-            let arguments = arguments.render(&scene, groups.as_ref())?;
-            draft.calls.push(ToolCall { id: String::new(), name: name.clone(), arguments });
-            draft.check()?;
+            let arguments = arguments.render(&turn, groups.as_ref())?;
+            partial.calls.push(ToolCall { id: String::new(), name: name.clone(), arguments });
+            partial.check()?;
         }
-        if let Some(limit) = output_limit.filter(|l| usage::estimate(&text, &draft.calls) > *l) {
-            (draft.stop, draft.usage.output_tokens) = (Some(Stop::OutputLimit), limit);
+        if let Some(limit) = output_limit
+            && Size::of_reply(&text, &partial.calls).likely_tokens as i64 > limit
+        {
+            (partial.stop, partial.usage.output_tokens) = (Some(Stop::OutputLimit), limit);
             return Ok(());
         }
         for word in text.split_inclusive(' ').take(MAX_DELTAS) {
-            draft.text.push_str(word);
-            draft.check()?;
-            draft.deliver_text(on_text);
+            partial.text.push_str(word);
+            partial.check()?;
+            partial.deliver_text(on_text);
             tokio::task::yield_now().await;
         }
-        draft.text = text;
-        draft.check()?;
-        draft.deliver_text(on_text);
-        draft.stop = Some(Stop::Finished);
-        if draft.calls.is_empty() && draft.text.trim().is_empty() {
+        partial.text = text;
+        partial.check()?;
+        partial.deliver_text(on_text);
+        partial.stop = Some(Stop::Finished);
+        if partial.calls.is_empty() && partial.text.trim().is_empty() {
             // The same script would give the same again, so this is not worth a retry.
             return Err(Fault::lasting("the reply is empty").remedy("Give it `text` or `calls`"));
         }
@@ -144,14 +145,14 @@ impl Rule {
         checked
     }
 
-    fn reply(&self, scene: &Scene<'_>) -> Option<&Reply> {
+    fn reply(&self, turn: &Turn<'_>) -> Option<&Reply> {
         let matches = |pattern: &Option<Regex>, text| pattern.iter().all(|p| p.is_match(text));
-        let applies = matches(&self.input, scene.input)
-            && matches(&self.note, scene.note)
-            && matches(&self.instructions, scene.prompt.instructions)
-            && self.result.iter().all(|p| scene.result().is_some_and(|text| p.is_match(text)))
-            && self.history.iter().all(|p| p.is_match(&scene.history()));
-        applies.then(|| self.replies.get(scene.step()).or(self.replies.last()))?
+        let applies = matches(&self.input, turn.input)
+            && matches(&self.note, turn.note)
+            && matches(&self.instructions, turn.prompt.instructions)
+            && self.result.iter().all(|p| turn.result().is_some_and(|text| p.is_match(text)))
+            && self.history.iter().all(|p| p.is_match(&turn.history()));
+        applies.then(|| self.replies.get(turn.step()).or(self.replies.last()))?
     }
 }
 

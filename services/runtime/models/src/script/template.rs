@@ -6,7 +6,7 @@ use jiff::ToSpan;
 use regex::Captures;
 use serde_json::Value;
 
-use super::scene::Scene;
+use super::turn::Turn;
 use crate::fault::Fault;
 
 const MAX_BYTES: usize = 1 << 20;
@@ -65,14 +65,10 @@ impl Template {
         Ok(Template { in_json: true, ..Template::text(json, groups)? })
     }
 
-    pub fn render(
-        &self,
-        scene: &Scene<'_>,
-        groups: Option<&Captures<'_>>,
-    ) -> Result<String, Fault> {
+    pub fn render(&self, turn: &Turn<'_>, groups: Option<&Captures<'_>>) -> Result<String, Fault> {
         let mut text = String::new();
         for piece in &self.pieces {
-            let value = piece.value(scene, groups);
+            let value = piece.value(turn, groups);
             if self.in_json && !matches!(piece, Piece::Literal(_)) {
                 let quoted = serde_json::to_string(&value)?;
                 text.push_str(&quoted[1..quoted.len() - 1]);
@@ -110,27 +106,27 @@ fn placeholder(name: &str, groups: usize) -> Option<Piece> {
 }
 
 impl Piece {
-    fn value<'a>(&'a self, scene: &Scene<'a>, groups: Option<&Captures<'a>>) -> Cow<'a, str> {
+    fn value<'a>(&'a self, turn: &Turn<'a>, groups: Option<&Captures<'a>>) -> Cow<'a, str> {
         match self {
             Piece::Literal(text) => text.into(),
-            Piece::Input => scene.input.into(),
-            Piece::Note => scene.note.into(),
-            Piece::Instructions => scene.prompt.instructions.into(),
-            Piece::History => scene.history().into(),
+            Piece::Input => turn.input.into(),
+            Piece::Note => turn.note.into(),
+            Piece::Instructions => turn.prompt.instructions.into(),
+            Piece::History => turn.history().into(),
             Piece::Tools => {
-                let names: Vec<_> = scene.prompt.tools.iter().map(|tool| &*tool.name).collect();
+                let names: Vec<_> = turn.prompt.tools.iter().map(|tool| &*tool.name).collect();
                 names.join(", ").into()
             }
-            Piece::Step => (scene.step() + 1).to_string().into(),
-            Piece::Results => scene.results().collect::<Vec<_>>().join("\n").into(),
-            Piece::Result => scene.result().unwrap_or_default().into(),
-            Piece::Field(pointer) => field(scene, pointer).unwrap_or_default().into(),
+            Piece::Step => (turn.step() + 1).to_string().into(),
+            Piece::Results => turn.results().collect::<Vec<_>>().join("\n").into(),
+            Piece::Result => turn.result().unwrap_or_default().into(),
+            Piece::Field(pointer) => field(turn, pointer).unwrap_or_default().into(),
             Piece::Group(group) => {
                 groups.and_then(|groups| groups.get(*group)).map_or("", |m| m.as_str()).into()
             }
-            Piece::Today(days) => scene.today().saturating_add(days.days()).to_string().into(),
+            Piece::Today(days) => turn.today().saturating_add(days.days()).to_string().into(),
             Piece::Monday(days) => {
-                let today = scene.today();
+                let today = turn.today();
                 let days = i32::from(*days) - i32::from(today.weekday().to_monday_zero_offset());
                 today.saturating_add(days.days()).to_string().into()
             }
@@ -138,8 +134,8 @@ impl Piece {
     }
 }
 
-fn field(scene: &Scene<'_>, pointer: &str) -> Option<String> {
-    let result: Value = serde_json::from_str(scene.result()?).ok()?;
+fn field(turn: &Turn<'_>, pointer: &str) -> Option<String> {
+    let result: Value = serde_json::from_str(turn.result()?).ok()?;
     Some(match result.pointer(pointer)? {
         Value::String(text) => text.clone(),
         other => other.to_string(),

@@ -58,7 +58,7 @@ async fn the_models_settings_reach_the_request() {
         body: r#"{"temperature": 0, "stream_options": null}"#.into(),
         ..server.spec(OpenaiChat)
     };
-    let messages = &[user("Hi")];
+    let messages = &[(&user("Hi")).into()];
     complete(&[&spec], &Prompt { messages, ..Default::default() }).await.0.unwrap();
 
     let expected = json!({
@@ -103,7 +103,7 @@ async fn a_schema_gets_the_keys_that_the_api_requires() {
     let server = Server::start([answer(OpenaiChat, "Hello")]).await;
     for parameters in ["", "{}", "true", r#"{"type":"object"}"#] {
         let tools = &[ToolOffer { parameters: parameters.into(), ..TOOLS[0].clone() }];
-        let prompt = Prompt { tools, messages: &[user("Hi")], ..Default::default() };
+        let prompt = Prompt { tools, messages: &[(&user("Hi")).into()], ..Default::default() };
         complete(&[&server.spec(OpenaiChat)], &prompt).await.0.unwrap();
         let sent = &server.body()["tools"][0]["function"]["parameters"];
         assert_eq!(*sent, json!({"type": "object", "properties": {}}), "{parameters}");

@@ -163,7 +163,7 @@ async fn a_finished_reply_survives_the_loss_of_its_usage_which_is_estimated() {
     for api in APIS {
         let server =
             Server::start([answer(api, "Twenty letters here. 你好").ending(Ending::Cut)]).await;
-        let messages = &[user(&"张".repeat(100)), user(&"word".repeat(100))];
+        let messages = &["张", "word"].map(|text| (&user(&text.repeat(100))).into());
         let prompt = Prompt { messages, ..Default::default() };
         let usage = complete(&[&server.spec(api)], &prompt).await.0.unwrap().usage;
         assert_eq!((usage.input_tokens, usage.output_tokens), (208, 8));

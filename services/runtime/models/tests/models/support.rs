@@ -65,7 +65,8 @@ pub fn client() -> Client {
     Client::new(AddressRules::new(&NetworkArgs { private_networks }).into()).unwrap()
 }
 
-pub fn prompt(messages: &[Message]) -> Prompt<'_> {
+pub fn prompt(messages: &[Message]) -> Prompt<'static> {
+    let messages = Vec::from_iter(messages.iter().map(Into::into)).leak();
     Prompt { instructions: "Be brief.", messages, tools: &*TOOLS, output_cap: None }
 }
 

@@ -6,15 +6,15 @@ use super::*;
 fn parallel_results_reach_the_model_in_the_order_of_their_calls() {
     let mut bench = Bench::with(Limits { max_parallel_calls: Some(2), ..Limits::default() });
     bench.reply("", &[("a", "read"), ("b", "read"), ("c", "read")]);
-    assert_eq!(bench.machine.effects(), ["a", "b"].map(|id| Effect::Attempt(bench.at(id))));
+    assert_eq!(bench.machine.effects(), ["a", "b"].map(|id| EffectId::Attempt(bench.at(id))));
     bench.answer("b", ok("B"));
-    assert_eq!(bench.machine.effects(), ["a", "c"].map(|id| Effect::Attempt(bench.at(id))));
+    assert_eq!(bench.machine.effects(), ["a", "c"].map(|id| EffectId::Attempt(bench.at(id))));
     bench.answer("c", ok("C"));
     bench.answer("a", ok("A"));
 
     assert_eq!(bench.results(), ["A", "B", "C"]);
-    assert_eq!(bench.machine.window.as_ref().unwrap().messages, bench.machine.state.messages);
-    assert_eq!(bench.machine.effects(), [Effect::CallModel]);
+    assert_eq!(**bench.machine.prompt.window.as_ref().unwrap(), bench.machine.prompt.own);
+    assert_eq!(bench.machine.effects(), [EffectId::CallModel]);
 }
 
 #[test]
@@ -24,7 +24,7 @@ fn a_call_id_that_the_model_uses_again_is_made_unique() {
     bench.answer("a", ok("first"));
     bench.reply("", &[("a", "read")]);
     bench.answer("a_2", ok("second"));
-    assert_valid(&bench.machine.state.messages);
+    assert_valid(&bench.machine.prompt.own);
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn a_write_is_sent_only_by_the_machine_that_recorded_its_dispatch() {
     bench.reply("", &[("a", "pay")]);
     bench.answer("a", WRITE);
     assert!(matches!(bench.journal.last().unwrap().kind, Some(Kind::CallDispatched(_))));
-    assert_eq!(bench.machine.effects(), [Effect::Send(bench.at("a"))]);
+    assert_eq!(bench.machine.effects(), [EffectId::Send(bench.at("a"))]);
 
     bench.crash();
     assert_eq!(bench.machine.effects(), []);
@@ -47,14 +47,14 @@ fn an_unknown_outcome_can_be_settled_only_after_the_deadline_and_only_one_way() 
     bench.reply("", &[("a", "pay")]);
     bench.answer("a", WRITE);
     bench.answer("a", Outcome::Unknown("the connection broke".into()));
-    assert_eq!(bench.rule("a", &HAPPENED), Err(Refusal::TooEarly(30_000)));
-    assert_eq!(bench.rule("a", &APPROVE), Err(Refusal::NotPending));
+    assert_eq!(bench.decide("a", &HAPPENED), Err(Refusal::TooEarly(30_000)));
+    assert_eq!(bench.decide("a", &APPROVE), Err(Refusal::NotPending));
 
     bench.wait(30);
-    assert_eq!(bench.rule("a", &HAPPENED), Ok(()));
-    assert_eq!(bench.rule("a", &HAPPENED), Ok(()));
-    let denial = Ruling::Outcome { happened: false, output: String::new() };
-    assert!(matches!(bench.rule("a", &denial), Err(Refusal::Conflict(_))));
+    assert_eq!(bench.decide("a", &HAPPENED), Ok(()));
+    assert_eq!(bench.decide("a", &HAPPENED), Ok(()));
+    let denial = Decision::Outcome { happened: false, output: String::new() };
+    assert!(matches!(bench.decide("a", &denial), Err(Refusal::Conflict(_))));
     assert_eq!(bench.statuses(), [CallStatus::Succeeded]);
 }
 
@@ -64,7 +64,7 @@ fn an_idempotent_write_is_sent_three_times_and_then_held() {
     bench.reply("", &[("a", "upsert")]);
     bench.answer("a", write(true));
     for _ in 0..3 {
-        assert_eq!(bench.machine.effects(), [Effect::Send(bench.at("a"))]);
+        assert_eq!(bench.machine.effects(), [EffectId::Send(bench.at("a"))]);
         bench.answer("a", Outcome::Unknown("timed out".into()));
     }
     assert_eq!(bench.run().state(), RunState::Waiting);
@@ -76,7 +76,7 @@ fn a_lost_write_is_settled_by_the_role_that_approved_it_or_else_by_that_of_its_t
     bench.reply("", &[("allowed", "pay"), ("approved", "pay")]);
     let need = ApprovalNeeded { approver_role: "finance".into(), ..ApprovalNeeded::default() };
     bench.answer("approved", Outcome::NeedsApproval(need));
-    bench.rule("approved", &APPROVE).unwrap();
+    bench.decide("approved", &APPROVE).unwrap();
     for id in ["allowed", "approved"] {
         bench.answer(
             id,
@@ -111,8 +111,8 @@ fn a_run_pauses_only_once_its_other_calls_are_done_and_an_approval_lapses_into_a
 
     bench.wait(3600);
     assert_eq!(bench.statuses(), [CallStatus::Denied, CallStatus::Succeeded]);
-    assert_eq!(bench.rule("a", &APPROVE), Err(Refusal::Expired));
-    assert_eq!(bench.machine.effects(), [Effect::CallModel]);
+    assert_eq!(bench.decide("a", &APPROVE), Err(Refusal::Expired));
+    assert_eq!(bench.machine.effects(), [EffectId::CallModel]);
 }
 
 #[test]
@@ -132,12 +132,12 @@ fn memory_is_asked_again_when_the_allowance_is_spent_and_not_before() {
     bench.answer("a", ok(&"x".repeat(1000)));
     bench.reply("", &[("b", "read")]);
     bench.answer("b", ok(&"y".repeat(1000)));
-    assert_eq!(bench.machine.effects(), [Effect::AssembleContext]);
+    assert_eq!(bench.machine.effects(), [EffectId::AssembleContext]);
 
     bench.give(bench.context(0));
     bench.reply("", &[("c", "read")]);
     bench.answer("c", ok(""));
-    assert_eq!(bench.machine.effects(), [Effect::AssembleContext]);
+    assert_eq!(bench.machine.effects(), [EffectId::AssembleContext]);
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn a_report_that_a_child_waits_is_outdated_by_a_decision_on_its_call() {
     let report = Input::Call(bench.at("a"), Outcome::ChildPaused(vec![PendingCall::default()]));
     bench.machine.state.wake_child("run.1", 0);
     bench.give(report);
-    assert_eq!(bench.machine.effects(), [Effect::RunChild(0)]);
+    assert_eq!(bench.machine.effects(), [EffectId::RunChild(0)]);
 }
 
 #[test]
@@ -170,5 +170,5 @@ fn the_context_is_fetched_again_once_the_run_has_forgotten_a_memory() {
     let mut bench = Bench::with(Limits::default());
     bench.reply("", &[("a", "forget")]);
     bench.answer("a", ok("Forgotten."));
-    assert_eq!(bench.machine.effects(), [Effect::AssembleContext]);
+    assert_eq!(bench.machine.effects(), [EffectId::AssembleContext]);
 }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use super::*;
-use crate::machine::Phase;
 
 const TOOLS: [&str; 6] = ["read", "write", "approved", "denied", "upsert", "helper"];
 
@@ -39,7 +38,7 @@ impl World {
     fn play(&mut self, mut crashes: Vec<Crash>) -> Bench {
         let limits = Some(Limits { max_repeats: Some(100), ..Limits::default() });
         let mut bench = Bench::accepted(v1::Agent { limits, ..v1::Agent::default() });
-        while bench.machine.state.ended.is_none() {
+        while bench.machine.state.lifecycle.ended().is_none() {
             let crash = crashes.pop_if(|crash| crash.position <= bench.journal.len());
             let effect = self.chance.choice(bench.machine.effects());
             let effect = effect.filter(|_| crash.is_none_or(|crash| crash.after_effect));
@@ -53,17 +52,17 @@ impl World {
         bench
     }
 
-    fn perform(&mut self, bench: &Bench, effect: Effect) -> Input {
+    fn perform(&mut self, bench: &Bench, effect: EffectId) -> Input {
         let state = &bench.machine.state;
-        let is_recorded = |index: usize| state.calls[index].result().is_some();
+        let is_recorded = |index: usize| state.calls.all[index].result().is_some();
         match effect {
-            Effect::ResolveTools => Input::Tools(Arc::default()),
-            Effect::AssembleContext => bench.context(40),
-            Effect::CallModel => {
-                let prompt = &bench.machine.window.as_ref().unwrap().messages;
+            EffectId::ResolveTools => Input::Tools(Arc::default()),
+            EffectId::AssembleContext => bench.context(40),
+            EffectId::CallModel => {
+                let prompt = bench.machine.prompt.window.as_ref().unwrap();
                 assert_valid(prompt);
-                let step = prompt.iter().filter(|it| it.role() == Role::Assistant).count();
-                assert_eq!(step, state.turns, "a recorded reply is asked for again");
+                let step = prompt.iter().filter(|it| it.role == Role::Assistant).count();
+                assert_eq!(step, state.history.steps, "a recorded reply is asked for again");
                 let tools = self.script.get(step).into_iter().flatten();
                 let ids: Vec<_> =
                     tools.enumerate().map(|(n, tool)| (format!("{step}.{n}"), *tool)).collect();
@@ -72,25 +71,27 @@ impl World {
                     &ids.iter().map(|(id, tool)| (id.as_str(), *tool)).collect::<Vec<_>>(),
                 )
             }
-            Effect::Attempt(at) => {
+            EffectId::Attempt(at) => {
                 assert!(!is_recorded(at.index), "a recorded result is asked for again");
-                let call = &state.calls[at.index];
+                let call = &state.calls.all[at.index];
                 Input::Call(
                     at,
                     match call.tool.as_str() {
                         "read" => ok("found"),
                         "helper" => Outcome::Delegate("helper".into()),
-                        "approved" | "denied" if call.decision.is_none() => ask(86_400),
+                        "approved" | "denied" if call.answer(PendingKind::Approval).is_none() => {
+                            ask(86_400)
+                        }
                         tool => write(tool == "upsert"),
                     },
                 )
             }
-            Effect::Send(at) => {
-                *self.sent.entry(state.calls[at.index].id.clone()).or_default() += 1;
+            EffectId::Send(at) => {
+                *self.sent.entry(state.calls.all[at.index].id.clone()).or_default() += 1;
                 Input::Call(at, ok("written"))
             }
-            Effect::RunChild(index) => {
-                Input::Call(CallRef { index, since: state.calls[index].since }, ok("helped"))
+            EffectId::RunChild(index) => {
+                Input::Call(CallRef { index, since: state.calls.all[index].since }, ok("helped"))
             }
         }
     }
@@ -98,16 +99,16 @@ impl World {
     /// The person deals with one pending call. They make a lost write themselves if it never was.
     fn attend(&mut self, bench: &mut Bench) {
         let call =
-            bench.machine.state.open_calls().next().expect("a paused run has open calls").1.clone();
+            bench.machine.state.calls.open().next().expect("a paused run has open calls").1.clone();
         bench.wait(60);
-        let ruling = match call.phase {
-            Phase::OutcomeLost => {
+        let decision = match call.pending()[0].kind() {
+            PendingKind::UnknownOutcome => {
                 self.sent.entry(call.id.clone()).or_insert(1);
                 HAPPENED
             }
-            _ => Ruling::Approval { approved: call.tool == "approved", comment: String::new() },
+            _ => Decision::Approval { approved: call.tool == "approved", comment: String::new() },
         };
-        bench.rule(&call.id, &ruling).unwrap();
+        bench.decide(&call.id, &decision).unwrap();
     }
 }
 
@@ -119,9 +120,9 @@ fn check(seed: u64, crashes: Vec<Crash>, calm: &Bench) {
         (bench.run().ending(), bench.run().output, bench.run().turns, bench.statuses())
     };
     assert_eq!(outcome(&bench), outcome(calm), "{case}");
-    assert_valid(&bench.machine.state.messages);
+    assert_valid(&bench.machine.prompt.own);
     assert!(bench.journal.iter().zip(1..).all(|(event, n)| event.sequence == n), "{case}");
-    for call in &bench.machine.state.calls {
+    for call in &bench.machine.state.calls.all {
         let allowed = match call.tool.as_str() {
             "write" | "approved" => 1..=1,
             "upsert" => 1..=3,

@@ -8,7 +8,7 @@ fn offer(name: &str, searchable: bool) -> Input {
 }
 
 fn compact(bench: &mut Bench) {
-    assert_eq!(bench.machine.effects(), [Effect::AssembleContext]);
+    assert_eq!(bench.machine.effects(), [EffectId::AssembleContext]);
     let Input::Context(mut context) = bench.context(1000) else { unreachable!() };
     let report = ContextReport { compacted: true, ..ContextReport::default() };
     context.record.as_mut().unwrap().report = Some(report);
@@ -24,14 +24,14 @@ fn a_compaction_has_the_tools_chosen_anew_once_even_across_a_crash() {
         if crashes {
             bench.crash();
         }
-        assert_eq!(bench.machine.effects(), [Effect::ResolveTools]);
-        assert!(bench.machine.state.pinned_tools().is_none());
+        assert_eq!(bench.machine.effects(), [EffectId::ResolveTools]);
+        assert!(bench.machine.state.context.pinned_tools().is_none());
 
         bench.give(offer("new", true));
         compact(&mut bench);
-        assert_eq!(bench.machine.effects(), [Effect::CallModel]);
+        assert_eq!(bench.machine.effects(), [EffectId::CallModel]);
         bench.crash();
-        assert_eq!(bench.machine.state.pinned_tools().unwrap().offered, ["new"]);
+        assert_eq!(bench.machine.state.context.pinned_tools().unwrap().offered, ["new"]);
     }
 }
 
@@ -40,5 +40,5 @@ fn a_compaction_leaves_a_whole_list_alone() {
     let mut bench = Bench::accepted(v1::Agent::default());
     bench.give(offer("all", false));
     compact(&mut bench);
-    assert_eq!(bench.machine.effects(), [Effect::CallModel]);
+    assert_eq!(bench.machine.effects(), [EffectId::CallModel]);
 }

@@ -15,7 +15,7 @@ fn the_turn_limit_is_checked_before_the_next_model_call() {
         bench.answer(id, ok(id));
     }
     assert_eq!((bench.run().ending(), bench.run().turns), (Ending::TurnLimit, 2));
-    assert_valid(&bench.machine.state.messages);
+    assert_valid(&bench.machine.prompt.own);
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn the_time_limit_closes_open_calls_and_says_what_the_run_waited_for() {
     assert_eq!(bench.run().ending(), Ending::TimeLimit);
     assert!(bench.run().error.contains("10s, waiting for `slow`"), "{}", bench.run().error);
     assert_eq!(bench.statuses(), [CallStatus::Cancelled; 2]);
-    assert_valid(&bench.machine.state.messages);
+    assert_valid(&bench.machine.prompt.own);
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn the_clock_stops_while_a_run_waits_for_a_person_or_has_no_owner() {
     bench.now += 4000;
     bench.answer("a", ask(3600));
     bench.wait(1000);
-    bench.rule("a", &APPROVE).unwrap();
+    bench.decide("a", &APPROVE).unwrap();
     bench.now += 500_000;
     bench.crash();
     assert_eq!(bench.machine.next_tick(), Some(bench.now + 6000));
@@ -61,11 +61,11 @@ fn the_time_limit_waits_for_a_write_and_then_for_a_person_to_settle_it() {
     bench.reply("", &[("a", "pay")]);
     bench.answer("a", WRITE);
     bench.wait(30);
-    assert_eq!(bench.machine.effects(), [Effect::Send(bench.at("a"))]);
+    assert_eq!(bench.machine.effects(), [EffectId::Send(bench.at("a"))]);
     bench.answer("a", Outcome::Unknown("timed out".into()));
     assert_eq!(bench.run().state(), RunState::Waiting);
 
-    bench.rule("a", &HAPPENED).unwrap();
+    bench.decide("a", &HAPPENED).unwrap();
     assert_eq!(bench.run().ending(), Ending::TimeLimit);
 }
 
@@ -78,7 +78,7 @@ fn a_cancelled_run_starts_no_write_and_gives_those_under_way_a_moment() {
     bench.cancel();
     bench.answer("unsent", WRITE);
     bench.answer("quick", ok("paid"));
-    assert_eq!(bench.machine.effects(), [Effect::Send(bench.at("stuck"))]);
+    assert_eq!(bench.machine.effects(), [EffectId::Send(bench.at("stuck"))]);
 
     bench.wait(2);
     assert_eq!(bench.run().state(), RunState::Cancelled);
@@ -88,7 +88,7 @@ fn a_cancelled_run_starts_no_write_and_gives_those_under_way_a_moment() {
     );
     let warning = "a call to `pay` may have taken effect; its idempotency key is run-2";
     assert_eq!(bench.run().warnings, [warning]);
-    assert_valid(&bench.machine.state.messages);
+    assert_valid(&bench.machine.prompt.own);
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_cancelled_run_ends_only_after_its_children() {
     bench.answer("a", Outcome::Delegate("helper".into()));
     bench.answer("a", Outcome::ChildPaused(vec![PendingCall::default()]));
     bench.cancel();
-    assert_eq!(bench.machine.effects(), [Effect::RunChild(0)]);
+    assert_eq!(bench.machine.effects(), [EffectId::RunChild(0)]);
     bench.answer("a", Outcome::finished(CallStatus::Cancelled, ""));
     assert_eq!(bench.run().ending(), Ending::Cancelled);
 }
@@ -110,15 +110,15 @@ fn a_failure_ends_a_run_only_after_its_children_and_its_lost_writes() {
     bench.answer("a", Outcome::Delegate("helper".into()));
     bench.answer("b", WRITE);
     bench.crash();
-    assert_eq!(bench.machine.effects(), [Effect::ResolveTools]);
+    assert_eq!(bench.machine.effects(), [EffectId::ResolveTools]);
     let (ending, error) = (Ending::ServiceError, "no tools".to_owned());
     bench.give(Input::Failed(Failure { ending, error, usage: Usage::default() }));
-    assert_eq!(bench.machine.effects(), [Effect::RunChild(0)]);
+    assert_eq!(bench.machine.effects(), [EffectId::RunChild(0)]);
     bench.answer("a", Outcome::finished(CallStatus::Cancelled, ""));
     assert_eq!(bench.run().state(), RunState::Waiting);
 
     bench.wait(30);
-    bench.rule("b", &HAPPENED).unwrap();
+    bench.decide("b", &HAPPENED).unwrap();
     assert_eq!((bench.run().ending(), bench.run().error.as_str()), (ending, "no tools"));
 }
 
@@ -154,7 +154,7 @@ fn an_overflow_is_compacted_once_for_each_step() {
     let overflow = ContextOverflowed { error: "too long".into(), usage };
     let mut bench = Bench::with(Limits::default());
     bench.give(Input::Overflowed(overflow.clone()));
-    assert_eq!(bench.machine.effects(), [Effect::AssembleContext]);
+    assert_eq!(bench.machine.effects(), [EffectId::AssembleContext]);
     bench.prepare();
     bench.reply("", &[("a", "read")]);
     bench.answer("a", ok(""));
@@ -174,7 +174,7 @@ fn an_answer_that_breaks_the_schema_goes_back_a_bounded_number_of_times() {
     let mut bench = Bench::new(agent.clone());
     bench.reply("Rome", &[]);
     bench.reply("{}", &[]);
-    assert!(bench.machine.state.messages.last().unwrap().text.contains("city"));
+    assert!(bench.machine.prompt.own.last().unwrap().content.text().contains("city"));
     bench.reply("```json\n{\"city\": \"Rome\"}\n```", &[]);
     assert_eq!(bench.run().output, r#"{"city": "Rome"}"#);
 

@@ -15,14 +15,15 @@ use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{self, *};
 
-use super::decision::{Refusal, Ruling};
-use super::{CallRef, Effect, Failure, Input, Machine, Outcome, State, Write};
+use super::{EffectId, Failure, Input, Machine, Outcome};
 use crate::agent::Agent;
-use crate::charter::Charter;
+use crate::metadata::RunMetadata;
+use crate::state::wait::{Decision, Refusal};
+use crate::state::{CallRef, State, Write};
 
 const WRITE: Outcome = write(false);
-const APPROVE: Ruling = Ruling::Approval { approved: true, comment: String::new() };
-const HAPPENED: Ruling = Ruling::Outcome { happened: true, output: String::new() };
+const APPROVE: Decision = Decision::Approval { approved: true, comment: String::new() };
+const HAPPENED: Decision = Decision::Outcome { happened: true, output: String::new() };
 
 /// A machine, its journal and the time.
 struct Bench {
@@ -41,11 +42,12 @@ impl Bench {
     }
 
     fn start(agent: v1::Agent, accepted: RunAccepted, rehearsal: Option<Rehearsal>) -> Self {
-        let charter = Arc::new(Charter { id: "run".into(), rehearsal, ..Charter::default() });
+        let metadata =
+            Arc::new(RunMetadata { id: "run".into(), rehearsal, ..RunMetadata::default() });
         let agent = Arc::new(Agent::stored(agent));
-        let mut state = State::new(&charter, agent.limits.result_bytes);
+        let mut state = State::new(&metadata);
         let journal = vec![state.record(Kind::RunAccepted(accepted), 0)];
-        Self { machine: Machine::new(charter, agent, state), journal, now: 0 }
+        Self { machine: Machine::new(metadata, agent, state), journal, now: 0 }
     }
 
     /// A run that is ready for its first model call.
@@ -67,31 +69,29 @@ impl Bench {
     fn prepare(&mut self) {
         loop {
             match self.machine.effects()[..] {
-                [Effect::ResolveTools] => self.give(Input::Tools(Arc::default())),
-                [Effect::AssembleContext] => self.give(self.context(1000)),
+                [EffectId::ResolveTools] => self.give(Input::Tools(Arc::default())),
+                [EffectId::AssembleContext] => self.give(self.context(1000)),
                 _ => return,
             }
         }
     }
 
     fn context(&self, allowance: i64) -> Input {
-        let state = &self.machine.state;
-        let covers = if self.machine.context_is_spent() {
-            state.messages.len()
-        } else {
-            state.context_covers
+        let messages = match self.machine.effect(EffectId::AssembleContext) {
+            super::Effect::AssembleContext(effect) => effect.request.messages,
+            _ => unreachable!(),
         };
         let record = Some(ContextAssembled { allowance, ..ContextAssembled::default() });
-        Input::Context(Context { messages: state.messages[..covers].to_vec(), record })
+        Input::Context(Context { messages, record })
     }
 
     fn reply(&mut self, text: &str, calls: &[(&str, &str)]) {
-        assert_eq!(self.machine.effects(), [Effect::CallModel]);
+        assert_eq!(self.machine.effects(), [EffectId::CallModel]);
         self.give(reply(text, calls));
     }
 
     fn at(&self, id: &str) -> CallRef {
-        self.machine.state.open_calls().find(|(_, call)| call.id == id).expect("an open call").0
+        self.machine.state.calls.open().find(|(_, call)| call.id == id).expect("an open call").0
     }
 
     fn answer(&mut self, id: &str, outcome: Outcome) {
@@ -112,8 +112,9 @@ impl Bench {
         self.interrupt(vec![Kind::CancelRequested(CancelRequested::default())]);
     }
 
-    fn rule(&mut self, id: &str, ruling: &Ruling) -> Result<(), Refusal> {
-        let kinds = ruling.events(self.machine.state.call(id).unwrap(), "ada", self.now)?;
+    fn decide(&mut self, id: &str, decision: &Decision) -> Result<(), Refusal> {
+        let kinds =
+            decision.complete(self.machine.state.calls.get(id).unwrap(), "ada", self.now)?;
         if !kinds.is_empty() {
             self.interrupt(kinds);
         }
@@ -122,14 +123,14 @@ impl Bench {
 
     /// Forgets all but the journal, as a new owner finds the run.
     fn crash(&mut self) {
-        let Machine { charter, agent, .. } = &self.machine;
-        let state = State::fold(charter, agent.limits.result_bytes, &self.journal);
-        self.machine = Machine::new(charter.clone(), agent.clone(), state);
+        let Machine { metadata, agent, .. } = &self.machine;
+        let state = State::fold(metadata, &self.journal);
+        self.machine = Machine::new(metadata.clone(), agent.clone(), state);
         self.give(Input::Woke { taken_over: true });
     }
 
     fn run(&self) -> Run {
-        self.machine.state.run(&self.machine.charter)
+        self.machine.state.run(&self.machine.metadata)
     }
 
     fn statuses(&self) -> Vec<CallStatus> {
@@ -138,12 +139,12 @@ impl Bench {
 
     /// The run's own messages, as the model reads them.
     fn messages(&self) -> Vec<Message> {
-        self.machine.state.messages.to_vec()
+        self.machine.prompt.own.iter().map(Into::into).collect()
     }
 
     fn results(&self) -> Vec<&str> {
-        let messages = self.machine.state.messages.iter();
-        messages.filter(|it| it.role() == Role::Tool).map(|it| it.text.as_str()).collect()
+        let messages = self.machine.prompt.own.iter();
+        messages.filter(|it| it.role == Role::Tool).map(|it| it.content.text()).collect()
     }
 }
 
@@ -174,16 +175,16 @@ fn ask(seconds: u64) -> Outcome {
 }
 
 /// Each reply's calls are followed directly by one result each, in order, and no result is stray.
-fn assert_valid(history: &[Message]) {
+fn assert_valid(history: &[reins_models::Message]) {
     let mut unanswered = std::collections::VecDeque::new();
     for message in history {
         let expected = unanswered.pop_front();
         assert_eq!(
             expected,
-            (message.role() == Role::Tool).then_some(&message.call_id),
+            (message.role == Role::Tool).then_some(&*message.call_id),
             "{history:#?}"
         );
-        unanswered.extend(message.tool_calls.iter().map(|call| &call.id));
+        unanswered.extend(message.tool_calls.iter().map(|call| &*call.id));
     }
     assert!(unanswered.is_empty(), "{history:#?}");
 }

@@ -24,11 +24,11 @@ fn planned(graph: &[(&str, &[&str])]) -> Bench {
 }
 
 fn under_way(bench: &Bench) -> Vec<&str> {
-    bench.machine.state.open_calls().map(|(_, call)| call.id.as_str()).collect()
+    bench.machine.state.calls.open().map(|(_, call)| call.id.as_str()).collect()
 }
 
 fn input<'a>(bench: &'a Bench, id: &str) -> &'a str {
-    &bench.machine.state.call(id).unwrap().arguments
+    &bench.machine.state.calls.get(id).unwrap().arguments
 }
 
 #[test]

@@ -11,8 +11,8 @@ use prost_reflect::{DescriptorPool, DynamicMessage};
 
 use super::*;
 
-const DENY: Ruling = Ruling::Approval { approved: false, comment: String::new() };
-const NO_EFFECT: Ruling = Ruling::Outcome { happened: false, output: String::new() };
+const DENY: Decision = Decision::Approval { approved: false, comment: String::new() };
+const NO_EFFECT: Decision = Decision::Outcome { happened: false, output: String::new() };
 
 fn json_line<M: prost::Name>(message: &M) -> String {
     static POOL: LazyLock<DescriptorPool> =
@@ -48,9 +48,9 @@ impl Bench {
         self.reply(if calls.is_empty() { "Done" } else { "" }, calls);
     }
 
-    fn decide(&mut self, id: &str, ruling: &Ruling) {
+    fn decide_later(&mut self, id: &str, decision: &Decision) {
         self.wait(40);
-        self.rule(id, ruling).unwrap();
+        self.decide(id, decision).unwrap();
     }
 }
 
@@ -75,8 +75,8 @@ fn approvals() {
     let mut bench = Bench::with(Limits::default());
     bench.step(&[("approved", "pay"), ("denied", "pay"), ("expired", "pay")]);
     ["approved", "denied", "expired"].into_iter().for_each(|id| bench.answer(id, ask(100)));
-    bench.decide("denied", &DENY);
-    bench.decide("approved", &APPROVE);
+    bench.decide_later("denied", &DENY);
+    bench.decide_later("approved", &APPROVE);
     bench.prepare();
     bench.answer("approved", WRITE);
     bench.answer("approved", ok("paid"));
@@ -95,12 +95,12 @@ fn unknown_outcomes() {
     bench.answer("lost", Outcome::Unknown("timed out".into()));
     bench.crash();
     bench.answer("resent", ok("stored"));
-    bench.decide("lost", &HAPPENED);
-    bench.decide("crashed", &NO_EFFECT);
+    bench.decide_later("lost", &HAPPENED);
+    bench.decide_later("crashed", &NO_EFFECT);
     bench.give(Input::Rewound(1));
     bench.step(&[("retraced", "pay")]);
     bench.answer("retraced", WRITE);
-    bench.decide("retraced", &NO_EFFECT);
+    bench.decide_later("retraced", &NO_EFFECT);
     bench.step(&[]);
     bench.matches("unknown_outcomes");
 }
@@ -138,7 +138,7 @@ fn single_call() {
     let mut bench = Bench::start(v1::Agent::default(), accepted, None);
     bench.wait(0);
     bench.answer("call_1", ask(100));
-    bench.decide("call_1", &APPROVE);
+    bench.decide_later("call_1", &APPROVE);
     bench.answer("call_1", WRITE);
     bench.answer("call_1", ok("paid"));
     bench.matches("single_call");

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const NO_EFFECT: Ruling = Ruling::Outcome { happened: false, output: String::new() };
+const NO_EFFECT: Decision = Decision::Outcome { happened: false, output: String::new() };
 
 impl Bench {
     /// Has the model make a write, and returns whether that is sent.
@@ -10,7 +10,7 @@ impl Bench {
         self.prepare();
         self.reply("", &[(id, tool)]);
         self.answer(id, write);
-        self.machine.effects() == [Effect::Send(self.at(id))]
+        self.machine.effects() == [EffectId::Send(self.at(id))]
     }
 }
 
@@ -20,14 +20,14 @@ fn a_write_is_sent_only_once_a_person_has_found_that_it_had_no_effect() {
     bench.give(Input::Rewound(1));
     assert!(!bench.sends("refund", "refund", WRITE));
     assert_eq!(bench.run().pending_calls[0].kind(), PendingKind::UnknownOutcome);
-    assert_eq!(bench.rule("refund", &HAPPENED), Err(Refusal::TooEarly(30_000)));
+    assert_eq!(bench.decide("refund", &HAPPENED), Err(Refusal::TooEarly(30_000)));
     bench.wait(30);
-    bench.rule("refund", &HAPPENED).unwrap();
+    bench.decide("refund", &HAPPENED).unwrap();
 
     // Its key may have been used for other arguments, so an idempotent write is no exception.
     bench.crash();
     assert!(!bench.sends("upsert", "upsert", write(true)));
-    bench.rule("upsert", &NO_EFFECT).unwrap();
+    bench.decide("upsert", &NO_EFFECT).unwrap();
     assert!(bench.sends("again", "upsert", write(true)));
     bench.answer("again", ok("stored"));
 
@@ -43,11 +43,11 @@ fn a_decision_that_is_made_again_neither_repeats_the_write_nor_rules_it_out() {
     bench.answer("b", ask(60));
     bench.give(Input::Rewound(1));
 
-    bench.rule("b", &Ruling::Approval { approved: false, comment: String::new() }).unwrap();
-    bench.rule("a", &APPROVE).unwrap();
+    bench.decide("b", &Decision::Approval { approved: false, comment: String::new() }).unwrap();
+    bench.decide("a", &APPROVE).unwrap();
     bench.answer("a", WRITE);
     assert_eq!(bench.machine.effects(), []);
     bench.wait(30);
-    bench.rule("a", &HAPPENED).unwrap();
+    bench.decide("a", &HAPPENED).unwrap();
     assert!(bench.results()[1].contains("it may have run"), "{:?}", bench.results());
 }

@@ -17,8 +17,8 @@ use serde_json::{Map, Value};
 use super::history::Call;
 use super::transcript::{Fingerprint, Transcript};
 use super::{Api, Dialect, Progress, Request};
-use crate::draft::Draft;
 use crate::fault::Fault;
+use crate::partial::PartialReply;
 
 #[derive(Default)]
 pub(super) struct Anthropic {
@@ -35,12 +35,12 @@ pub(super) struct Anthropic {
 
 /// A block of the reply.
 enum Part {
-    /// A range of the draft's text.
+    /// A range of the partial's text.
     Text {
         start: usize,
         end: usize,
     },
-    /// One of the draft's calls, and the input that stands if none is streamed.
+    /// One of the partial's calls, and the input that stands if none is streamed.
     Call {
         position: usize,
         input: String,
@@ -95,11 +95,11 @@ impl<'a> Block<'a> {
 
 impl Anthropic {
     /// The reply so far, as the API wants it back.
-    fn blocks(&self, draft: &Draft) -> serde_json::Result<Vec<Box<RawValue>>> {
+    fn blocks(&self, partial: &PartialReply) -> serde_json::Result<Vec<Box<RawValue>>> {
         let blocks = self.parts.iter().filter_map(|part| {
             let block = match part {
-                Part::Text { start, end } => Block::text(&draft.text[*start..*end])?,
-                Part::Call { position, .. } => Block::tool_use(&draft.calls[*position]),
+                Part::Text { start, end } => Block::text(&partial.text[*start..*end])?,
+                Part::Call { position, .. } => Block::tool_use(&partial.calls[*position]),
                 Part::Thinking { thinking, signature } => Block::Thinking { thinking, signature },
                 Part::Other { block, .. } => return Some(to_raw_value(block)),
             };
@@ -110,25 +110,29 @@ impl Anthropic {
 }
 
 impl Dialect for Anthropic {
-    fn body(&mut self, request: &Request<'_>, draft: &Draft) -> serde_json::Result<Vec<u8>> {
-        (self.earlier, self.counts) = (draft.usage, Default::default());
+    fn body(
+        &mut self,
+        request: &Request<'_>,
+        partial: &PartialReply,
+    ) -> serde_json::Result<Vec<u8>> {
+        (self.earlier, self.counts) = (partial.usage, Default::default());
         self.open.clear();
-        let limit = request.output_limit.map(|limit| (limit - draft.usage.output_tokens).max(1));
-        let (body, prefix) = request::body(request, limit, &self.blocks(draft)?)?;
+        let limit = request.output_limit.map(|limit| (limit - partial.usage.output_tokens).max(1));
+        let (body, prefix) = request::body(request, limit, &self.blocks(partial)?)?;
         self.prefix = prefix;
         Ok(body)
     }
 
-    fn event(&mut self, data: &str, draft: &mut Draft) -> Result<Progress, Fault> {
-        self.read(data, draft)
+    fn event(&mut self, data: &str, partial: &mut PartialReply) -> Result<Progress, Fault> {
+        self.read(data, partial)
     }
 
-    fn provider_data(&mut self, draft: &Draft) -> serde_json::Result<Option<String>> {
+    fn provider_data(&mut self, partial: &PartialReply) -> serde_json::Result<Option<String>> {
         if self.parts.iter().all(|part| matches!(part, Part::Text { .. } | Part::Call { .. })) {
             return Ok(None);
         }
-        let fingerprint = &self.prefix.add_reply(&draft.text, &draft.calls).hex();
-        let blocks = self.blocks(draft)?;
+        let fingerprint = &self.prefix.add_reply(&partial.text, &partial.calls).hex();
+        let blocks = self.blocks(partial)?;
         let parts = blocks.iter().map(|block| &**block).collect();
         serde_json::to_string(&Transcript { fingerprint, parts }).map(Some)
     }

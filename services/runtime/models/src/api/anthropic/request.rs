@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
-use reins_proto::v1::{Message, Role};
+use reins_proto::v1::Role;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::Block;
+use crate::Message;
 use crate::api::transcript::{Fingerprint, Transcript};
 use crate::api::{Api, Request, history};
 use crate::json::Array;
@@ -67,7 +68,7 @@ struct Turns<'a>(Vec<Turn<'a>>);
 
 impl<'a> Turns<'a> {
     fn add(&mut self, request: &Request<'a>, message: &'a Message, prefix: &mut Fingerprint) {
-        match message.role() {
+        match message.role {
             Role::User | Role::Unspecified => {
                 let text = history::user_text(message);
                 prefix.add(&text);
@@ -75,11 +76,15 @@ impl<'a> Turns<'a> {
                 self.extend("user", block.map(Content::from));
             }
             Role::Tool => {
-                prefix.add(&message.text);
+                prefix.add(message.content.text());
                 let result = Block::ToolResult {
                     tool_use_id: history::id(Api::Anthropic, &message.call_id),
                     // An error must have content.
-                    content: if message.text.is_empty() { NO_TEXT } else { &message.text },
+                    content: if message.content.text().is_empty() {
+                        NO_TEXT
+                    } else {
+                        message.content.text()
+                    },
                     is_error: message.is_error,
                 };
                 self.extend("user", [result.into()]);
@@ -88,14 +93,14 @@ impl<'a> Turns<'a> {
                 if self.0.is_empty() {
                     self.extend("user", Block::text(NO_TEXT).map(Content::from));
                 }
-                prefix.add_reply(&message.text, &message.tool_calls);
+                prefix.add_reply(message.content.text(), &message.tool_calls);
                 if let Some(transcript) = Transcript::of(request, message, || prefix.hex()) {
                     // Whether this thinking is sent is itself part of the next block's prefix.
                     prefix.add(transcript.fingerprint);
                     self.extend("assistant", transcript.parts.into_iter().map(Content::Raw));
                 } else {
                     let calls = message.tool_calls.iter().map(Block::tool_use);
-                    let blocks = Block::text(&message.text).into_iter().chain(calls);
+                    let blocks = Block::text(message.content.text()).into_iter().chain(calls);
                     self.extend("assistant", blocks.map(Content::from));
                 }
             }

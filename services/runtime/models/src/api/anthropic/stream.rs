@@ -8,21 +8,25 @@ use serde_json::value::RawValue;
 
 use super::{Anthropic, Part};
 use crate::api::Progress;
-use crate::draft::Draft;
 use crate::fault::Fault;
 use crate::json::{self, Count, Text};
+use crate::partial::PartialReply;
+use crate::rejection;
 use crate::stop::Stop;
-use crate::{rejection, usage};
 
 const MAX_BLOCKS: usize = 1024;
 
 impl Anthropic {
-    pub(super) fn read(&mut self, data: &str, draft: &mut Draft) -> Result<Progress, Fault> {
+    pub(super) fn read(
+        &mut self,
+        data: &str,
+        partial: &mut PartialReply,
+    ) -> Result<Progress, Fault> {
         let event: Event = serde_json::from_str(data)?;
         match &*event.r#type {
-            "message_start" => self.count(json::parse::<Start>(event.message)?.usage, draft),
+            "message_start" => self.count(json::parse::<Start>(event.message)?.usage, partial),
             "content_block_start" => {
-                let part = start(event.content_block, draft)?;
+                let part = start(event.content_block, partial)?;
                 self.open.push((json::parse(event.index)?, self.parts.len()));
                 self.parts.push(part);
                 if self.parts.len() > MAX_BLOCKS {
@@ -30,11 +34,11 @@ impl Anthropic {
                 }
             }
             "content_block_delta" => {
-                extend(self.part(event.index)?, json::parse(event.delta)?, draft)
+                extend(self.part(event.index)?, json::parse(event.delta)?, partial)
             }
             "message_delta" => {
-                self.count(json::parse(event.usage)?, draft);
-                self.stop(json::parse(event.delta)?, draft)?;
+                self.count(json::parse(event.usage)?, partial);
+                self.stop(json::parse(event.delta)?, partial)?;
             }
             "message_stop" => return Ok(Progress::Done),
             "ping" => return Ok(Progress::None),
@@ -60,7 +64,7 @@ impl Anthropic {
     }
 
     /// Counts are cumulative, and a later event may omit those that it does not change.
-    fn count(&mut self, reported: Option<Counts>, draft: &mut Draft) {
+    fn count(&mut self, reported: Option<Counts>, partial: &mut PartialReply) {
         let (counts, new) = (&mut self.counts, reported.unwrap_or_default());
         counts.input_tokens.update(new.input_tokens);
         counts.output_tokens.update(new.output_tokens);
@@ -69,7 +73,7 @@ impl Anthropic {
 
         let read = counts.cache_read_input_tokens.get();
         let written = counts.cache_creation_input_tokens.get();
-        draft.usage = Usage {
+        partial.usage = Usage {
             input_tokens: counts.input_tokens.get() + read + written,
             output_tokens: counts.output_tokens.get(),
             cache_read_tokens: read,
@@ -77,19 +81,19 @@ impl Anthropic {
             reasoning_tokens: new.output_tokens_details.unwrap_or_default().thinking_tokens.get(),
             ..Default::default()
         };
-        usage::add(&mut draft.usage, &self.earlier);
+        partial.usage += self.earlier;
     }
 
-    fn stop(&mut self, ending: Ending<'_>, draft: &mut Draft) -> Result<(), Fault> {
+    fn stop(&mut self, ending: Ending<'_>, partial: &mut PartialReply) -> Result<(), Fault> {
         let Some(stop) = Stop::from_reason(&ending.stop_reason)? else { return Ok(()) };
         if stop == Stop::Refused {
-            draft.refusal.push_str(&ending.stop_details.unwrap_or_default().explanation);
+            partial.refusal.push_str(&ending.stop_details.unwrap_or_default().explanation);
         }
-        draft.stop = Stop::worse(draft.stop, Some(stop));
+        partial.stop = Stop::worse(partial.stop, Some(stop));
         for part in &mut self.parts {
             match part {
-                Part::Call { position, input } if draft.calls[*position].arguments.is_empty() => {
-                    draft.calls[*position].arguments = mem::take(input);
+                Part::Call { position, input } if partial.calls[*position].arguments.is_empty() => {
+                    partial.calls[*position].arguments = mem::take(input);
                 }
                 Part::Other { block, input } => {
                     if let Ok(input) = serde_json::from_str(input) {
@@ -103,52 +107,52 @@ impl Anthropic {
     }
 }
 
-fn start(raw: Option<&RawValue>, draft: &mut Draft) -> Result<Part, Fault> {
+fn start(raw: Option<&RawValue>, partial: &mut PartialReply) -> Result<Part, Fault> {
     let block: BlockStart = json::parse(raw)?;
     Ok(match &*block.r#type {
         "text" => {
-            let start = draft.text.len();
-            draft.text.push_str(&block.text);
-            Part::Text { start, end: draft.text.len() }
+            let start = partial.text.len();
+            partial.text.push_str(&block.text);
+            Part::Text { start, end: partial.text.len() }
         }
         "tool_use" => {
             let (id, name) = (block.id.to_owned(), block.name.to_owned());
-            draft.calls.push(ToolCall { id, name, arguments: String::new() });
+            partial.calls.push(ToolCall { id, name, arguments: String::new() });
             let input = block.input.map_or("", RawValue::get).to_owned();
-            draft.opaque_bytes += input.len();
-            Part::Call { position: draft.calls.len() - 1, input }
+            partial.opaque_bytes += input.len();
+            Part::Call { position: partial.calls.len() - 1, input }
         }
         "thinking" => {
-            draft.opaque_bytes += block.thinking.len() + block.signature.len();
+            partial.opaque_bytes += block.thinking.len() + block.signature.len();
             Part::Thinking {
                 thinking: block.thinking.to_owned(),
                 signature: block.signature.to_owned(),
             }
         }
         _ => {
-            draft.opaque_bytes += raw.map_or(0, |raw| raw.get().len());
+            partial.opaque_bytes += raw.map_or(0, |raw| raw.get().len());
             Part::Other { block: json::parse(raw)?, input: String::new() }
         }
     })
 }
 
-fn extend(part: &mut Part, delta: Delta<'_>, draft: &mut Draft) {
+fn extend(part: &mut Part, delta: Delta<'_>, partial: &mut PartialReply) {
     match part {
         Part::Text { end, .. } => {
-            draft.text.push_str(&delta.text);
-            *end = draft.text.len();
+            partial.text.push_str(&delta.text);
+            *end = partial.text.len();
         }
         Part::Call { position, .. } => {
-            draft.calls[*position].arguments.push_str(&delta.partial_json)
+            partial.calls[*position].arguments.push_str(&delta.partial_json)
         }
         Part::Thinking { thinking, signature } => {
             thinking.push_str(&delta.thinking);
             signature.push_str(&delta.signature);
-            draft.opaque_bytes += delta.thinking.len() + delta.signature.len();
+            partial.opaque_bytes += delta.thinking.len() + delta.signature.len();
         }
         Part::Other { input, .. } => {
             input.push_str(&delta.partial_json);
-            draft.opaque_bytes += delta.partial_json.len();
+            partial.opaque_bytes += delta.partial_json.len();
         }
     }
 }

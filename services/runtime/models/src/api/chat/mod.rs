@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{Dialect, Progress, Request};
-use crate::draft::Draft;
 use crate::fault::Fault;
+use crate::partial::PartialReply;
 
 #[derive(Default)]
 pub(super) struct Chat {
@@ -17,7 +17,7 @@ pub(super) struct Chat {
     reasoning: String,
     reasoning_details: Vec<Map<String, Value>>,
     extra_content: Option<Box<RawValue>>,
-    /// One for each of the draft's calls.
+    /// One for each of the partial's calls.
     slots: Vec<Slot>,
 }
 
@@ -54,22 +54,22 @@ impl<T> Echo<T> {
 }
 
 impl Dialect for Chat {
-    fn body(&mut self, request: &Request<'_>, _: &Draft) -> serde_json::Result<Vec<u8>> {
+    fn body(&mut self, request: &Request<'_>, _: &PartialReply) -> serde_json::Result<Vec<u8>> {
         request::body(request)
     }
 
-    fn event(&mut self, data: &str, draft: &mut Draft) -> Result<Progress, Fault> {
+    fn event(&mut self, data: &str, partial: &mut PartialReply) -> Result<Progress, Fault> {
         if data == "[DONE]" {
             return Ok(Progress::Done);
         }
-        self.chunk(data, false, draft).map(|()| Progress::Some)
+        self.chunk(data, false, partial).map(|()| Progress::Some)
     }
 
-    fn whole(&mut self, body: &str, draft: &mut Draft) -> Result<(), Fault> {
-        self.chunk(body, true, draft)
+    fn whole(&mut self, body: &str, partial: &mut PartialReply) -> Result<(), Fault> {
+        self.chunk(body, true, partial)
     }
 
-    fn provider_data(&mut self, _: &Draft) -> serde_json::Result<Option<String>> {
+    fn provider_data(&mut self, _: &PartialReply) -> serde_json::Result<Option<String>> {
         fn raw(value: Option<impl Serialize>) -> serde_json::Result<Option<Box<RawValue>>> {
             value.map(|value| serde_json::value::to_raw_value(&value)).transpose()
         }

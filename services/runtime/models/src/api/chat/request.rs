@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use reins_proto::v1::{self, Role};
+use reins_proto::v1::Role;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -37,18 +37,18 @@ pub(super) fn body(request: &Request<'_>) -> serde_json::Result<Vec<u8>> {
     body.finish()
 }
 
-fn message<'a>(request: &Request<'a>, message: &'a v1::Message) -> Message<'a> {
-    match message.role() {
+fn message<'a>(request: &Request<'a>, message: &'a crate::Message) -> Message<'a> {
+    match message.role {
         Role::User | Role::Unspecified => Message::User { content: history::user_text(message) },
         Role::Assistant => assistant(request, message),
         Role::Tool => Message::Tool {
             tool_call_id: history::id(Api::Chat, &message.call_id),
-            content: &message.text,
+            content: message.content.text(),
         },
     }
 }
 
-fn assistant<'a>(request: &Request<'a>, message: &'a v1::Message) -> Message<'a> {
+fn assistant<'a>(request: &Request<'a>, message: &'a crate::Message) -> Message<'a> {
     let mut echo = request.echo::<Echo<&RawValue>>(message).unwrap_or(Echo::NONE);
     let mut extras = echo.calls.take().unwrap_or_default();
     match request.repair {
@@ -67,9 +67,9 @@ fn assistant<'a>(request: &Request<'a>, message: &'a v1::Message) -> Message<'a>
         let extra_content = extras.get(position).copied().flatten();
         ToolCall { id, function: Invocation { name, arguments }, extra_content }
     });
-    let only_calls = message.text.is_empty() && !message.tool_calls.is_empty();
+    let only_calls = message.content.text().is_empty() && !message.tool_calls.is_empty();
     Message::Assistant {
-        content: (!only_calls).then_some(&message.text),
+        content: (!only_calls).then_some(message.content.text()),
         tool_calls: calls.collect(),
         echo,
     }

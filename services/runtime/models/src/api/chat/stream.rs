@@ -6,9 +6,9 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{Chat, Slot};
-use crate::draft::Draft;
 use crate::fault::Fault;
 use crate::json::{self, Count, Text};
+use crate::partial::PartialReply;
 use crate::rejection;
 use crate::stop::Stop;
 use crate::usage::{TokenDetails, from_openai};
@@ -19,7 +19,7 @@ impl Chat {
         &mut self,
         data: &str,
         whole: bool,
-        draft: &mut Draft,
+        partial: &mut PartialReply,
     ) -> Result<(), Fault> {
         // Gemini wraps its errors in an array.
         if data.starts_with('[') {
@@ -27,7 +27,7 @@ impl Chat {
         }
         let chunk: Chunk = serde_json::from_str(data)?;
         if let Some(usage) = chunk.usage {
-            draft.usage = usage.into();
+            partial.usage = usage.into();
         }
         if chunk.error.is_some() || &*chunk.object == "error" {
             return Err(rejection::in_stream(data));
@@ -37,46 +37,47 @@ impl Chat {
             return Err(rejection::in_stream(error.get()));
         }
         if let Some(delta) = if whole { json::parse(choice.message)? } else { choice.delta } {
-            self.delta(delta, draft)?;
+            self.delta(delta, partial)?;
         }
         let stop = Stop::from_reason(&choice.finish_reason)?;
         // OpenRouter may report `stop` where the provider behind it did not. That provider's word
         // can be any, so only a known one counts.
         let native = Stop::from_reason(&choice.native_finish_reason).unwrap_or_default();
-        draft.stop = Stop::worse(Stop::worse(draft.stop, stop), native);
+        partial.stop = Stop::worse(Stop::worse(partial.stop, stop), native);
         // A signature that came ahead of its call, which then never came.
-        if draft.stop.is_some() && draft.calls.pop_if(|call| *call == ToolCall::default()).is_some()
+        if partial.stop.is_some()
+            && partial.calls.pop_if(|call| *call == ToolCall::default()).is_some()
         {
             self.slots.pop();
         }
         Ok(())
     }
 
-    fn delta(&mut self, delta: Delta<'_>, draft: &mut Draft) -> Result<(), Fault> {
-        draft.text.push_str(&delta.content);
-        draft.refusal.push_str(&delta.refusal);
+    fn delta(&mut self, delta: Delta<'_>, partial: &mut PartialReply) -> Result<(), Fault> {
+        partial.text.push_str(&delta.content);
+        partial.refusal.push_str(&delta.refusal);
         // DeepSeek wants this one back even when it is empty.
         if let Some(text) = &delta.reasoning_content {
             self.reasoning_content.get_or_insert_default().push_str(text);
-            draft.opaque_bytes += text.len();
+            partial.opaque_bytes += text.len();
         }
         self.reasoning.push_str(&delta.reasoning);
-        draft.opaque_bytes += delta.reasoning.len();
+        partial.opaque_bytes += delta.reasoning.len();
         for detail in delta.reasoning_details.into_iter().flatten() {
-            draft.opaque_bytes += self.reasoning_detail(detail)?;
+            partial.opaque_bytes += self.reasoning_detail(detail)?;
         }
-        keep(&mut self.extra_content, delta.extra_content, draft);
+        keep(&mut self.extra_content, delta.extra_content, partial);
 
         let legacy =
             delta.function_call.map(|f| CallDelta { function: Some(f), ..Default::default() });
         for call in delta.tool_calls.into_iter().flatten().chain(legacy) {
-            self.call(call, draft)?;
-            draft.check()?;
+            self.call(call, partial)?;
+            partial.check()?;
         }
         Ok(())
     }
 
-    fn call(&mut self, delta: CallDelta<'_>, draft: &mut Draft) -> Result<(), Fault> {
+    fn call(&mut self, delta: CallDelta<'_>, partial: &mut PartialReply) -> Result<(), Fault> {
         let Function { name, arguments } = delta.function.unwrap_or_default();
         let quoted: Text;
         let arguments = match arguments {
@@ -88,20 +89,20 @@ impl Chat {
         };
         let piece = Piece { index: delta.index, id: &delta.id, name: &name, arguments };
         // Some servers end by repeating a call whole, and it must not run twice.
-        if draft.calls.iter().any(|call| piece.repeats(call)) {
+        if partial.calls.iter().any(|call| piece.repeats(call)) {
             return Ok(());
         }
-        let position = match self.continued_by(&piece, &draft.calls) {
+        let position = match self.continued_by(&piece, &partial.calls) {
             Some(position) => position,
             None if piece.is_empty() && delta.extra_content.is_none() => return Ok(()),
             None => {
                 self.slots.push(Slot { index: piece.index, extra_content: None });
-                draft.calls.push(ToolCall::default());
+                partial.calls.push(ToolCall::default());
                 self.slots.len() - 1
             }
         };
-        keep(&mut self.slots[position].extra_content, delta.extra_content, draft);
-        let call = &mut draft.calls[position];
+        keep(&mut self.slots[position].extra_content, delta.extra_content, partial);
+        let call = &mut partial.calls[position];
         if call.id.is_empty() {
             call.id.push_str(piece.id);
         }
@@ -167,9 +168,13 @@ impl Chat {
     }
 }
 
-fn keep(place: &mut Option<Box<RawValue>>, extra_content: Option<&RawValue>, draft: &mut Draft) {
+fn keep(
+    place: &mut Option<Box<RawValue>>,
+    extra_content: Option<&RawValue>,
+    partial: &mut PartialReply,
+) {
     if let Some(raw) = extra_content {
-        draft.opaque_bytes += raw.get().len();
+        partial.opaque_bytes += raw.get().len();
         *place = Some(raw.to_owned());
     }
 }

@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 
 use super::transcript::{Fingerprint, Transcript};
 use super::{Dialect, Progress, Request};
-use crate::draft::Draft;
 use crate::fault::Fault;
+use crate::partial::PartialReply;
 
 #[derive(Default)]
 pub(super) struct Responses {
@@ -24,7 +24,7 @@ pub(super) struct Responses {
     commentary: Vec<String>,
     /// Whether the item under way is such a message.
     in_commentary: bool,
-    /// Where its text begins in the draft, once it has streamed some.
+    /// Where its text begins in the partial, once it has streamed some.
     text_start: Option<usize>,
     /// What it has streamed of arguments, reasoning or commentary, which are taken from the
     /// finished item.
@@ -32,19 +32,19 @@ pub(super) struct Responses {
 }
 
 impl Dialect for Responses {
-    fn body(&mut self, request: &Request<'_>, _: &Draft) -> serde_json::Result<Vec<u8>> {
+    fn body(&mut self, request: &Request<'_>, _: &PartialReply) -> serde_json::Result<Vec<u8>> {
         request::body(request)
     }
 
-    fn event(&mut self, data: &str, draft: &mut Draft) -> Result<Progress, Fault> {
-        self.read(data, draft)
+    fn event(&mut self, data: &str, partial: &mut PartialReply) -> Result<Progress, Fault> {
+        self.read(data, partial)
     }
 
-    fn provider_data(&mut self, draft: &Draft) -> serde_json::Result<Option<String>> {
+    fn provider_data(&mut self, partial: &PartialReply) -> serde_json::Result<Option<String>> {
         if !self.has_opaque {
             return Ok(None);
         }
-        let fingerprint = &Fingerprint::default().add_reply(&draft.text, &draft.calls).hex();
+        let fingerprint = &Fingerprint::default().add_reply(&partial.text, &partial.calls).hex();
         let parts = self.items.iter().map(|item| &**item).collect();
         serde_json::to_string(&Transcript { fingerprint, parts }).map(Some)
     }

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use reins_proto::v1::{Message, Role};
+use reins_proto::v1::Role;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::Message;
 use crate::api::history::{self, Call};
 use crate::api::transcript::{Fingerprint, Transcript};
 use crate::api::{Api, Request};
@@ -41,22 +42,26 @@ pub(super) fn body(request: &Request<'_>) -> serde_json::Result<Vec<u8>> {
 }
 
 fn add_items<'a>(request: &Request<'a>, message: &'a Message, input: &mut Vec<Item<'a>>) {
-    match message.role() {
+    match message.role {
         Role::User | Role::Unspecified => {
             input.push(Item::Message { role: "user", content: history::user_text(message) });
         }
         Role::Tool => input.push(Item::FunctionCallOutput {
             call_id: history::id(Api::Responses, &message.call_id),
-            output: &message.text,
+            output: message.content.text(),
         }),
         Role::Assistant => {
-            let expected =
-                || Fingerprint::default().add_reply(&message.text, &message.tool_calls).hex();
+            let expected = || {
+                Fingerprint::default().add_reply(message.content.text(), &message.tool_calls).hex()
+            };
             if let Some(transcript) = Transcript::of(request, message, expected) {
                 return input.extend(transcript.parts.into_iter().map(Item::Raw));
             }
-            if !message.text.is_empty() {
-                input.push(Item::Message { role: "assistant", content: (&message.text).into() });
+            if !message.content.text().is_empty() {
+                input.push(Item::Message {
+                    role: "assistant",
+                    content: (message.content.text()).into(),
+                });
             }
             input.extend(message.tool_calls.iter().map(|call| {
                 let Call { id, name, arguments } = Call::new(Api::Responses, call);

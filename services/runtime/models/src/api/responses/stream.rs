@@ -8,9 +8,9 @@ use serde_json::value::RawValue;
 
 use super::Responses;
 use crate::api::Progress;
-use crate::draft::Draft;
 use crate::fault::Fault;
 use crate::json::{self, Count, Text};
+use crate::partial::PartialReply;
 use crate::rejection;
 use crate::stop::Stop;
 use crate::usage::{TokenDetails, from_openai};
@@ -19,7 +19,11 @@ use crate::usage::{TokenDetails, from_openai};
 const COMMENTARY: &str = "commentary";
 
 impl Responses {
-    pub(super) fn read(&mut self, data: &str, draft: &mut Draft) -> Result<Progress, Fault> {
+    pub(super) fn read(
+        &mut self,
+        data: &str,
+        partial: &mut PartialReply,
+    ) -> Result<Progress, Fault> {
         if data == "[DONE]" {
             return Ok(Progress::Done);
         }
@@ -31,7 +35,7 @@ impl Responses {
                 self.in_commentary = &*phase == COMMENTARY;
                 self.open_calls += usize::from(&*r#type == "function_call");
             }
-            "response.output_text.delta" if !self.in_commentary => self.text(&delta()?, draft),
+            "response.output_text.delta" if !self.in_commentary => self.text(&delta()?, partial),
             "response.output_text.delta"
             | "response.function_call_arguments.delta"
             | "response.reasoning_text.delta"
@@ -39,13 +43,13 @@ impl Responses {
             | "response.refusal.delta" => {
                 let bytes = delta()?.len();
                 self.pending_bytes += bytes;
-                draft.opaque_bytes += bytes;
+                partial.opaque_bytes += bytes;
             }
             "response.output_item.done" => {
-                event.item.map(|item| self.item(item, draft)).transpose()?;
+                event.item.map(|item| self.item(item, partial)).transpose()?;
             }
             ending @ ("response.completed" | "response.incomplete" | "response.failed") => {
-                self.end(ending, json::parse(event.response)?, draft)?;
+                self.end(ending, json::parse(event.response)?, partial)?;
                 return Ok(Progress::Done);
             }
             "keepalive" | "ping" => return Ok(Progress::None),
@@ -57,25 +61,25 @@ impl Responses {
         Ok(Progress::Some)
     }
 
-    fn text(&mut self, text: &str, draft: &mut Draft) {
+    fn text(&mut self, text: &str, partial: &mut PartialReply) {
         if text.is_empty() {
             return;
         }
         if self.text_start.is_none() {
-            self.text_start = Some(draft.text.len());
-            draft.text.push_str(if draft.text.is_empty() { "" } else { "\n\n" });
+            self.text_start = Some(partial.text.len());
+            partial.text.push_str(if partial.text.is_empty() { "" } else { "\n\n" });
         }
-        draft.text.push_str(text);
+        partial.text.push_str(text);
     }
 
-    fn item(&mut self, raw: &RawValue, draft: &mut Draft) -> Result<(), Fault> {
+    fn item(&mut self, raw: &RawValue, partial: &mut PartialReply) -> Result<(), Fault> {
         let Head { r#type, phase, status } = serde_json::from_str(raw.get())?;
         self.has_incomplete_item |= &*status == "incomplete";
         match &*r#type {
             "function_call" => {
                 let FunctionCall { call_id, name, arguments } = serde_json::from_str(raw.get())?;
                 self.open_calls = self.open_calls.saturating_sub(1);
-                draft.calls.push(ToolCall {
+                partial.calls.push(ToolCall {
                     id: call_id.to_owned(),
                     name: name.to_owned(),
                     arguments: arguments.to_owned(),
@@ -85,36 +89,36 @@ impl Responses {
                 let Message { content } = serde_json::from_str(raw.get())?;
                 self.has_opaque |= !phase.is_empty();
                 let parts = content.unwrap_or_default();
-                draft.refusal.extend(parts.iter().map(|part| &*part.refusal));
+                partial.refusal.extend(parts.iter().map(|part| &*part.refusal));
                 let text: String = parts.iter().map(|part| &*part.text).collect();
                 if &*phase == COMMENTARY {
                     // A server that names the phase only now has streamed the text as an answer's.
                     if let Some(start) = self.text_start {
-                        draft.retract_text(start);
+                        partial.retract_text(start);
                     }
                     self.commentary.push(text);
                 } else if self.text_start.is_none() {
-                    self.text(&text, draft);
+                    self.text(&text, partial);
                 }
                 // Only a message ends its text: some servers finish every item at the very end.
                 (self.text_start, self.in_commentary) = (None, false);
             }
             _ => self.has_opaque = true,
         }
-        draft.opaque_bytes =
-            draft.opaque_bytes - mem::take(&mut self.pending_bytes) + raw.get().len();
+        partial.opaque_bytes =
+            partial.opaque_bytes - mem::take(&mut self.pending_bytes) + raw.get().len();
         self.items.push(raw.to_owned());
-        draft.check()
+        partial.check()
     }
 
     fn end(
         &mut self,
         ending: &str,
         response: Response<'_>,
-        draft: &mut Draft,
+        partial: &mut PartialReply,
     ) -> Result<(), Fault> {
         if let Some(usage) = response.usage {
-            draft.usage = from_openai(
+            partial.usage = from_openai(
                 usage.input_tokens.get(),
                 usage.input_tokens_details,
                 usage.output_tokens.get(),
@@ -125,13 +129,13 @@ impl Responses {
             return Err(rejection::in_stream(response.error.map_or(ending, RawValue::get)));
         }
         if self.items.is_empty() {
-            response.output.into_iter().flatten().try_for_each(|item| self.item(item, draft))?;
+            response.output.into_iter().flatten().try_for_each(|item| self.item(item, partial))?;
         }
         let is_whole = ending == "response.completed"
             && matches!(&*response.status, "" | "completed")
             && !self.has_incomplete_item
             && self.open_calls == 0;
-        draft.stop =
+        partial.stop =
             match Stop::from_reason(&response.incomplete_details.unwrap_or_default().reason)? {
                 None | Some(Stop::Finished) if !is_whole => {
                     return Err(Fault::passing("the server did not complete the reply"));
@@ -139,8 +143,8 @@ impl Responses {
                 stop => stop.or(Some(Stop::Finished)),
             };
         // Beside calls, commentary is all that the model says of them.
-        if draft.text.is_empty() && !draft.calls.is_empty() {
-            draft.reinstate_text(self.commentary.join("\n\n"));
+        if partial.text.is_empty() && !partial.calls.is_empty() {
+            partial.reinstate_text(self.commentary.join("\n\n"));
         }
         Ok(())
     }

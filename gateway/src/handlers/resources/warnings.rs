@@ -1,0 +1,102 @@
+//! Warns of names that match nothing in another service's catalogue, which only the gateway can see.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+use reins_proto::v1::resource::Spec;
+use reins_proto::v1::resource_service_client::ResourceServiceClient;
+use reins_proto::v1::tool_service_client::ToolServiceClient;
+use reins_proto::v1::{
+    AppliedResource, GetResourceRequest, ListToolsRequest, Resource, ResourceKind,
+};
+use tonic::Code;
+use wildmatch::WildMatch;
+
+use crate::handlers::Call;
+
+const MAX_LOOKUPS: usize = 200;
+/// Listing may have to start an MCP server, and a warning is not worth a long wait.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) async fn unmatched_tools(
+    call: &Call,
+    resources: &[Resource],
+    validate_only: bool,
+    results: &mut [AppliedResource],
+) {
+    let of_kind = |kind| resources.iter().filter(move |resource| resource.kind() == kind);
+    if validate_only && of_kind(ResourceKind::McpServer).next().is_some() {
+        // Its tools are not known until it is applied.
+        return;
+    }
+    let mut patterns: BTreeSet<&String> = resources.iter().flat_map(tools_of).collect();
+    let tools: HashSet<&String> = of_kind(ResourceKind::Tool).map(|tool| &tool.name).collect();
+    patterns.retain(|pattern| !tools.contains(pattern));
+
+    let mut lookups = Vec::new();
+    for pattern in patterns.into_iter().take(MAX_LOOKUPS) {
+        let wildcard = WildMatch::new(pattern);
+        if !tools.iter().any(|tool| wildcard.matches(tool)) {
+            lookups.push(async move { matches_nothing(call, pattern).await.then_some(pattern) });
+        }
+    }
+    let unmatched: HashSet<_> = join_all(lookups).await.into_iter().flatten().collect();
+    for (resource, result) in resources.iter().zip(results) {
+        for pattern in tools_of(resource).iter().filter(|pattern| unmatched.contains(pattern)) {
+            result.warnings.push(format!("no tool matches `{pattern}`; see `reins tools list`"));
+        }
+    }
+}
+
+fn tools_of(resource: &Resource) -> &[String] {
+    match &resource.spec {
+        Some(Spec::Agent(agent)) => &agent.tools,
+        _ => &[],
+    }
+}
+
+/// Only if the registry is sure.
+async fn matches_nothing(call: &Call, pattern: &str) -> bool {
+    let patterns = vec![pattern.to_owned()];
+    let mut request =
+        call.request(ListToolsRequest { page_size: 1, patterns, ..Default::default() });
+    request.set_timeout(PROBE_TIMEOUT);
+    let listed =
+        ToolServiceClient::new(call.gateway.backends.registry.clone()).list_tools(request).await;
+    listed.is_ok_and(|listed| {
+        listed.get_ref().tools.is_empty() && listed.get_ref().warnings.is_empty()
+    })
+}
+
+/// A policy for a misspelt agent would silently guard nothing.
+pub(super) async fn unknown_agents(
+    call: &Call,
+    resources: &[Resource],
+    results: &mut [AppliedResource],
+) {
+    let mut runtime = ResourceServiceClient::new(call.gateway.backends.runtime.clone());
+    let kind = ResourceKind::Agent;
+    let is_applied =
+        |name: &String| resources.iter().any(|it| it.kind() == kind && it.name == *name);
+    for (resource, result) in resources.iter().zip(results) {
+        let Some(Spec::Policy(policy)) = &resource.spec else { continue };
+        for name in policy.agents.iter().filter(|name| !is_applied(name)) {
+            let mut request = call.request(GetResourceRequest {
+                kind: kind.into(),
+                name: name.clone(),
+                version: 0,
+            });
+            request.set_timeout(PROBE_TIMEOUT);
+            match runtime.get_resource(request).await {
+                Ok(_) => {}
+                Err(status) if status.code() == Code::NotFound => {
+                    result
+                        .warnings
+                        .push(format!("no agent is named `{name}`; see `reins get Agent`"));
+                }
+                Err(_) => return,
+            }
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! The steps that every call takes, in their order, whichever protocol it came by.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
+use prost::Message;
+use prost_reflect::DynamicMessage;
+use reins_filter::Rules;
+use reins_mesh::{Service, error};
+use reins_proto::v1::run_service_client::RunServiceClient;
+use reins_proto::v1::{Caller, FilterRules, FilterStage, GetRunRequest, OnBehalfOf};
+use tonic::{Code, Status};
+use tracing::Instrument;
+
+use crate::audit::Record;
+use crate::gateway::Gateway;
+use crate::handlers::Call;
+use crate::identity::Principal;
+use crate::limits::{self, Admission};
+use crate::message::{malformed, message_at, text_at};
+use crate::methods::{Effect, Method};
+use crate::review::{self, RunStream};
+use crate::{backend, policy};
+
+/// A call as a protocol hands it over.
+pub(crate) struct Request<'a, P> {
+    pub credential: Option<&'a str>,
+    /// A call for an unknown method is refused only after it has been counted and audited.
+    pub method: Option<&'static Method>,
+    pub message: P,
+    /// The client's own deadline.
+    pub timeout: Option<Duration>,
+}
+
+/// A request's message. It is not read until its sender is known and has room for it.
+pub(crate) trait Payload {
+    /// The message in protobuf's encoding. Its length must be reserved before it is read.
+    fn read(self, admission: &mut Admission) -> impl Future<Output = Result<Bytes, Status>> + Send;
+}
+
+impl Payload for Bytes {
+    async fn read(self, admission: &mut Admission) -> Result<Bytes, Status> {
+        admission.reserve(self.len().try_into().unwrap_or(u32::MAX))?;
+        Ok(self)
+    }
+}
+
+/// The response's messages, in protobuf's encoding. A method that does not stream has one.
+type Messages = BoxStream<'static, Result<Bytes, Status>>;
+
+/// A call that has passed every step before its handler.
+struct Admitted {
+    call: Call,
+    principal: Arc<Principal>,
+    output: review::Output,
+    admission: Admission,
+}
+
+pub(crate) async fn handle(
+    gateway: Arc<Gateway>,
+    request: Request<'_, impl Payload>,
+) -> Result<Messages, Status> {
+    let action = request.method.map_or("unknown", |method| method.action);
+    let mut record = Record::new(&gateway.audit, action);
+    let (admitted, message) = match admit(gateway, request, &mut record).await {
+        Ok(admitted) => admitted,
+        Err(status) => {
+            record.refuse(&status);
+            // It quotes at most the client's own request, so the tenant's rules are not needed.
+            let rules = Rules::defaults();
+            return Err(review::error(rules.select(FilterStage::Output, None), &status).0);
+        }
+    };
+    let method = admitted.call.method;
+    if method.descriptor.is_server_streaming() {
+        return admitted.stream(message).await;
+    }
+    let response = if method.effect == Effect::Change {
+        // It gets a task of its own, so that a client that hangs up cannot leave it half made.
+        let change = tokio::spawn(admitted.unary(message).in_current_span());
+        change.await.map_err(|_| Status::internal("the gateway failed; see its log"))?
+    } else {
+        admitted.unary(message).await
+    };
+    Ok(stream::iter([Ok(response?)]).boxed())
+}
+
+/// The first steps, which a console's sign-in takes too: who calls, and whether there is room.
+pub(crate) async fn identify(
+    gateway: &Gateway,
+    credential: Option<&str>,
+    record: &mut Record,
+) -> Result<(Arc<Principal>, Admission), Status> {
+    let principal = gateway.identities.recognise(credential).await?;
+    record.set_caller(&principal.caller);
+    tracing::Span::current().record("tenant", &principal.caller.tenant);
+    gateway.identities.check(&principal).await?;
+    let admission = gateway.limits.admit(&principal.caller.tenant)?;
+    gateway.audit.check_health()?;
+    Ok((principal, admission))
+}
+
+/// Everything that comes before the handler. Nothing runs until all of it has passed.
+async fn admit(
+    gateway: Arc<Gateway>,
+    request: Request<'_, impl Payload>,
+    record: &mut Record,
+) -> Result<(Admitted, Bytes), Status> {
+    let (principal, mut admission) = identify(&gateway, request.credential, record).await?;
+    let method = request.method.ok_or_else(|| {
+        error::status(Code::Unimplemented, "UNKNOWN_RPC", "the public API has no such method")
+    })?;
+
+    // Decoding and encoding again means that the backend reads exactly what was checked here,
+    // even if the client repeated a field.
+    let encoded = request.message.read(&mut admission).await?;
+    limits::check_field_count(&method.descriptor.input(), &encoded)?;
+    let mut message =
+        DynamicMessage::decode(method.descriptor.input(), &*encoded).map_err(malformed)?;
+    record.describe(&message, &encoded);
+
+    let end_user = message.take_field_by_name("on_behalf_of");
+    let end_user = end_user.as_ref().and_then(|value| value.as_message());
+    let end_user = end_user.map(DynamicMessage::transcode_to::<OnBehalfOf>).transpose();
+    let mut caller = principal.act_for(end_user.map_err(malformed)?)?;
+    record.set_caller(&caller);
+    if !method.who.admits(&caller) {
+        let (name, needed, held) =
+            (method.descriptor.name(), method.who.describe(), caller.roles.join(", "));
+        let message = format!("{name} needs the role {needed}, and the caller has {held}");
+        return Err(error::status(Code::PermissionDenied, "ROLE_REQUIRED", message));
+    }
+
+    let policy = gateway.policies.in_force(&caller.tenant).await?;
+    caller.filter_version.clone_from(&policy.version);
+    let pins_rules = pin_rules(&mut message, &policy.source)?;
+    if method.effect == Effect::Run || pins_rules {
+        gateway.policies.publish(&caller, &policy).await?;
+    }
+    let agent = agent_of(&gateway, &caller, &message, &policy).await;
+    review::input(&mut message, &policy.rules, agent.as_deref(), record).await?;
+    // A run can take minutes, and what the filter found should not wait for its end.
+    if method.effect == Effect::Change || record.has_filter_hits() {
+        record.announce();
+    }
+    if method.effect == Effect::Change {
+        gateway.audit.flush().await?;
+    }
+
+    let waits = method.effect == Effect::Run || method.descriptor.is_server_streaming();
+    let limit = (!waits).then_some(gateway.call_timeout);
+    let timeout = request.timeout.into_iter().chain(limit).min();
+    let output = review::Output::new(policy.rules.clone(), agent, caller.clone());
+    let call = Call { gateway, method, caller, record: record.take(), timeout };
+    Ok((Admitted { call, principal, output, admission }, message.encode_to_vec().into()))
+}
+
+/// Gives the evaluator the rules in force, in place of any that the client sent, so that cases
+/// pass the same filters as real traffic.
+fn pin_rules(request: &mut DynamicMessage, rules: &FilterRules) -> Result<bool, Status> {
+    const FIELD: &str = "filter_rules";
+    request.take_field_by_name(FIELD);
+    let field = request.get_field_by_name_mut(FIELD).and_then(|value| value.as_message_mut());
+    let pinned = field.map(|field| field.transcode_from(rules)).transpose().map_err(malformed)?;
+    Ok(pinned.is_some())
+}
+
+/// The agent whose rules apply to the call. Without one, every agent's do.
+async fn agent_of(
+    gateway: &Gateway,
+    caller: &Caller,
+    request: &DynamicMessage,
+    policy: &policy::InForce,
+) -> Option<String> {
+    if !policy.rules.vary_by_agent() {
+        return None;
+    }
+    if let Some(spec) = message_at(request, &["spec"]) {
+        return Some(text_at(spec, &["agent"]).unwrap_or_default().to_owned());
+    }
+    let run_id = text_at(request, &["run_id"])?.to_owned();
+    let mut lookup = reins_mesh::request(caller, GetRunRequest { run_id, on_behalf_of: None });
+    lookup.set_timeout(gateway.call_timeout);
+    let mut runs = RunServiceClient::new(gateway.backends.runtime.clone());
+    Some(runs.get_run(lookup).await.ok()?.into_inner().run?.agent)
+}
+
+impl Admitted {
+    async fn unary(mut self, request: Bytes) -> Result<Bytes, Status> {
+        let result = self.respond(request).await;
+        let Call { gateway, method, record, .. } = &mut self.call;
+        let result = result.map_err(|status| self.output.error(&status, record));
+        record.finish(result.as_ref().err());
+        if method.effect == Effect::Change {
+            gateway.audit.flush().await.map_err(|_| {
+                let message = "the change may have been made, but the audit log cannot be written";
+                error::status(Code::Unavailable, "AUDIT_UNAVAILABLE", message)
+            })?;
+        }
+        result
+    }
+
+    async fn respond(&mut self, request: Bytes) -> Result<Bytes, Status> {
+        let method = self.call.method;
+        let response = match method.effect {
+            // It may wait for as long as the run takes.
+            Effect::Run => self.principal.unless_revoked(self.call.unary(request)).await??,
+            _ => self.call.unary(request).await?,
+        };
+        if method.backend == Service::Gateway {
+            return Ok(response);
+        }
+        let mut response = review::decode(method.descriptor.output(), response)?;
+        self.output.review(&mut response, &mut self.call.record).await;
+        Ok(response.encode_to_vec().into())
+    }
+
+    async fn stream(mut self, request: Bytes) -> Result<Messages, Status> {
+        let opened = self.call.stream(request).await;
+        let mut source = opened.map_err(|status| self.end_stream(&status))?;
+        self.admission.drop_request();
+        // The entry of a stream that starts a run waits for the first event, which has its id.
+        if self.call.method.effect != Effect::Run {
+            self.call.record.finish(None);
+        }
+        Ok(Box::pin(async_stream::try_stream! {
+            let (principal, node) = (self.principal.clone(), self.call.gateway.node.clone());
+            let mut interruption = std::pin::pin!(async {
+                let restarting = "the gateway is restarting; watch the run again from your cursor";
+                (node.shutdown().run_until_cancelled(principal.lapsed()).await)
+                    .unwrap_or_else(|| error::status(Code::Unavailable, "SHUTTING_DOWN", restarting))
+            });
+            let mut run = RunStream::new(self.call.method.descriptor.output());
+            loop {
+                let next = tokio::select! {
+                    biased;
+                    status = &mut interruption => Err(status),
+                    next = source.message() => next.map_err(backend::explain_break),
+                };
+                let Some(message) = next.map_err(|status| self.end_stream(&status))? else { break };
+                for message in run.review(message, &self.output, &mut self.call.record).await? {
+                    yield message;
+                }
+            }
+        }))
+    }
+
+    fn end_stream(&mut self, status: &Status) -> Status {
+        let status = self.output.error(status, &mut self.call.record);
+        self.call.record.finish(Some(&status));
+        status
+    }
+}

@@ -1,0 +1,60 @@
+//! The listener without TLS, so that a browser on this machine shows no certificate warning.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::Request;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use http::header::HOST;
+use http::uri::Authority;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+pub(super) async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    (TcpListener::bind(address).await)
+        .with_context(|| format!("cannot listen on {address}; choose another --console-listen"))
+}
+
+pub(super) async fn serve(listener: TcpListener, routes: Router, shutdown: CancellationToken) {
+    let server = axum::serve(listener, routes.layer(middleware::from_fn(check_host)));
+    if let Err(error) = server.with_graceful_shutdown(shutdown.cancelled_owned()).await {
+        tracing::error!(%error, "the console's plain listener stopped");
+    }
+}
+
+/// Any site can point a name of its own at this machine, and so become the console's origin.
+async fn check_host(request: Request, next: Next) -> Response {
+    let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
+    if host.is_some_and(names_this_machine) {
+        return next.run(request).await;
+    }
+    (StatusCode::MISDIRECTED_REQUEST, "Open the console as localhost or 127.0.0.1.\n")
+        .into_response()
+}
+
+/// The port is free, since a tunnel may change it.
+fn names_this_machine(authority: &str) -> bool {
+    authority.parse::<Authority>().is_ok_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_names_are_this_machine() {
+        for host in ["localhost", "LOCALHOST:80", "127.0.0.1:7444", "[::1]:7444"] {
+            assert!(names_this_machine(host), "{host}");
+        }
+        for host in ["", "localhost.example:7444", "127.0.0.1.example", "192.0.2.1", "0.0.0.0"] {
+            assert!(!names_this_machine(host), "{host}");
+        }
+    }
+}

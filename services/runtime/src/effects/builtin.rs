@@ -1,0 +1,43 @@
+//! The tools that the runtime performs itself, once the registry has authorised the call.
+
+use reins_proto::v1::{Builtin, CallFinished, CallStatus, Invocation};
+use serde::Deserialize;
+use tonic::Status;
+
+use super::memory::Memory;
+use crate::machine::Outcome;
+
+/// The arguments of all of them. The registry has checked each against its own schema.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Arguments {
+    text: String,
+    replaces: String,
+    id: String,
+}
+
+pub(super) async fn perform(
+    which: Builtin,
+    call: &Invocation,
+    memory: &Memory,
+    next_piece: Option<CallFinished>,
+) -> Result<Outcome, Status> {
+    let Arguments { text, replaces, id } = serde_json::from_str(&call.arguments)
+        .map_err(|error| Status::invalid_argument(format!("invalid arguments: {error}")))?;
+    let output = match which {
+        Builtin::Remember => {
+            let ids = memory.remember(call, vec![text], replaces, call.untrusted).await?;
+            format!("Remembered, with the id {}.", ids.join(", "))
+        }
+        Builtin::Forget => {
+            memory.forget(&id).await?;
+            "Forgotten.".to_owned()
+        }
+        Builtin::ReadResult => {
+            let missing = "no result that was cut in this turn has that `call_id` and `offset`";
+            return next_piece.map(Outcome::Finished).ok_or_else(|| Status::not_found(missing));
+        }
+        _ => return Err(Status::invalid_argument("name the tool to call, and give its arguments")),
+    };
+    Ok(Outcome::finished(CallStatus::Succeeded, output))
+}

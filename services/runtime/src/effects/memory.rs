@@ -1,0 +1,116 @@
+//! One run's calls to the memory service.
+
+use std::time::Duration;
+
+use reins_mesh::retry::retry_while_unavailable;
+use reins_mesh::{Channel, MAX_MESSAGE};
+use reins_proto::v1::assemble_context_response::Result as Assembled;
+use reins_proto::v1::memory_service_client::MemoryServiceClient;
+use reins_proto::v1::{
+    AssembleContextRequest, Caller, ForgetRequest, Invocation, ModelTask, RememberRequest,
+    StoreExtractionRequest, StoreTurnRequest, Turn,
+};
+use tonic::Status;
+
+use super::request;
+use crate::metadata::RunMetadata;
+use crate::runtime::Runtime;
+
+/// How long a tool call waits for long-term memory, which a run can do without.
+const TOOL_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Memory {
+    channel: Channel,
+    /// Whose memory the run uses.
+    caller: Caller,
+    turn: Turn,
+    is_writable: bool,
+}
+
+impl Memory {
+    pub(super) fn new(runtime: &Runtime, metadata: &RunMetadata, turn: Turn) -> Self {
+        let (channel, caller) = (runtime.memory.clone(), metadata.memory_caller());
+        Self { channel, caller, turn, is_writable: metadata.remembers() }
+    }
+
+    pub(super) async fn assemble(
+        &self,
+        asked: &AssembleContextRequest,
+    ) -> Result<Option<Assembled>, Status> {
+        let assemble =
+            || async { self.client().assemble_context(request(&self.caller, asked.clone())).await };
+        Ok(retry_while_unavailable(assemble).await?.into_inner().result)
+    }
+
+    /// Gives an experiment's scratch memory the facts that its case starts with.
+    pub(super) async fn seed(&self, texts: Vec<String>) -> Result<(), Status> {
+        if texts.is_empty() {
+            return Ok(());
+        }
+        let source = "experiment".into();
+        let seed = RememberRequest { turn: self.turn(false), source, texts, ..Default::default() };
+        let remember =
+            || async { self.client().remember(request(&self.caller, seed.clone())).await };
+        retry_while_unavailable(remember).await.map(drop)
+    }
+
+    /// Stores the facts that a call has learnt, and returns their ids.
+    pub(super) async fn remember(
+        &self,
+        call: &Invocation,
+        texts: Vec<String>,
+        replaces: String,
+        untrusted: bool,
+    ) -> Result<Vec<String>, Status> {
+        if !self.is_writable {
+            return Err(Status::failed_precondition("this run has no memory"));
+        }
+        let (call_id, source) = (call.call_id.clone(), call.tool.clone());
+        let facts =
+            RememberRequest { turn: self.turn(untrusted), call_id, source, texts, replaces };
+        let remember =
+            || async { self.client().remember(request(&self.caller, facts.clone())).await };
+        Ok(retry_with_timeout(remember).await?.into_inner().ids)
+    }
+
+    pub(super) async fn forget(&self, id: &str) -> Result<(), Status> {
+        let forget = || async {
+            self.client().forget(request(&self.caller, ForgetRequest { id: id.into() })).await
+        };
+        retry_with_timeout(forget).await.map(drop)
+    }
+
+    /// Stores a finished turn, however long memory is away. It returns what memory would like a
+    /// model to do with the turn.
+    pub async fn store_turn(
+        &self,
+        turn: impl Fn() -> StoreTurnRequest,
+    ) -> Result<Option<ModelTask>, Status> {
+        let store = || async { self.client().store_turn(request(&self.caller, turn())).await };
+        Ok(retry_while_unavailable(store).await?.into_inner().extract)
+    }
+
+    pub(super) async fn store_extraction(
+        &self,
+        reply: String,
+        untrusted: bool,
+    ) -> Result<(), Status> {
+        let extraction = StoreExtractionRequest { turn: self.turn(untrusted), reply };
+        self.client().store_extraction(request(&self.caller, extraction)).await.map(drop)
+    }
+
+    fn turn(&self, untrusted: bool) -> Option<Turn> {
+        Some(Turn { untrusted, ..self.turn.clone() })
+    }
+
+    fn client(&self) -> MemoryServiceClient<Channel> {
+        MemoryServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE)
+    }
+}
+
+async fn retry_with_timeout<T, F: Future<Output = Result<T, Status>>>(
+    attempt: impl FnMut() -> F,
+) -> Result<T, Status> {
+    let answer = tokio::time::timeout(TOOL_TIMEOUT, retry_while_unavailable(attempt)).await;
+    answer.unwrap_or_else(|_| Err(Status::unavailable("long-term memory is not available")))
+}

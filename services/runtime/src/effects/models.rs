@@ -1,0 +1,241 @@
+//! Calling a model. Every call of a run comes through here, and is checked against its budgets.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use reins_catalog::{Revealed, destination};
+use reins_mesh::retry::retry_while_unavailable;
+use reins_models::{Candidate, Client, FailureKind, Message, Model, Prompt, Reply};
+use reins_proto::time;
+use reins_proto::v1::{
+    Budget, ContextOverflowed, Ending, ModelReplied, ModelTask, SummaryWritten, Usage,
+};
+use tokio::time::Instant;
+use tonic::Status;
+
+use crate::definitions::Catalog;
+use crate::event_bus::Topic;
+use crate::ledger::{Amount, Estimate, Ledger};
+use crate::machine::effect::CallModel;
+use crate::machine::{Failure, Input};
+use crate::metadata::RunMetadata;
+use crate::runtime::Runtime;
+use crate::spending::{Reservation, Spending};
+
+/// Taken as the longest reply of a model that states no limit. Every provider accepts it as one.
+const ASSUMED_OUTPUT_LIMIT: i64 = 4096;
+
+/// What a top-level run and its descendants may spend together.
+pub struct Budgets {
+    /// The limits of their agents.
+    pub ledger: Ledger,
+    /// The limits of their tenant.
+    pub daily: Vec<Budget>,
+}
+
+/// One run's models, in the order in which they are tried.
+pub struct Models {
+    candidates: Vec<Arc<Model>>,
+    client: Client,
+    catalog: Catalog,
+    spending: Arc<Spending>,
+    budgets: Arc<Budgets>,
+    run: Arc<RunMetadata>,
+    /// What the calls that were given up had consumed. No event records those.
+    abandoned: Mutex<Usage>,
+}
+
+impl Models {
+    pub(super) fn new(
+        runtime: &Runtime,
+        run: Arc<RunMetadata>,
+        candidates: Vec<Arc<Model>>,
+        budgets: Arc<Budgets>,
+    ) -> Self {
+        Self {
+            candidates,
+            client: runtime.models.clone(),
+            catalog: runtime.catalog.clone(),
+            spending: runtime.spending.clone(),
+            budgets,
+            run,
+            abandoned: Mutex::default(),
+        }
+    }
+
+    pub fn abandoned(&self) -> Usage {
+        *self.abandoned.lock()
+    }
+
+    pub(super) fn with_smallest_window(&self) -> Option<&Arc<Model>> {
+        self.candidates.iter().min_by_key(|model| model.context_window())
+    }
+
+    /// The next reply of the loop. Its text is streamed to whoever watches `topic`.
+    pub(super) async fn reply(&self, effect: CallModel, topic: &Topic) -> Result<Input, Failure> {
+        let CallModel { step, after, first_attempt, .. } = effect;
+        let started = Instant::now();
+        let prompt = Prompt {
+            instructions: effect.instructions.text(),
+            messages: &effect.messages,
+            tools: &effect.tools,
+            output_cap: None,
+        };
+        let mut stream = |attempt: i32, text: &str| {
+            topic.write(after, step, first_attempt.saturating_add(attempt), text);
+        };
+        match self.call(prompt, effect.prompt_tokens, &mut stream).await {
+            Ok((reply, usage)) => Ok(Input::Replied(ModelReplied {
+                step,
+                message: Some(reply.message),
+                model: reply.model,
+                usage: Some(usage),
+                duration: time::duration_field(started.elapsed()),
+                first_token: time::duration_field(reply.first_token),
+                failed_attempts: reply.failed_attempts,
+            })),
+            Err(Failure { ending: Ending::ContextOverflow, error, usage }) => {
+                Ok(Input::Overflowed(ContextOverflowed { error, usage: Some(usage) }))
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// If the model fails, memory does without the summary for now. A spent budget ends the run.
+    pub(super) async fn summarize(&self, task: ModelTask) -> Result<SummaryWritten, Failure> {
+        use Ending::{CostLimit, ModelRefused, TenantBudget, TokenLimit};
+
+        let started = Instant::now();
+        let written = match self.perform(task).await {
+            Ok((reply, usage)) => SummaryWritten {
+                text: reply.message.text,
+                usage: Some(usage),
+                ..Default::default()
+            },
+            Err(failure @ Failure { ending: TokenLimit | CostLimit | TenantBudget, .. }) => {
+                return Err(failure);
+            }
+            Err(Failure { ending, error, usage }) => {
+                let declined = ending == ModelRefused;
+                SummaryWritten { error, declined, usage: Some(usage), ..Default::default() }
+            }
+        };
+        Ok(SummaryWritten { duration: time::duration_field(started.elapsed()), ..written })
+    }
+
+    /// Does a piece of work for memory, on the run's budget.
+    pub(super) async fn perform(&self, task: ModelTask) -> Result<(Reply, Usage), Failure> {
+        let messages = &[Message::user(&task.input)];
+        let prompt = Prompt { instructions: &task.instructions, messages, ..Prompt::default() };
+        self.call(prompt, prompt.size().tokens_to_reserve(), &mut |_, _| {}).await
+    }
+
+    async fn call(
+        &self,
+        mut prompt: Prompt<'_>,
+        prompt_tokens: i64,
+        stream: &mut (dyn FnMut(i32, &str) + Send),
+    ) -> Result<(Reply, Usage), Failure> {
+        let Budgets { ledger, daily } = &*self.budgets;
+        let (run_id, tenant) = (&self.run.id, &self.run.caller.tenant);
+        if let Some(unpriced) = self.candidates.iter().find(|model| !model.has_prices())
+            && ledger.limits_cost(run_id)
+        {
+            let error =
+                format!("`limits.max_cost` needs `prices` on the Model `{}`", unpriced.name());
+            return Err(Failure::new(Ending::CostLimit, error));
+        }
+        let keys =
+            retry_while_unavailable(|| api_keys(&self.catalog, tenant, &self.candidates)).await?;
+
+        let estimate = estimate(&self.candidates, prompt_tokens);
+        let check = || self.spending.check(tenant, daily, estimate.prompt);
+        if let Some(error) = retry_while_unavailable(check).await? {
+            return Err(Failure::new(Ending::TenantBudget, error));
+        }
+        let share = ledger.reserve(run_id, estimate).await.map_err(over_budget)?;
+        let cap = share.room.filter(|(tokens, _)| *tokens < estimate.output_tokens);
+        prompt.output_cap = cap.map(|(tokens, _)| tokens);
+
+        let reservation = self.spending.reserve(tenant, estimate.prompt);
+        let mut charge =
+            Charge { models: self, reservation, usage: Usage::default(), is_abandoned: true };
+        let candidates: Vec<_> = (self.candidates.iter().zip(&keys))
+            .map(|(model, key)| Candidate { model, key: key.as_ref().map(Revealed::expose) })
+            .collect();
+        let outcome = self.client.complete(&candidates, &prompt, &mut charge.usage, stream).await;
+        charge.is_abandoned = false;
+
+        let usage = charge.usage;
+        outcome.map(|reply| (reply, usage)).map_err(|failure| {
+            let ending = match (failure.kind, cap) {
+                (FailureKind::OutputLimit, Some((_, limit))) => {
+                    return Failure { usage, ..over_budget(limit) };
+                }
+                (FailureKind::OutputLimit, None) => Ending::OutputLimit,
+                (FailureKind::Overflow, _) => Ending::ContextOverflow,
+                (FailureKind::Refused, _) => Ending::ModelRefused,
+                (FailureKind::Failed, _) => Ending::ModelError,
+            };
+            Failure { ending, error: failure.message, usage }
+        })
+    }
+}
+
+/// What a model call has consumed. It is charged when dropped, so that a call counts even if its
+/// run is cancelled, runs out of time or is handed over.
+struct Charge<'a> {
+    models: &'a Models,
+    reservation: Reservation<'a>,
+    usage: Usage,
+    is_abandoned: bool,
+}
+
+impl Drop for Charge<'_> {
+    fn drop(&mut self) {
+        self.models.budgets.ledger.charge(&self.models.run.id, self.usage.into());
+        self.reservation.spent = self.usage.into();
+        if self.is_abandoned {
+            *self.models.abandoned.lock() += self.usage;
+        }
+    }
+}
+
+/// The API key of each model. They are read for each call, so that a rotation takes effect.
+pub async fn api_keys(
+    catalog: &Catalog,
+    tenant: &str,
+    models: &[Arc<Model>],
+) -> Result<Vec<Option<Revealed>>, Status> {
+    let mut keys = Vec::new();
+    for model in models {
+        keys.push(match model.secret() {
+            Some((name, url)) => {
+                Some(catalog.secrets().reveal(tenant, name, &destination(url)).await?)
+            }
+            None => None,
+        });
+    }
+    Ok(keys)
+}
+
+/// Estimates a call at the prices of the most expensive model that may get it.
+fn estimate(models: &[Arc<Model>], prompt_tokens: i64) -> Estimate {
+    let highest_cost =
+        |usage: Usage| models.iter().map(|model| model.cost(&usage)).fold(0.0, f64::max);
+    let limits = models.iter().map(|it| it.max_output_tokens().unwrap_or(ASSUMED_OUTPUT_LIMIT));
+    let cost = highest_cost(Usage { input_tokens: prompt_tokens, ..Usage::default() });
+    Estimate {
+        prompt: Amount { tokens: prompt_tokens, cost },
+        cost_per_output_token: highest_cost(Usage { output_tokens: 1, ..Usage::default() }),
+        output_tokens: limits.max().unwrap_or(ASSUMED_OUTPUT_LIMIT),
+    }
+}
+
+fn over_budget(ending: Ending) -> Failure {
+    let limit = if ending == Ending::CostLimit { "max_cost" } else { "max_tokens" };
+    Failure::new(
+        ending,
+        format!("too little of `limits.{limit}` is left for another reply; raise it"),
+    )
+}

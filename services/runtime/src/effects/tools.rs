@@ -1,0 +1,308 @@
+//! Tool calls, through the registry.
+//!
+//! An attempt does only what is safe to repeat. It merely authorises a write, which is sent later,
+//! after its dispatch is in the journal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use reins_mesh::error::is_transient;
+use reins_mesh::retry::{backoff, pause, retry_while_unavailable};
+use reins_mesh::{Channel, MAX_MESSAGE};
+use reins_proto::time;
+use reins_proto::v1::authorize_call_response::Verdict;
+use reins_proto::v1::call_tool_response::Outcome as Reply;
+use reins_proto::v1::tool_registry_service_client::ToolRegistryServiceClient;
+use reins_proto::v1::{
+    AuthorizeCallRequest, CallFinished, CallStatus, CallToolRequest, Invocation,
+    ResolveToolsResponse, ToolResult,
+};
+use reins_telemetry::{genai, trace};
+use tonic::Status;
+use tracing::{Instrument, Span};
+
+use super::memory::Memory;
+use super::{builtin, request};
+use crate::admission::Admission;
+use crate::journal::Journal;
+use crate::machine::Outcome;
+use crate::machine::effect::{Attempt, CallRequest, ResolveTools, SendWrite};
+use crate::machine::route::{Route, never_ran, route};
+use crate::metadata::RunMetadata;
+use crate::runtime::Runtime;
+use crate::state::State;
+use crate::text::word;
+
+/// How often a read is sent before the model is told that it failed.
+const READ_ATTEMPTS: usize = 3;
+/// The pause before an idempotent write is sent again, for each time that it has been sent.
+const RESEND_PAUSE: Duration = Duration::from_secs(1);
+/// Milliseconds past a call's deadline in which the registry may still report on it.
+const REPORT_GRACE: i64 = 5000;
+
+pub(super) struct Tools {
+    registry: Channel,
+    journal: Journal,
+    admission: Arc<Admission>,
+    memory: Arc<Memory>,
+    run: Arc<RunMetadata>,
+}
+
+/// In what capacity a call is sent.
+#[derive(Clone, Copy)]
+enum Sending<'a> {
+    Read,
+    Canned(&'a ToolResult),
+    DispatchedWrite,
+}
+
+impl Tools {
+    pub fn new(runtime: &Runtime, run: Arc<RunMetadata>, memory: Arc<Memory>) -> Self {
+        let (registry, journal) = (runtime.registry.clone(), runtime.journal.clone());
+        Self { registry, journal, admission: runtime.admission.clone(), memory, run }
+    }
+
+    pub async fn resolve(&self, effect: ResolveTools) -> Result<ResolveToolsResponse, Status> {
+        let mut asked = effect.request;
+        let Some(scope) = asked.scope.as_ref().filter(|scope| !scope.patterns.is_empty()) else {
+            return Ok(ResolveToolsResponse::default());
+        };
+        if let Some(version) = effect.inherit_from_version {
+            asked.offered = self.offered_last_turn(&scope.agent, version).await?;
+        }
+        let resolve = || async {
+            self.client().resolve_tools(request(&self.run.caller, asked.clone())).await
+        };
+        Ok(retry_while_unavailable(resolve).await?.into_inner())
+    }
+
+    /// With discovery, a conversation keeps its tools until it is compacted, so that its prompt only
+    /// grows.
+    async fn offered_last_turn(&self, agent: &str, version: i64) -> Result<Vec<String>, Status> {
+        // The tools are recorded with the first context, at worst after a few changes of owner.
+        const COMMITS: i64 = 4;
+        let previous = &self.run.previous_id;
+        if previous.is_empty() {
+            return Ok(Vec::new());
+        }
+        let start = retry_while_unavailable(|| self.journal.page(previous, 0, COMMITS)).await?;
+        let mut state = State::fold(&self.run, &start);
+        let is_same_agent = state.spec.agent == agent && state.spec.agent_version == version;
+        if !is_same_agent || !state.context.is_searchable() {
+            return Ok(Vec::new());
+        }
+        let rest =
+            retry_while_unavailable(|| self.journal.events(previous, state.sequence)).await?;
+        rest.iter().for_each(|event| state.apply(event));
+        Ok(state.context.pinned_tools().map(|tools| tools.offered.clone()).unwrap_or_default())
+    }
+
+    pub async fn attempt(&self, effect: Attempt) -> Outcome {
+        let Attempt { call, expected_route, canned, next_piece } = effect;
+        let span = match expected_route {
+            Some(Route::Write(_)) => {
+                tracing::info_span!("authorize_tool", gen_ai.tool.name = call.invocation.tool)
+            }
+            _ => span_of(&call.invocation),
+        };
+        traced(span, async {
+            if let Err(refusal) = self.admission.check_audit() {
+                return Ok(Outcome::finished(CallStatus::Denied, refusal.message()));
+            }
+            let route = match expected_route {
+                // The registry decides on a read in the very call that runs it, which saves asking.
+                Some(read @ Route::Read { .. }) => read,
+                _ => match self.authorize(&call.invocation).await? {
+                    Verdict::Allowed(tool) => route(&tool, self.run.rehearsal.as_ref(), canned),
+                    Verdict::ApprovalNeeded(need) => return Ok(Outcome::NeedsApproval(need)),
+                    Verdict::Refused(result) => return Ok(self.finish(&call, result, false).await),
+                },
+            };
+            match route {
+                Route::Read { timeout } => self.read(&call, timeout, Sending::Read).await,
+                Route::Canned { timeout, result } => {
+                    self.read(&call, timeout, Sending::Canned(&result)).await
+                }
+                Route::Write(write) => Ok(Outcome::Write(write)),
+                Route::Child(agent) => Ok(Outcome::Delegate(agent)),
+                Route::Builtin(which) => {
+                    builtin::perform(which, &call.invocation, &self.memory, next_piece).await
+                }
+            }
+        })
+        .await
+    }
+
+    pub async fn send_write(&self, effect: SendWrite) -> Outcome {
+        let SendWrite { call, deadline, earlier_sends } = effect;
+        let is_repeat = earlier_sends > 0;
+        traced(span_of(&call.invocation), async {
+            // An API that is still at work on the last send would turn this one away.
+            let time_left = Duration::from_millis((deadline - time::now()).max(0) as u64);
+            if is_repeat {
+                tokio::time::sleep((RESEND_PAUSE * earlier_sends).min(time_left / 2)).await;
+            }
+            Ok(match self.send(&call, deadline, Sending::DispatchedWrite).await {
+                // That this send did nothing says nothing about the one before it, which may be the
+                // very reason for a 404, a 409 or a 429 now.
+                Ok(Reply::NotStarted(cause)) if is_repeat => Outcome::Unknown(cause),
+                Ok(Reply::ApprovalNeeded(need)) if is_repeat => Outcome::Unknown(need.reason),
+                Ok(Reply::Result(result))
+                    if is_repeat && result.status() != CallStatus::Succeeded =>
+                {
+                    Outcome::Unknown(format!("it was sent again, and got: {:.2000}", result.output))
+                }
+                Ok(Reply::Result(result)) => self.finish(&call, result, false).await,
+                Ok(Reply::ApprovalNeeded(need)) => Outcome::NeedsApproval(need),
+                Ok(Reply::NotStarted(cause)) => Outcome::finished(
+                    CallStatus::Failed,
+                    format!("Error: the tool did not run: {cause}"),
+                ),
+                Ok(Reply::Unknown(cause)) => Outcome::Unknown(cause),
+                Err(status) => Outcome::Unknown(status.message().to_owned()),
+            })
+        })
+        .await
+    }
+
+    async fn authorize(&self, invocation: &Invocation) -> Result<Verdict, Status> {
+        let authorize = || async {
+            let asked = AuthorizeCallRequest { invocation: Some(invocation.clone()) };
+            self.client().authorize_call(request(&self.run.caller, asked)).await
+        };
+        let verdict = retry_while_unavailable(authorize).await?.into_inner().verdict;
+        verdict.ok_or_else(|| Status::internal("the tool registry gave no verdict"))
+    }
+
+    /// Runs a call that changes nothing, or has the registry pass a canned result off as its own.
+    async fn read(
+        &self,
+        call: &CallRequest,
+        timeout: Duration,
+        sending: Sending<'_>,
+    ) -> Result<Outcome, Status> {
+        let (mut backoff, mut attempts) = (backoff(), 0);
+        loop {
+            let deadline = time::now() + timeout.as_millis() as i64;
+            match self.send(call, deadline, sending).await {
+                Ok(Reply::Result(result)) => {
+                    return Ok(self
+                        .finish(call, result, matches!(sending, Sending::Canned(_)))
+                        .await);
+                }
+                Ok(Reply::ApprovalNeeded(need)) => return Ok(Outcome::NeedsApproval(need)),
+                Ok(Reply::NotStarted(cause)) => return Err(Status::unavailable(cause)),
+                Ok(Reply::Unknown(cause)) => {
+                    attempts += 1;
+                    if attempts == READ_ATTEMPTS {
+                        return Ok(Outcome::Finished(CallFinished {
+                            status: CallStatus::Failed.into(),
+                            output: format!("Error: {cause}"),
+                            // The cause may quote the tool.
+                            untrusted: true,
+                            ..CallFinished::default()
+                        }));
+                    }
+                }
+                // The registry's trouble is not the tool's.
+                Err(status) if is_transient(&status) => {}
+                Err(status) => return Err(status),
+            }
+            pause(&mut backoff).await;
+        }
+    }
+
+    /// Has the tool run at most once. Until `deadline`, it asks again only after an answer that
+    /// proves that nothing started.
+    async fn send(
+        &self,
+        call: &CallRequest,
+        deadline: i64,
+        sending: Sending<'_>,
+    ) -> Result<Reply, Status> {
+        let mut backoff = backoff();
+        let mut cause = String::from("its time was over before it could be sent");
+        while let left @ 1.. = deadline - time::now() {
+            let mut request = request(
+                &self.run.caller,
+                CallToolRequest {
+                    invocation: Some(call.invocation.clone()),
+                    idempotency_key: call.idempotency_key.clone(),
+                    deadline: Some(time::timestamp(deadline)),
+                    dispatched: matches!(sending, Sending::DispatchedWrite),
+                    canned: if let Sending::Canned(result) = sending {
+                        Some(result.clone())
+                    } else {
+                        None
+                    },
+                },
+            );
+            request.set_timeout(Duration::from_millis((left + REPORT_GRACE) as u64));
+            let response = self.client().call_tool(request).await;
+            cause = match response.map(|response| response.into_inner().outcome) {
+                Ok(Some(Reply::NotStarted(cause))) => cause,
+                Err(status) if reins_mesh::never_sent(&status) => status.message().to_owned(),
+                Ok(Some(reply)) => return Ok(reply),
+                Ok(None) => return Err(Status::internal("the tool registry gave no outcome")),
+                Err(status) => return Err(status),
+            };
+            pause(&mut backoff).await;
+        }
+        Ok(Reply::NotStarted(cause))
+    }
+
+    /// Makes a tool's result the call's, and stores the facts that it declares.
+    async fn finish(&self, call: &CallRequest, result: ToolResult, is_canned: bool) -> Outcome {
+        let (call, simulated) = (&call.invocation, is_canned && !never_ran(result.status()));
+        let untrusted = result.untrusted || call.untrusted;
+        let mut warnings = Vec::new();
+        if !result.memories.is_empty()
+            && let Err(status) =
+                self.memory.remember(call, result.memories, String::new(), untrusted).await
+        {
+            let (tool, cause) = (&call.tool, status.message());
+            warnings.push(format!("what `{tool}` declared was not remembered: {cause}"));
+        }
+        Outcome::Finished(CallFinished {
+            status: result.status,
+            output: result.output,
+            untrusted: result.untrusted,
+            filter_hits: result.filter_hits,
+            simulated,
+            warnings,
+            ..CallFinished::default()
+        })
+    }
+
+    fn client(&self) -> ToolRegistryServiceClient<Channel> {
+        ToolRegistryServiceClient::new(self.registry.clone()).max_decoding_message_size(MAX_MESSAGE)
+    }
+}
+
+fn span_of(call: &Invocation) -> Span {
+    let span = genai::execute_tool(&call.tool, &call.call_id);
+    genai::set_content(&span, genai::TOOL_ARGUMENTS, || call.arguments.clone());
+    span
+}
+
+/// Records the outcome on the call's span. A call that could not be made is a result like any other.
+fn traced(
+    span: Span,
+    work: impl Future<Output = Result<Outcome, Status>>,
+) -> impl Future<Output = Outcome> {
+    work.instrument(span.clone()).map(move |outcome| {
+        let outcome = outcome.unwrap_or_else(|status| {
+            Outcome::finished(CallStatus::Failed, format!("Error: {}", status.message()))
+        });
+        match &outcome {
+            Outcome::Finished(result) if result.status() == CallStatus::Succeeded => {
+                genai::set_content(&span, genai::TOOL_RESULT, || result.output.clone());
+            }
+            Outcome::Finished(result) => trace::fail(&span, &word(result.status()), &result.output),
+            Outcome::Unknown(cause) => trace::fail(&span, "unknown", cause),
+            _ => {}
+        }
+        outcome
+    })
+}

@@ -1,0 +1,100 @@
+//! What the audit log and the evaluator learn of each event. None of it is content.
+
+use reins_proto::time;
+use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::{Caller, FeedItem, Feedback, Run, RunAction, RunEvent, feed_item};
+use reins_store::Batch;
+
+use super::{Commit, feed};
+use crate::metadata::RunMetadata;
+use crate::text::{digest, word};
+
+/// Adds the feed items that `event` gives rise to.
+pub(super) fn follow(batch: &mut Batch, run: Commit<'_>, event: &RunEvent, actor: &Caller) {
+    let Commit { metadata, state, .. } = run;
+    let mut publish = |kind| {
+        let id = format!("{}:{:06}", metadata.id, event.sequence);
+        feed::push(batch, FeedItem { time: event.time, ..item(metadata, id, actor, kind) });
+    };
+    if let Some(action) = action(run, event) {
+        publish(feed_item::Kind::Action(action));
+    }
+    if matches!(event.kind, Some(Kind::RunEnded(_))) {
+        publish(finished(state.listing(metadata)));
+    }
+}
+
+/// Tells the evaluator about a finished run again, now with feedback.
+pub(super) fn feedback(batch: &mut Batch, metadata: &RunMetadata, run: Run) {
+    let id = format!("{}:{}", metadata.id, crate::metadata::new_id());
+    let time = Some(time::timestamp(time::now()));
+    feed::push(batch, FeedItem { time, ..item(metadata, id, &metadata.caller, finished(run)) });
+}
+
+fn item(metadata: &RunMetadata, id: String, actor: &Caller, kind: feed_item::Kind) -> FeedItem {
+    FeedItem {
+        id,
+        time: None,
+        caller: Some(actor.clone()),
+        run_id: metadata.id.clone(),
+        trace_id: metadata.trace_id().to_owned(),
+        traceparent: metadata.traceparent.clone(),
+        kind: Some(kind),
+    }
+}
+
+/// The run without any of its content.
+fn finished(mut run: Run) -> feed_item::Kind {
+    for text in [&mut run.input, &mut run.output, &mut run.error] {
+        text.clear();
+    }
+    run.labels.clear();
+    run.warnings.clear();
+    run.calls.clear();
+    run.feedback = run.feedback.map(|given| Feedback { comment: String::new(), ..given });
+    feed_item::Kind::FinishedRun(run)
+}
+
+fn action(run: Commit<'_>, event: &RunEvent) -> Option<RunAction> {
+    let spec = &run.state.spec;
+    let on_run = |action: &str, decision: &str| RunAction {
+        action: action.into(),
+        resource: run.state.subject().to_owned(),
+        decision: decision.into(),
+        ..RunAction::default()
+    };
+    let on_call = |action: &str, decision: &str, call_id: &str| {
+        let call = run.state.calls.get(call_id)?;
+        Some(RunAction {
+            // A model may invent a name of any length, and it must not become a way to log content.
+            resource: call.tool[..call.tool.floor_char_boundary(256)].replace('\0', ""),
+            call_id: call_id.into(),
+            digest: digest(&call.arguments),
+            ..on_run(action, decision)
+        })
+    };
+
+    match event.kind.as_ref()? {
+        Kind::RunAccepted(_) => {
+            Some(RunAction { digest: digest(&spec.input), ..on_run("run.start", "accepted") })
+        }
+        Kind::JournalRewound(_) => Some(on_run("run.rewind", "unknown")),
+        Kind::CancelRequested(_) => Some(on_run("run.cancel", "accepted")),
+        Kind::RunEnded(ended) => Some(on_run("run.end", &word(ended.ending()))),
+        Kind::ApprovalRequested(it) => {
+            on_call("tool.ask", "pending", &it.pending.as_ref()?.call_id)
+        }
+        Kind::ApprovalDecided(it) => {
+            on_call("tool.decide", if it.approved { "approved" } else { "denied" }, &it.call_id)
+        }
+        Kind::CallDispatched(it) => on_call("tool.dispatch", "allowed", &it.call_id),
+        Kind::OutcomeLost(it) => on_call("tool.lose", "unknown", &it.pending.as_ref()?.call_id),
+        Kind::CallFinished(it) => {
+            let action = if it.resolved_by.is_empty() { "tool.call" } else { "tool.resolve" };
+            let decision = if it.simulated { "simulated".into() } else { word(it.status()) };
+            let action = on_call(action, &decision, &it.call_id)?;
+            Some(RunAction { filter_hits: it.filter_hits.clone(), ..action })
+        }
+        _ => None,
+    }
+}

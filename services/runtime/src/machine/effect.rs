@@ -1,0 +1,100 @@
+//! The work that a run asks for. Each effect carries all that is needed to perform it, and answers
+//! with an [`Input`](super::Input).
+
+use std::sync::Arc;
+
+use reins_models::{Content, Message};
+use reins_proto::v1::{
+    AssembleContextRequest, CallFinished, Invocation, ResolveToolsRequest, RunSpec, ToolOffer,
+    ToolResult,
+};
+
+use super::route::Route;
+use crate::agent::Plan;
+use crate::metadata::RunMetadata;
+use crate::state::CallRef;
+
+/// Names an effect, so that the driver can tell which ones it has started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum EffectId {
+    ResolveTools,
+    AssembleContext,
+    CallModel,
+    Attempt(CallRef),
+    Send(CallRef),
+    /// For the call at this index.
+    RunChild(usize),
+}
+
+#[expect(clippy::large_enum_variant, reason = "an effect is performed as soon as it is made")]
+pub enum Effect {
+    ResolveTools(ResolveTools),
+    AssembleContext(AssembleContext),
+    CallModel(CallModel),
+    Attempt(Attempt),
+    Send(SendWrite),
+    RunChild(RunChild),
+}
+
+/// Ask the registry which tools the model is offered.
+pub struct ResolveTools {
+    pub request: ResolveToolsRequest,
+    /// Set if the run is to keep the tools that discovery chose in the turn before, provided that
+    /// the turn ran this version of the same agent.
+    pub inherit_from_version: Option<i64>,
+}
+
+/// Ask memory for the context. The request lacks only the size of the models' window.
+pub struct AssembleContext {
+    pub request: AssembleContextRequest,
+    /// The facts that an experiment's scratch memory must be given first.
+    pub seed: Vec<String>,
+}
+
+/// Ask the model for its next reply.
+pub struct CallModel {
+    pub instructions: Content,
+    pub messages: Arc<Vec<Message>>,
+    pub tools: Vec<ToolOffer>,
+    /// What to reserve of the budget for the prompt.
+    pub prompt_tokens: i64,
+    pub step: i32,
+    /// The event that the reply's text follows in a stream, and the number of its first attempt.
+    pub after: i64,
+    pub first_attempt: i32,
+}
+
+/// A call, as the registry is told of it.
+pub struct CallRequest {
+    pub at: CallRef,
+    pub invocation: Invocation,
+    pub idempotency_key: String,
+}
+
+/// Have a call authorised, and perform it if that is safe to repeat.
+pub struct Attempt {
+    pub call: CallRequest,
+    /// Its route if it is authorised, where that is known in advance.
+    pub expected_route: Option<Route>,
+    pub canned: Option<ToolResult>,
+    /// The answer, if the call reads on in a result that was cut.
+    pub next_piece: Option<CallFinished>,
+}
+
+/// Send the write whose dispatch has just been committed.
+pub struct SendWrite {
+    pub call: CallRequest,
+    pub deadline: i64,
+    pub earlier_sends: u32,
+}
+
+/// Drive the child run that performs a call, and start it first if it does not exist.
+pub struct RunChild {
+    pub at: CallRef,
+    pub metadata: RunMetadata,
+    pub spec: RunSpec,
+    /// Set if the child's answer is to be the subtasks of this plan.
+    pub plans_for: Option<Arc<Plan>>,
+    /// Whether the child is still as an owner that died left it.
+    pub taken_over: bool,
+}

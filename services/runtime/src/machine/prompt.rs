@@ -1,0 +1,75 @@
+//! What the model reads. The history has every result whole; here a long one is cut to its first
+//! piece, and the model reads on with a built-in tool.
+
+use std::sync::Arc;
+
+use reins_models::Message;
+use reins_proto::v1::Role;
+
+use crate::state::State;
+
+/// The built-in tool that reads on.
+pub const READ_RESULT: &str = "read_result";
+
+#[derive(Default)]
+pub struct Prompt {
+    result_bytes: usize,
+    /// The run's own messages, with long results cut.
+    pub own: Vec<Message>,
+    /// How many of them are results. The history has those in the order of their calls.
+    results: usize,
+    /// For each of them, the most tokens that it and all before it can take.
+    running_tokens: Vec<usize>,
+    /// The context that memory assembled, followed by the run's own messages since then.
+    pub window: Option<Arc<Vec<Message>>>,
+}
+
+impl Prompt {
+    pub fn new(state: &State, result_bytes: usize) -> Self {
+        let mut prompt = Self { result_bytes, ..Self::default() };
+        prompt.follow(state);
+        prompt
+    }
+
+    /// Takes in the messages that the history has gained.
+    pub fn follow(&mut self, state: &State) {
+        for message in &state.history.messages[self.own.len()..] {
+            let mut message = message.clone();
+            if message.role == Role::Tool {
+                let (call, output) = (&state.calls.all[self.results], message.content.text());
+                if output.len() > self.result_bytes && call.tool != READ_RESULT {
+                    message.content = piece(&call.id, output, 0, self.result_bytes).into();
+                }
+                self.results += 1;
+            }
+            self.running_tokens.push(self.most_tokens_from(0) + message.size().most_tokens);
+            if let Some(window) = &mut self.window {
+                Arc::make_mut(window).push(message.clone());
+            }
+            self.own.push(message);
+        }
+    }
+
+    /// Begins a window with a context that was assembled from the first `covers` own messages.
+    pub fn open_window(&mut self, context: impl Iterator<Item = Message>, covers: usize) {
+        self.window = Some(Arc::new(context.chain(self.own[covers..].iter().cloned()).collect()));
+    }
+
+    /// The most tokens that the own messages from `start` on can take.
+    pub fn most_tokens_from(&self, start: usize) -> usize {
+        let through = |end: usize| self.running_tokens[..end].last().copied().unwrap_or(0);
+        through(self.running_tokens.len()) - through(start)
+    }
+}
+
+/// Up to `limit` bytes of `output` from `offset` on, and how to get the rest.
+pub fn piece(call_id: &str, output: &str, offset: usize, limit: usize) -> String {
+    let start = output.floor_char_boundary(offset);
+    let end = output.floor_char_boundary(start.saturating_add(limit));
+    let (text, total) = (&output[start..end], output.len());
+    if end == total {
+        return text.to_owned();
+    }
+    let arguments = serde_json::json!({ "call_id": call_id, "offset": end });
+    format!("{text}\n[Cut at byte {end} of {total}. For more, call {READ_RESULT} with {arguments}]")
+}

@@ -1,0 +1,101 @@
+//! Where an authorised call goes.
+
+use std::time::Duration;
+
+use reins_proto::time;
+use reins_proto::v1::resolved_tool::Performer;
+use reins_proto::v1::{
+    Builtin, CallStatus, CannedResult, Effect, Rehearsal, ResolvedTool, ToolResult,
+};
+use serde_json::Value;
+
+use crate::state::{Call, Write};
+
+#[derive(Debug)]
+pub enum Route {
+    /// An executor runs it at once, since it is safe to repeat.
+    Read { timeout: Duration },
+    /// An executor runs it once its dispatch is in the journal.
+    Write(Write),
+    /// The runtime performs it.
+    Builtin(Builtin),
+    /// A child run of this agent performs it.
+    Child(String),
+    /// An experiment supplies the result. The registry still filters it.
+    Canned { timeout: Duration, result: ToolResult },
+}
+
+/// The route of a call to `tool`. In an experiment, the call may have a `canned` result.
+pub fn route(
+    tool: &ResolvedTool,
+    rehearsal: Option<&Rehearsal>,
+    canned: Option<ToolResult>,
+) -> Route {
+    let timeout = time::duration(tool.timeout).unwrap_or(Duration::from_secs(30));
+    if let Some(result) = canned.or_else(|| stand_in(rehearsal?, tool)) {
+        return Route::Canned { timeout, result };
+    }
+    match (&tool.performer, tool.effect()) {
+        (Some(Performer::Agent(agent)), _) => Route::Child(agent.clone()),
+        (Some(Performer::Builtin(which)), _) => {
+            Route::Builtin((*which).try_into().unwrap_or_default())
+        }
+        (None, Effect::Read) => Route::Read { timeout },
+        (None, effect) => Route::Write(Write {
+            timeout,
+            repeatable: effect == Effect::IdempotentWrite,
+            approver_role: tool.approver_role.clone(),
+        }),
+    }
+}
+
+/// The result of a call that has no canned one, if an experiment must not let it run.
+fn stand_in(rehearsal: &Rehearsal, tool: &ResolvedTool) -> Option<ToolResult> {
+    // Children rehearse too, built-in tools use the scratch memory, and a search stays inside.
+    if tool.performer.is_some() || tool.name == "search_tools" {
+        return None;
+    }
+    match tool.effect() {
+        Effect::Read => rehearsal
+            .offline
+            .then(|| result(false, "Error: there is no recorded result for this call.")),
+        _ => (!rehearsal.live_writes).then(|| result(true, "Done.")),
+    }
+}
+
+/// The canned result for `call`. It depends only on the `earlier` calls, so it is the same after a
+/// crash. Results that match are used in order, and the last one repeats.
+pub(super) fn canned(
+    results: &[CannedResult],
+    earlier: &[Call],
+    call: &Call,
+) -> Option<ToolResult> {
+    let mut used = vec![false; results.len()];
+    let mut take = |call: &Call| {
+        let matching = || (0..results.len()).filter(|at| answers(&results[*at], call));
+        let at = matching().find(|at| !used[*at]).or(matching().next_back())?;
+        used[at] = true;
+        Some(&results[at])
+    };
+    for call in earlier {
+        if !call.result().is_some_and(|result| never_ran(result.status)) {
+            take(call);
+        }
+    }
+    take(call).map(|canned| result(!canned.is_error, &canned.output))
+}
+
+pub fn never_ran(status: CallStatus) -> bool {
+    matches!(status, CallStatus::Invalid | CallStatus::Denied)
+}
+
+fn answers(canned: &CannedResult, call: &Call) -> bool {
+    let parse = |text| serde_json::from_str::<Value>(text).ok();
+    canned.tool == call.tool
+        && (canned.arguments.is_empty() || parse(&canned.arguments) == parse(&call.arguments))
+}
+
+fn result(succeeded: bool, output: &str) -> ToolResult {
+    let status = if succeeded { CallStatus::Succeeded } else { CallStatus::Failed };
+    ToolResult { status: status.into(), output: output.to_owned(), ..ToolResult::default() }
+}

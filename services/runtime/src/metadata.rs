@@ -1,0 +1,105 @@
+//! What is fixed about a run from the moment that it is accepted.
+
+use reins_proto::v1::{Agent, Caller, Origin, Rehearsal};
+
+/// Stored beside the run's journal, so its field numbers are a storage format.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct RunMetadata {
+    /// A child's id is its parent's, a dot and a number. A whole tree is thus one range of keys.
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(message, required, tag = "2")]
+    pub caller: Caller,
+    /// The state of the catalogue from which the run takes its agents and models.
+    #[prost(int64, tag = "3")]
+    pub revision: i64,
+    /// The agent, if it is not the one that `revision` has under the run's agent name.
+    #[prost(message, optional, tag = "4")]
+    pub agent: Option<Agent>,
+    #[prost(message, optional, tag = "5")]
+    pub rehearsal: Option<Rehearsal>,
+    /// The date and time zone, as the model is told them.
+    #[prost(string, tag = "6")]
+    pub note: String,
+    #[prost(string, tag = "7")]
+    pub traceparent: String,
+    /// The run's place in its conversation, from 1.
+    #[prost(int64, tag = "8")]
+    pub turn: i64,
+    /// The run of the turn before.
+    #[prost(string, tag = "9")]
+    pub previous_id: String,
+    /// The levels of children that the run's ancestors still allow.
+    #[prost(int32, optional, tag = "10")]
+    pub depth_left: Option<i32>,
+    /// Whether the parent had read untrusted content.
+    #[prost(bool, tag = "11")]
+    pub untrusted: bool,
+    /// Whether the run's answer is its parent's plan.
+    #[prost(bool, tag = "12")]
+    pub plans: bool,
+}
+
+impl RunMetadata {
+    pub fn root_id(&self) -> &str {
+        self.id.split_once('.').map_or(&self.id, |(root, _)| root)
+    }
+
+    pub fn parent_id(&self) -> Option<&str> {
+        parent_of(&self.id)
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.rehearsal.as_ref().map_or(Origin::User, Rehearsal::origin)
+    }
+
+    pub fn trace_id(&self) -> &str {
+        self.traceparent.split('-').nth(1).unwrap_or_default()
+    }
+
+    /// The same for every attempt at a call, on any replica.
+    pub fn idempotency_key(&self, call_number: usize) -> String {
+        format!("{}-{call_number}", self.id)
+    }
+
+    /// Whose memory the run uses: a rehearsal never touches a real user's.
+    pub fn memory_caller(&self) -> Caller {
+        match &self.rehearsal {
+            Some(rehearsal) => scratch_caller(&self.caller, &rehearsal.scratch_id),
+            None => self.caller.clone(),
+        }
+    }
+
+    /// Whether the run may write to that memory.
+    pub fn remembers(&self) -> bool {
+        self.rehearsal.as_ref().is_none_or(|rehearsal| !rehearsal.scratch_id.is_empty())
+    }
+}
+
+pub fn scratch_caller(caller: &Caller, scratch_id: &str) -> Caller {
+    Caller { user: format!("scratch:{scratch_id}"), ..caller.clone() }
+}
+
+pub fn parent_of(id: &str) -> Option<&str> {
+    id.rsplit_once('.').map(|(parent, _)| parent)
+}
+
+/// A run's id, then its parent's, and so on up.
+pub fn lineage(id: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(id), |id| parent_of(id))
+}
+
+/// The first key after `id` and all of its descendants, since `/` follows `.`.
+pub fn end_of_tree(id: &str) -> String {
+    format!("{id}/")
+}
+
+/// A key that sorts before the id of every run accepted at or after `time`.
+pub fn first_id_at(time: i64) -> String {
+    format!("{:012x}", time.clamp(0, 0xffff_ffff_ffff))
+}
+
+/// A UUID of version 7, which starts with the time in milliseconds.
+pub fn new_id() -> String {
+    uuid::Uuid::now_v7().simple().to_string()
+}

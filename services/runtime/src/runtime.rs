@@ -1,0 +1,26 @@
+//! What all runs on one replica share.
+
+use std::sync::Arc;
+
+use reins_mesh::Channel;
+use tokio_util::sync::CancellationToken;
+
+use crate::admission::Admission;
+use crate::crash_loop::CrashLoopLimiter;
+use crate::definitions::Catalog;
+use crate::event_bus::EventBus;
+use crate::journal::Journal;
+use crate::spending::Spending;
+
+pub struct Runtime {
+    pub journal: Journal,
+    pub catalog: Catalog,
+    pub models: reins_models::Client,
+    pub bus: EventBus,
+    pub spending: Arc<Spending>,
+    pub admission: Arc<Admission>,
+    pub crash_loops: CrashLoopLimiter,
+    pub shutdown: CancellationToken,
+    pub memory: Channel,
+    pub registry: Channel,
+}

@@ -1,0 +1,92 @@
+//! What the journal says of the model's context: its tools, and memory's latest assembly.
+
+use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::{ContextAssembled, PromptSize, SummaryWritten, ToolsResolved};
+
+#[derive(Clone, Debug, Default)]
+pub struct ContextState {
+    pub tools: Option<ToolsResolved>,
+    pub discovery: Discovery,
+    pub assembled: Option<ContextAssembled>,
+    /// How many of the run's own messages that context was assembled from.
+    pub covers: usize,
+    /// A summary that memory asked for, and has not yet been given.
+    pub summary: Option<SummaryWritten>,
+    pub overflow: Overflow,
+    /// The provider's count for the latest prompt in this context.
+    pub reported: Option<PromptSize>,
+}
+
+/// A compaction loses the prompt cache anyway, so discovery may then choose the tools anew. It does
+/// so once, since it would choose the same ones for the rest of the run.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Discovery {
+    #[default]
+    First,
+    DueAgain,
+    Repeated,
+}
+
+/// What has happened since the last reply, if the provider refused a prompt as too long.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Overflow {
+    #[default]
+    None,
+    Refused,
+    Compacted,
+}
+
+impl ContextState {
+    /// `messages` is the length of the history before the event.
+    pub(super) fn apply(&mut self, kind: &Kind, messages: usize) {
+        match kind {
+            Kind::ToolsResolved(tools) => {
+                self.tools = Some(tools.clone());
+                if self.discovery == Discovery::DueAgain {
+                    self.discovery = Discovery::Repeated;
+                }
+            }
+            Kind::ContextAssembled(context) => self.apply_assembly(context, messages),
+            Kind::SummaryWritten(summary) => self.summary = Some(summary.clone()),
+            Kind::ContextOverflowed(_) => self.overflow = Overflow::Refused,
+            Kind::ModelReplied(reply) => {
+                let input_tokens = reply.usage.unwrap_or_default().input_tokens;
+                self.reported = Some(PromptSize { input_tokens, messages: messages as i32 });
+                self.overflow = Overflow::None;
+            }
+            _ => {}
+        }
+    }
+
+    fn apply_assembly(&mut self, context: &ContextAssembled, messages: usize) {
+        let is_compacted = context.report.as_ref().is_some_and(|report| report.compacted);
+        if is_compacted && self.is_searchable() && self.discovery == Discovery::First {
+            self.discovery = Discovery::DueAgain;
+        }
+        if self.overflow == Overflow::Refused {
+            self.overflow = Overflow::Compacted;
+        }
+        self.assembled = Some(context.clone());
+        self.covers = messages;
+        self.summary = None;
+        self.reported = None;
+    }
+
+    /// Whether the model is offered only some of its tools, and a search for the rest.
+    pub fn is_searchable(&self) -> bool {
+        self.tools.as_ref().is_some_and(|tools| tools.searchable)
+    }
+
+    /// The tools that the model must go on being offered, if they are chosen.
+    pub fn pinned_tools(&self) -> Option<&ToolsResolved> {
+        match self.discovery {
+            Discovery::DueAgain => None,
+            Discovery::First | Discovery::Repeated => self.tools.as_ref(),
+        }
+    }
+
+    /// What memory needs to assemble the latest context again. It is empty before the first.
+    pub fn reference(&self) -> Vec<u8> {
+        self.assembled.as_ref().map(|context| context.reference.clone()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,79 @@
+//! A run's state as the API shows it.
+
+use reins_proto::time;
+use reins_proto::v1::{CallSummary, PendingKind, Run, RunState};
+
+use super::{Call, State, Status};
+use crate::metadata::RunMetadata;
+
+/// The bytes of input and output that a list of runs shows.
+const EXCERPT: usize = 1000;
+
+impl State {
+    pub fn run_state(&self) -> RunState {
+        match &self.lifecycle.status {
+            Status::Queued => RunState::Queued,
+            Status::Running => RunState::Running,
+            Status::Paused => RunState::Waiting,
+            Status::Ended(ended) => ended.state(),
+        }
+    }
+
+    /// The name of the run's agent or, for a single call, of its tool.
+    pub fn subject(&self) -> &str {
+        if self.spec.tool.is_empty() { &self.spec.agent } else { &self.spec.tool }
+    }
+
+    /// Everything but the feedback, which is not in the journal.
+    pub fn run(&self, metadata: &RunMetadata) -> Run {
+        let calls = self.calls.all.iter().map(summarize).collect();
+        Run { calls, ..self.describe(metadata, usize::MAX) }
+    }
+
+    /// The run as a list shows it.
+    pub fn listing(&self, metadata: &RunMetadata) -> Run {
+        self.describe(metadata, EXCERPT)
+    }
+
+    fn describe(&self, metadata: &RunMetadata, text_bytes: usize) -> Run {
+        let excerpt = |text: &str| text[..text.floor_char_boundary(text_bytes)].to_owned();
+        let ended = self.lifecycle.ended();
+        Run {
+            id: metadata.id.clone(),
+            state: self.run_state().into(),
+            output: ended.map(|ended| excerpt(&ended.output)).unwrap_or_default(),
+            ending: ended.map(|ended| ended.ending).unwrap_or_default(),
+            error: ended.map(|ended| excerpt(&ended.error)).unwrap_or_default(),
+            agent: self.spec.agent.clone(),
+            agent_version: self.spec.agent_version,
+            tool: self.spec.tool.clone(),
+            input: excerpt(&self.spec.input),
+            conversation_id: self.spec.conversation_id.clone(),
+            labels: self.spec.labels.clone(),
+            user: metadata.caller.user.clone(),
+            origin: metadata.origin().into(),
+            parent_id: metadata.parent_id().unwrap_or_default().to_owned(),
+            trace_id: metadata.trace_id().to_owned(),
+            usage: Some(self.usage),
+            turns: self.history.steps as i32,
+            pending_calls: self.calls.pending().cloned().collect(),
+            warnings: self.warnings.clone(),
+            last_sequence: self.sequence,
+            create_time: Some(time::timestamp(self.lifecycle.accepted_at)),
+            end_time: ended.map(|_| time::timestamp(self.lifecycle.last_event_at)),
+            ..Run::default()
+        }
+    }
+}
+
+fn summarize(call: &Call) -> CallSummary {
+    let approval = call.answer(PendingKind::Approval);
+    CallSummary {
+        id: call.id.clone(),
+        tool: call.tool.clone(),
+        status: call.result().map(|result| result.status).unwrap_or_default().into(),
+        decided_by: approval.and_then(|answer| answer.by.clone()).unwrap_or_default(),
+        approved: approval.is_some_and(|answer| answer.affirmed),
+        child_run_id: call.child_id.clone().unwrap_or_default(),
+    }
+}

@@ -1,0 +1,144 @@
+//! Keeping this replica's lease, and bringing the record of who owns what into line with the truth.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use reins_store::Result;
+use tokio::time::{Instant, sleep};
+
+use super::Worker;
+use crate::journal::Consumer;
+use crate::metrics;
+
+/// A run, and the epoch in which it is owned.
+type OwnedRun = (String, i64);
+
+/// Whether this replica is in a position to take others for dead. After an outage of the database
+/// every lease has lapsed, so it is only once its own renewals have been steady for a while.
+struct Renewals {
+    interval: Duration,
+    last: Instant,
+    steady_since: Instant,
+}
+
+impl Renewals {
+    fn new(interval: Duration) -> Self {
+        Self { interval, last: Instant::now(), steady_since: Instant::now() }
+    }
+
+    fn note(&mut self) {
+        if self.are_late() {
+            self.steady_since = Instant::now();
+        }
+        self.last = Instant::now();
+    }
+
+    fn are_late(&self) -> bool {
+        self.last.elapsed() > self.interval * 3
+    }
+
+    fn are_steady(&self) -> bool {
+        !self.are_late() && self.last - self.steady_since >= self.interval * 2
+    }
+}
+
+impl Worker {
+    /// The two loops are apart so that no slow query can make a live replica miss a renewal.
+    pub(super) async fn keep_lease(self: Arc<Self>, lease: Duration, max_audit_backlog: i64) {
+        let interval = lease / 4;
+        metrics::AUDIT_BACKLOG.set([], 0.0);
+        let renewals = Mutex::new(Renewals::new(interval));
+        let renew = async {
+            loop {
+                sleep(interval).await;
+                match self.runtime.journal.renew_lease(&self.replica, lease).await {
+                    Ok(()) => renewals.lock().note(),
+                    Err(error) => tracing::warn!(%error, "cannot renew the lease"),
+                }
+            }
+        };
+        let reconcile = async {
+            let mut undriven = HashSet::new();
+            loop {
+                sleep(interval).await;
+                match self.reconcile(&undriven, &renewals, max_audit_backlog).await {
+                    Ok(now_undriven) => undriven = now_undriven,
+                    Err(error) => tracing::warn!(%error, "cannot check who owns the runs"),
+                }
+            }
+        };
+        tokio::join!(renew, reconcile);
+    }
+
+    /// Returns the runs that are recorded as this replica's and have no task. That is normal for a
+    /// moment; one that is still `undriven` from last time has lost its task.
+    async fn reconcile(
+        &self,
+        undriven: &HashSet<OwnedRun>,
+        renewals: &Mutex<Renewals>,
+        max_audit_backlog: i64,
+    ) -> Result<HashSet<OwnedRun>> {
+        let journal = &self.runtime.journal;
+        // Taken before the query, so that each of these was committed in time to be in its result.
+        let mut driven: HashSet<OwnedRun> =
+            self.trees.lock().iter().map(|(id, tree)| (id.clone(), tree.epoch)).collect();
+
+        let (mut now_undriven, mut orphans) = (HashSet::new(), Vec::new());
+        let mut elsewhere = HashMap::<String, usize>::new();
+        let owned = journal.owned().await?;
+        let judge_others = renewals.lock().are_steady();
+        for run in owned {
+            let key = (run.id.clone(), run.fence.epoch);
+            if run.fence.owner != self.replica {
+                *elsewhere.entry(run.tenant.clone()).or_default() += 1;
+                orphans.extend((judge_others && !run.leased).then_some(run));
+            } else if !driven.remove(&key) {
+                orphans.extend(undriven.contains(&key).then_some(run));
+                now_undriven.insert(key);
+            }
+        }
+        // What is left was taken from this replica while it was frozen or cut off.
+        for (id, epoch) in driven {
+            if let Some(tree) = self.trees.lock().get(&id).filter(|tree| tree.epoch == epoch) {
+                tree.lost.cancel();
+            }
+        }
+        if !orphans.is_empty() {
+            tracing::warn!(runs = orphans.len(), "freeing runs whose owner is gone");
+            orphans.sort_by(|a, b| a.id.cmp(&b.id));
+            try_join_all(orphans.iter().map(|run| journal.orphan(&run.id, &run.fence))).await?;
+            self.wake();
+        }
+
+        let backlog = journal.backlog(Consumer::Audit, max_audit_backlog).await?;
+        metrics::AUDIT_BACKLOG.set([], backlog as f64);
+        self.runtime.admission.observe(elsewhere, backlog >= max_audit_backlog);
+        Ok(now_undriven)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn nobody_is_taken_for_dead_during_an_outage_or_before_all_could_renew_after_it() {
+        let mut renewals = Renewals::new(Duration::from_secs(1));
+        let mut verdicts = Vec::new();
+        for (seconds, renewed) in
+            [(1, true), (1, true), (60, false), (0, true), (1, true), (1, true)]
+        {
+            advance(Duration::from_secs(seconds)).await;
+            if renewed {
+                renewals.note();
+            }
+            verdicts.push(renewals.are_steady());
+        }
+        assert_eq!(verdicts, [false, true, false, false, false, true]);
+    }
+}
