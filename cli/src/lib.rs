@@ -2,6 +2,7 @@
 
 #[macro_use]
 pub mod output;
+pub mod text_file;
 
 mod certificates;
 pub mod client;

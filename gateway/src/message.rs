@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use prost::DecodeError;
-use prost_reflect::{DynamicMessage, Value};
-use reins_mesh::error;
+use prost_reflect::{DynamicMessage, MessageDescriptor, Value};
+use reins_contract::CURRENT;
+use reins_mesh::{Service, error};
 use tonic::{Code, Status};
 
 pub(crate) fn malformed(error: DecodeError) -> Status {
@@ -13,6 +15,36 @@ pub(crate) fn malformed(error: DecodeError) -> Status {
 
 pub(crate) fn unreadable(error: DecodeError) -> Status {
     Status::internal(format!("a service sent a response that cannot be read: {error}"))
+}
+
+/// A client's request. What this version does not know cannot be filtered, so it is refused or, if
+/// it is advisory, dropped.
+pub(crate) fn decode_request(
+    descriptor: MessageDescriptor,
+    encoded: &[u8],
+) -> Result<DynamicMessage, Status> {
+    let refuse = |unknown| {
+        let message = format!("this version of Reins does not know {unknown}");
+        error::status(Code::InvalidArgument, "UNKNOWN_FIELD", message)
+    };
+    CURRENT.check(descriptor.name(), encoded).map_err(refuse)?;
+    let pruned = CURRENT.prune(descriptor.name(), encoded).map_err(refuse)?;
+    DynamicMessage::decode(descriptor, pruned.as_deref().unwrap_or(encoded)).map_err(malformed)
+}
+
+/// A backend's response, without the fields that this version does not know and so cannot review.
+pub(crate) fn decode_response(
+    descriptor: MessageDescriptor,
+    encoded: Bytes,
+) -> Result<DynamicMessage, Status> {
+    let encoded = readable_part(descriptor.name(), encoded)?;
+    DynamicMessage::decode(descriptor, encoded).map_err(unreadable)
+}
+
+pub(crate) fn readable_part(message: &str, encoded: Bytes) -> Result<Bytes, Status> {
+    let pruned = CURRENT.prune(message, &encoded);
+    let pruned = pruned.map_err(|unknown| reins_mesh::too_old(Service::Gateway, &unknown))?;
+    Ok(pruned.map_or(encoded, Bytes::from))
 }
 
 /// The message at a path of field names, if it is set.

@@ -19,7 +19,7 @@ use crate::gateway::Gateway;
 use crate::handlers::Call;
 use crate::identity::Principal;
 use crate::limits::{self, Admission};
-use crate::message::{malformed, message_at, text_at};
+use crate::message::{decode_request, decode_response, malformed, message_at, text_at};
 use crate::methods::{Effect, Method};
 use crate::review::{self, RunStream};
 use crate::{backend, policy};
@@ -117,8 +117,7 @@ async fn admit(
     // even if the client repeated a field.
     let encoded = request.message.read(&mut admission).await?;
     limits::check_field_count(&method.descriptor.input(), &encoded)?;
-    let mut message =
-        DynamicMessage::decode(method.descriptor.input(), &*encoded).map_err(malformed)?;
+    let mut message = decode_request(method.descriptor.input(), &encoded)?;
     record.describe(&message, &encoded);
 
     let end_user = message.take_field_by_name("on_behalf_of");
@@ -212,7 +211,7 @@ impl Admitted {
         if method.backend == Service::Gateway {
             return Ok(response);
         }
-        let mut response = review::decode(method.descriptor.output(), response)?;
+        let mut response = decode_response(method.descriptor.output(), response)?;
         self.output.review(&mut response, &mut self.call.record).await;
         Ok(response.encode_to_vec().into())
     }

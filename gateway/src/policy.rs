@@ -1,10 +1,9 @@
 //! The gateway's own catalogue: each tenant's policies, and the filter rules that they add up to.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use moka::sync::Cache;
 use reins_catalog::{Catalog, Compiler, Entry, Report, Snapshot};
 use reins_filter::{MAX_RULES, Rules};
 use reins_mesh::Channel;
@@ -17,12 +16,14 @@ use tonic::Status;
 
 /// The most agents that a tenant's policies may name between them.
 const MAX_AGENTS: usize = 256;
+/// The tenants whose compiled rules are kept in memory.
+const MAX_TENANTS: u64 = 4096;
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Policies {
     pub catalog: Catalog<PolicyCompiler>,
     registry: Channel,
-    by_tenant: Mutex<HashMap<String, Arc<InForce>>>,
+    by_tenant: Cache<String, Arc<InForce>>,
 }
 
 /// A tenant's rules at one revision of its catalogue.
@@ -38,15 +39,14 @@ pub(crate) struct InForce {
 impl Policies {
     pub async fn open(db: Db, registry: Channel) -> anyhow::Result<Self> {
         let catalog = Catalog::open(db, PolicyCompiler, None).await?;
-        Ok(Self { catalog, registry, by_tenant: Mutex::default() })
+        Ok(Self { catalog, registry, by_tenant: Cache::new(MAX_TENANTS) })
     }
 
     pub async fn in_force(&self, tenant: &str) -> Result<Arc<InForce>, Status> {
         let snapshot = self.catalog.current(tenant).await?;
         let revision = snapshot.revision();
-        if let Some(known) = self.by_tenant.lock().get(tenant).filter(|it| it.revision == revision)
-        {
-            return Ok(known.clone());
+        if let Some(known) = self.by_tenant.get(tenant).filter(|it| it.revision == revision) {
+            return Ok(known);
         }
         let source = FilterRules { policies: policies(&snapshot).cloned().collect() };
         let rules = Rules::compile(&source)
@@ -54,7 +54,7 @@ impl Policies {
         let version = reins_filter::version(&source);
         let in_force =
             Arc::new(InForce { revision, version, source, rules, published: OnceCell::new() });
-        self.by_tenant.lock().insert(tenant.to_owned(), in_force.clone());
+        self.by_tenant.insert(tenant.to_owned(), in_force.clone());
         Ok(in_force)
     }
 

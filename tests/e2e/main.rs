@@ -18,3 +18,4 @@ mod runtime;
 mod security;
 mod spine;
 mod tools;
+mod versions;

@@ -7,8 +7,8 @@ use reins_proto::v1::RunSpec;
 
 use super::flags::parse_pair;
 use crate::client::Context;
-use crate::document::read_text;
 use crate::follow::{self, StartOptions};
+use crate::text_file::read_text;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -15,7 +15,8 @@ pub async fn run(cx: &Context) -> Result<()> {
     let records = if cx.server.is_none() { Record::read_all(&cx.home()?) } else { Vec::new() };
     for service in &mut status.services {
         if let Some(record) = records.iter().find(|record| record.name == service.name) {
-            (service.pid, service.address) = (record.pid as i32, record.address.to_string());
+            service.pid = record.pid as i32;
+            service.address = record.address.to_string();
         }
     }
 

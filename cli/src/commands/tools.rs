@@ -6,10 +6,10 @@ use reins_proto::v1::{ListToolsRequest, ListToolsResponse, RunSpec, SearchToolsR
 use serde_json::{Map, Value};
 
 use crate::client::{Context, pages};
-use crate::document;
 use crate::error::BadInput;
 use crate::follow::{self, StartOptions};
 use crate::output::{self, Table, enum_word};
+use crate::text_file::read_text;
 
 const DESCRIPTION_COLUMNS: usize = 60;
 
@@ -79,7 +79,7 @@ async fn list(cx: &Context, patterns: Vec<String>) -> Result<()> {
 }
 
 async fn call(cx: &Context, tool: String, arguments: String, options: StartOptions) -> Result<()> {
-    let input = if arguments == "-" { document::read_text("-".as_ref(), 1)? } else { arguments };
+    let input = if arguments == "-" { read_text("-".as_ref(), 1)? } else { arguments };
     if let Err(error) = serde_json::from_str::<Map<String, Value>>(&input) {
         let example = r#"'{"city": "Paris"}'"#;
         bail!(BadInput(format!("the arguments must be a JSON object, as in {example}: {error}")));

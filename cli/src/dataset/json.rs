@@ -68,7 +68,9 @@ pub fn invalid(text: &str, line: usize) -> Problem {
     let mut cause = cause.replace("EOF while parsing", "it ends in the middle of");
     let below = error.line().saturating_sub(1);
     let rest = text.lines().nth(below).and_then(|it| it.get(error.column().checked_sub(1)?..));
-    if let Some(rest) = rest.filter(|_| cause.starts_with("expected") || cause.starts_with("key")) {
+    if let Some(rest) = rest
+        && (cause.starts_with("expected") || cause.starts_with("key"))
+    {
         let found: String = match rest.chars().next() {
             Some('`') => ", found a Markdown fence; remove it".into(),
             Some('“' | '”' | '‘' | '’') => "; JSON needs straight quotes".into(),

@@ -3,7 +3,6 @@
 //! Each format gives a tree for each case, and [`case`] reads all trees the same way.
 
 pub mod case;
-pub mod encoding;
 mod json;
 mod sheet;
 #[cfg(test)]
@@ -17,6 +16,7 @@ use reins_proto::v1::Case;
 use crate::document::{self, Data, Node, Problem};
 use crate::error::BadInput;
 use crate::output::{self, Style};
+use crate::text_file;
 
 const MOST_MIB: u64 = 128;
 const EXTENSIONS: [&str; 8] = ["jsonl", "ndjson", "json", "yaml", "yml", "csv", "tsv", "txt"];
@@ -24,7 +24,7 @@ const EXTENSIONS: [&str; 8] = ["jsonl", "ndjson", "json", "yaml", "yml", "csv", 
 #[derive(clap::Args)]
 pub struct ReadOptions {
     /// The file's encoding, such as big5 or windows-1252 [default: UTF-8, UTF-16 or GBK]
-    #[arg(long, value_name = "NAME", value_parser = encoding::by_name)]
+    #[arg(long, value_name = "NAME", value_parser = text_file::encoding_named)]
     encoding: Option<&'static Encoding>,
 }
 
@@ -46,10 +46,27 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
+/// The text of the file `name`, and whether it was taken for GBK without being told.
+pub fn decode(
+    name: &str,
+    bytes: &[u8],
+    named: Option<&'static Encoding>,
+) -> Result<(String, bool), BadInput> {
+    if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
+        return Err(BadInput(format!("{name} is a workbook; save its sheet as CSV")));
+    }
+    match (text_file::decode(name, bytes, named.unwrap_or(encoding_rs::UTF_8)), named) {
+        (Err(_), None) if text_file::is_gbk(bytes) => {
+            Ok((text_file::decode(name, bytes, encoding_rs::GBK)?, true))
+        }
+        (Err(error), None) => Err(BadInput(format!("{error}, or name its --encoding"))),
+        (text, _) => Ok((text?, false)),
+    }
+}
+
 pub fn read(path: &Path, options: &ReadOptions) -> Result<CaseFile, BadInput> {
     let name = path.display().to_string();
-    let (text, guessed) =
-        encoding::decode(&name, &document::read_bytes(path, MOST_MIB)?, options.encoding)?;
+    let (text, guessed) = decode(&name, &text_file::read_bytes(path, MOST_MIB)?, options.encoding)?;
     if guessed {
         output::note(Style::Faint, &format!("{name} is not UTF-8, so it is read as GBK"));
     }

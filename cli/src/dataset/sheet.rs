@@ -133,9 +133,9 @@ fn past_closing_quote<'a>(inside: &'a str, cell: &str) -> Option<&'a str> {
 fn tidy(cell: &str) -> String {
     let trimmed = cell.trim();
     let quoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    match quoted.filter(|_| cell.starts_with(' ')) {
-        Some(inner) => inner.replace("\"\"", "\""),
-        None => trimmed.into(),
+    match quoted {
+        Some(inner) if cell.starts_with(' ') => inner.replace("\"\"", "\""),
+        _ => trimmed.into(),
     }
 }
 

@@ -10,7 +10,6 @@ mod node;
 pub mod resource;
 mod scalar;
 pub mod schema;
-mod text;
 mod yaml;
 
 use prost_reflect::{EnumValueDescriptor, FieldDescriptor, MessageDescriptor};
@@ -18,7 +17,6 @@ use prost_reflect::{EnumValueDescriptor, FieldDescriptor, MessageDescriptor};
 pub use decode::decode;
 pub use encode::encode;
 pub use node::{Data, Entry, Node};
-pub use text::{decode_text, read_bytes, read_text};
 
 use crate::error::BadInput;
 use crate::output::descriptors;

@@ -167,7 +167,8 @@ impl<'a> Builder<'a> {
             Event::Alias(anchor) => {
                 let circular = || Problem::new(line, "an alias is inside its own anchor");
                 let (node, size) = self.anchors.get(&anchor).ok_or_else(circular)?;
-                (self.size, self.aliased) = (self.size + size, self.aliased + size);
+                self.size += size;
+                self.aliased += size;
                 if self.aliased > MOST_ALIASED {
                     return Err(too_large());
                 }

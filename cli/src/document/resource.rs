@@ -9,8 +9,9 @@ use tonic::Status;
 use tonic_types::StatusExt;
 
 use super::decode::Decoder;
-use super::{Data, Entry, Node, Problem, descriptor_of, encode, fold, read_text, report, unknown};
+use super::{Data, Entry, Node, Problem, descriptor_of, encode, fold, report, unknown};
 use crate::error::BadInput;
+use crate::text_file::read_text;
 
 const MOST_MIB: u64 = 16;
 const REFUSED: &str = "nothing was applied";

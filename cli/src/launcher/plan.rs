@@ -106,7 +106,7 @@ impl Plan {
         let unset = defaults.filter(|(name, _)| env::var_os(name).is_none());
         env.extend(unset.map(|(name, value)| (name, value.to_owned())));
 
-        let postgres = options.database.clone().filter(|_| has_database);
+        let postgres = if has_database { options.database.clone() } else { None };
         let picks_console =
             service == Service::Gateway && env::var_os("REINS_CONSOLE_LISTEN").is_none();
         Ok(Self {

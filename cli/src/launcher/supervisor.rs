@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::Mutex;
 use reins_mesh::Service;
+use reins_mesh::retry::Backoff;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
@@ -22,7 +23,7 @@ use crate::output::{self, Style};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A process that lived this long did not fail for the way it was started.
-const SETTLED_AFTER: Duration = Duration::from_secs(2);
+const STABLE_AFTER: Duration = Duration::from_secs(2);
 
 type Exits = mpsc::UnboundedSender<(Service, Result<ExitStatus>)>;
 
@@ -37,16 +38,18 @@ impl Supervisor {
     pub fn start(plan: Plan, roster: Arc<Roster>, exits: Exits) -> Self {
         let (service, (stop, mut orders)) = (plan.service, watch::channel(None));
         tokio::spawn(async move {
-            let mut pause = SHORTEST_PAUSE;
+            let fresh = || Backoff::between(SHORTEST_PAUSE, LONGEST_PAUSE);
+            let mut backoff = fresh();
             loop {
                 let started = Instant::now();
                 let exit = run_once(&plan, &roster, &mut orders).await;
                 if orders.borrow().is_some() || exits.send((service, exit)).is_err() {
                     return;
                 }
-                let settled = started.elapsed() > SETTLED_AFTER;
-                pause = if settled { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
-                if tokio::time::timeout(pause, orders.changed()).await.is_ok() {
+                if started.elapsed() > STABLE_AFTER {
+                    backoff = fresh();
+                }
+                if tokio::time::timeout(backoff.next_pause(), orders.changed()).await.is_ok() {
                     return;
                 }
             }

@@ -1,7 +1,5 @@
 //! Protobuf messages in the proto3 JSON mapping.
 
-use std::sync::LazyLock;
-
 use anyhow::{Context, Result};
 use prost_reflect::{DescriptorPool, DynamicMessage, SerializeOptions};
 use serde_json::Value;
@@ -10,10 +8,7 @@ use super::text::is_deceptive;
 
 /// The descriptors of `reins.v1`, with comments and options.
 pub fn descriptors() -> &'static DescriptorPool {
-    static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
-        DescriptorPool::decode(reins_proto::FILE_DESCRIPTOR_SET).expect("the build wrote them")
-    });
-    &POOL
+    &reins_contract::DESCRIPTORS
 }
 
 /// A message as JSON. Empty fields are kept, so that scripts need no special case for them.

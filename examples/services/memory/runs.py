@@ -4,7 +4,7 @@ import json
 
 import mesh
 from memory.context import Reference, fit, size, tokens
-from memory.shelf import draft
+from memory.partition import draft
 from memory.store import Scope, Thread
 from reins.v1 import memory_pb2 as pb
 from reins.v1.conversation_pb2 import Conversation, ConversationMessage
@@ -106,8 +106,8 @@ class Runs(Scope):
             return pb.RememberResponse()
         for memory in drafts:
             memory.run_id, memory.untrusted = turn.run_id, turn.untrusted
-        shelf = self.user.memories
-        return pb.RememberResponse(ids=[shelf.add(it, request.replaces).id for it in drafts])
+        partition = self.user.memories
+        return pb.RememberResponse(ids=[partition.add(it, request.replaces).id for it in drafts])
 
     async def forget(self, request: pb.ForgetRequest) -> pb.ForgetResponse:
         self.user.memories.remove(request.id)

@@ -8,7 +8,7 @@ from typing import TypeVar
 from google.protobuf.timestamp_pb2 import Timestamp
 
 import mesh
-from memory.shelf import Shelf, rank
+from memory.partition import Partition, rank
 from reins.v1.common_pb2 import Caller
 from reins.v1.conversation_pb2 import Conversation, ConversationMessage
 from reins.v1.erasure_pb2 import EraseUserRequest, EraseUserResponse
@@ -29,7 +29,7 @@ class Thread:
 class User:
     # In the order of their last change.
     threads: dict[str, Thread] = field(default_factory=dict)
-    memories: Shelf = field(default_factory=Shelf)
+    memories: Partition = field(default_factory=Partition)
     erased_at_ns: int = -1
 
     def touch(self, conversation_id: str) -> Thread:
@@ -44,7 +44,7 @@ class User:
 class Store:
     def __init__(self) -> None:
         self.users: defaultdict[tuple[str, str], User] = defaultdict(User)
-        self.shared: defaultdict[str, Shelf] = defaultdict(Shelf)
+        self.shared: defaultdict[str, Partition] = defaultdict(Partition)
 
 
 class Scope:

@@ -70,8 +70,8 @@ struct Pending {
 impl Log {
     /// Starts the writer. The first replica to open the log decides which key signs it.
     pub async fn open(db: Db, signer: Signer) -> anyhow::Result<Self> {
-        let claim = "INSERT INTO audit_signer VALUES (1, $1) ON CONFLICT DO NOTHING";
-        db.execute(claim, params![signer.public_key()]).await?;
+        let insert = "INSERT INTO audit_signer VALUES (1, $1) ON CONFLICT DO NOTHING";
+        db.execute(insert, params![signer.public_key()]).await?;
         let same = "SELECT 1 FROM audit_signer WHERE public_key = $1";
         ensure!(
             db.first(same, params![signer.public_key()]).await?.is_some(),

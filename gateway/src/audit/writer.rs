@@ -9,7 +9,7 @@ use reins_store::{Batch, Error, Result, Value, params, placeholders};
 
 use super::{Log, Pending, Shared, chain, table};
 
-/// How long an entry that nobody waits for stays in memory, gathering company for its commit.
+/// How long an entry that nobody waits for stays in memory, so that others share its commit.
 const LINGER: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_millis(500);
 const MAX_BATCH: usize = 2000;

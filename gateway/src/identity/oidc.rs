@@ -9,6 +9,7 @@ use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
 use jsonwebtoken::{DecodingKey, Validation};
 use parking_lot::Mutex;
+use reins_address::HttpClient;
 use reins_mesh::error;
 use reins_proto::role;
 use reins_proto::v1::Caller;
@@ -35,7 +36,7 @@ pub(super) struct Issuer {
     name: String,
     audience: String,
     config: OidcConfig,
-    http: reqwest::Client,
+    http: HttpClient,
     keys: Mutex<Option<Arc<KeySet>>>,
     /// When the last fetch ended. It is held during a fetch.
     fetching: Arc<tokio::sync::Mutex<Option<Instant>>>,
@@ -60,12 +61,11 @@ impl Issuer {
             return Ok(None);
         };
         secure_url(config.oidc_jwks_url.as_ref().unwrap_or(name))?;
-        let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
         Ok(Some(Self {
             name: name.clone(),
             audience: audience.clone(),
             config: config.clone(),
-            http: http.timeout(FETCH_TIMEOUT).build()?,
+            http: HttpClient::new(|builder| builder.timeout(FETCH_TIMEOUT)),
             keys: Mutex::default(),
             fetching: Arc::default(),
         }))
@@ -180,14 +180,16 @@ impl Issuer {
             let key: Jwk = serde_json::from_value(key.clone()).ok()?;
             let unfit = matches!(key.algorithm, AlgorithmParameters::OctetKey(_))
                 || key.common.public_key_use == Some(PublicKeyUse::Encryption);
-            let decoding = DecodingKey::from_jwk(&key).ok().filter(|_| !unfit)?;
-            Some((key.common.key_id, decoding))
+            let decoding = DecodingKey::from_jwk(&key).ok()?;
+            (!unfit).then_some((key.common.key_id, decoding))
         });
         Ok(KeySet { fetched: Instant::now(), keys: keys.collect() })
     }
 
     async fn get(&self, url: &str) -> anyhow::Result<Value> {
-        let mut response = self.http.get(secure_url(url)?).send().await?.error_for_status()?;
+        let url = secure_url(url)?;
+        let mut response =
+            self.http.reaching(&url)?.get(url.clone()).send().await?.error_for_status()?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend_from_slice(&chunk);

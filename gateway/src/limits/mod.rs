@@ -3,14 +3,13 @@
 
 mod shape;
 
-use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use parking_lot::Mutex;
+use moka::sync::Cache;
 use reins_mesh::error::{self, exhausted};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Code, Status};
@@ -28,7 +27,7 @@ const RETRY: Duration = Duration::from_secs(1);
 pub(crate) struct Limits {
     config: LimitsConfig,
     open: Arc<Semaphore>,
-    tenants: Mutex<HashMap<String, Arc<Allowance>>>,
+    tenants: Cache<String, Arc<Allowance>>,
 }
 
 struct Allowance {
@@ -47,12 +46,13 @@ pub(crate) struct Admission {
 
 impl Limits {
     pub fn new(config: LimitsConfig) -> Self {
-        Self { config, open: semaphore(config.open_calls), tenants: Mutex::default() }
+        let tenants = Cache::builder().time_to_idle(Duration::from_secs(24 * 3600)).build();
+        Self { config, open: semaphore(config.open_calls), tenants }
     }
 
     pub fn admit(&self, tenant: &str) -> Result<Admission, Status> {
         let new = || Arc::new(Allowance::new(self.config));
-        let allowance = self.tenants.lock().entry(tenant.to_owned()).or_insert_with(new).clone();
+        let allowance = self.tenants.get_with_by_ref(tenant, new);
         allowance.spend(NonZeroU32::MIN)?;
         let own = allowance.open.clone().try_acquire_owned().map_err(|_| {
             let most = self.config.tenant_open_calls;

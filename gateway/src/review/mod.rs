@@ -13,27 +13,16 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use bytes::Bytes;
-use prost_reflect::{DynamicMessage, FieldDescriptor, MessageDescriptor, Value};
+use prost_reflect::{FieldDescriptor, Value};
 use reins_contract::DESCRIPTORS;
 use reins_filter::{Filter, Review};
 use reins_proto::v1::FilterException;
-use tonic::Status;
 
 pub(crate) use self::input::input;
 pub(crate) use self::output::Output;
 pub(crate) use self::status::error;
 pub(crate) use self::stream::RunStream;
 use crate::audit::Record;
-use crate::message::unreadable;
-
-/// A backend's response.
-pub(crate) fn decode(
-    descriptor: MessageDescriptor,
-    encoded: Bytes,
-) -> Result<DynamicMessage, Status> {
-    DynamicMessage::decode(descriptor, encoded).map_err(unreadable)
-}
 
 /// How the proto says that a field is filtered, if it makes an exception of it.
 fn exception(field: &FieldDescriptor) -> Option<FilterException> {

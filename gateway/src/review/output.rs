@@ -93,13 +93,13 @@ impl Output {
                 if let Some(Value::String(text)) = message.get_field_by_name_mut(field)
                     && text.len() + char::MAX_LEN_UTF8 > *limit
                 {
-                    text.truncate(filter.settled_len(text));
+                    text.truncate(filter.safe_prefix_len(text));
                 }
             }
         }
         for (_, field) in QUOTATIONS.iter().filter(|(owner, _)| *owner == kind) {
             if let Some(Value::String(text)) = message.get_field_by_name_mut(field) {
-                settle_quotations(text, filter);
+                trim_quotations(text, filter);
             }
         }
         let exact_arguments = kind == "PendingCall" && self.may_decide(message);
@@ -132,12 +132,12 @@ impl Output {
 }
 
 /// Removes whatever stands before an ellipsis and could be the beginning of a match.
-fn settle_quotations(text: &mut String, filter: &Filter) {
-    let settle = |piece: &str| match piece.strip_suffix('…') {
-        Some(quoted) => format!("{}…", &quoted[..filter.settled_len(quoted)]),
+fn trim_quotations(text: &mut String, filter: &Filter) {
+    let trim = |piece: &str| match piece.strip_suffix('…') {
+        Some(quoted) => format!("{}…", &quoted[..filter.safe_prefix_len(quoted)]),
         None => piece.to_owned(),
     };
-    *text = text.split_inclusive('…').map(settle).collect();
+    *text = text.split_inclusive('…').map(trim).collect();
 }
 
 #[cfg(test)]
@@ -148,7 +148,7 @@ mod tests {
     fn a_quotation_that_ends_inside_a_secret_loses_its_start() {
         let rules = Rules::compile(&Default::default()).unwrap();
         let mut reason = r#"expected "Oslo, or…", got "The key is AKIAIOSFODNN7EX…""#.to_owned();
-        settle_quotations(&mut reason, rules.select(FilterStage::Output, None));
+        trim_quotations(&mut reason, rules.select(FilterStage::Output, None));
         assert_eq!(reason, r#"expected "Oslo, or…", got "The key is …""#);
     }
 }

@@ -7,9 +7,9 @@ use reins_proto::v1::watch_run_response::Update;
 use reins_proto::v1::{TextDelta, WatchRunResponse};
 use tonic::Status;
 
-use super::{Output, decode};
+use super::Output;
 use crate::audit::Record;
-use crate::message::{message_at, text_at, unreadable};
+use crate::message::{decode_response, message_at, text_at, unreadable};
 
 /// How a `WatchRunResponse` with a delta begins. `StreamRunResponse` has the same fields.
 const DELTA_KEY: u8 = 2 << 3 | 2;
@@ -53,7 +53,7 @@ impl RunStream {
             return Ok([self.delta(&delta, output), None].into_iter().flatten());
         }
 
-        let mut message = decode(self.descriptor.clone(), encoded)?;
+        let mut message = decode_response(self.descriptor.clone(), encoded)?;
         let rest = message_at(&message, &["event", "model_replied"])
             .and_then(|replied| self.reply.take()?.finish(text_at(replied, &["message", "text"])?));
         output.review(&mut message, record).await;

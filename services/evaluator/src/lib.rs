@@ -10,14 +10,13 @@
 
 mod analysis;
 mod api;
-mod background;
 mod datasets;
 mod erasure;
-mod examiner;
 mod experiments;
 mod journal;
 mod online;
 mod peers;
+mod scorer;
 mod scoring;
 mod text;
 

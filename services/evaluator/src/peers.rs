@@ -140,7 +140,8 @@ impl Peers {
                 };
                 let page = client.list_tools(request(caller, message)).await?.into_inner();
                 all.tools.extend(page.tools);
-                (all.warnings, all.next_page_token) = (page.warnings, page.next_page_token);
+                all.warnings = page.warnings;
+                all.next_page_token = page.next_page_token;
                 if all.next_page_token.is_empty() {
                     break;
                 }

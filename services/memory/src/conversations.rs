@@ -11,7 +11,7 @@ use reins_proto::v1::{Caller, Conversation, ConversationMessage, Message, Turn};
 use reins_store::{Batch, Db, Result, Row, Value, params};
 
 use crate::context::{Layout, Reference};
-use crate::shelf::Shelf;
+use crate::episodes;
 use crate::text::{clip, hash};
 
 /// The most bytes of messages in a page, unless it has only one.
@@ -178,8 +178,9 @@ impl Stored<'_> {
     /// been accepted. Returns whether any of it had been stored.
     pub async fn delete(self) -> Result<bool> {
         let Caller { tenant, user, .. } = self.caller;
-        let (episodes, mut batch, now) = (Shelf::episodes(tenant, user), Batch::new(), time::now());
-        // A turn locks the shelf first too. So it either commits before this, or is refused.
+        let (episodes, mut batch, now) =
+            (episodes::of_user(tenant, user), Batch::new(), time::now());
+        // A turn locks the partition first too. So it either commits before this, or is refused.
         episodes.lock(&mut batch);
         episodes.delete(
             &mut batch,

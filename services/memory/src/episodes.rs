@@ -6,8 +6,16 @@ use reins_proto::time;
 use reins_proto::v1::{Caller, Ending, Episode, EpisodeStep, Feedback, Origin, Run};
 use reins_store::{Batch, Db, Result, Value, params};
 
-use crate::shelf::{Document, Search, Shelf};
+use crate::partition::{Document, Kind, Partition, Search};
 use crate::text::clip;
+
+/// Most episodes are never searched, so they get no vectors until they are.
+pub static KIND: Kind =
+    Kind { tag: 2, document: |row| row.message(2).map(document), is_embedded_eagerly: false };
+
+pub fn of_user(tenant: &str, user: &str) -> Partition {
+    Partition::new(&KIND, &[tenant, user])
+}
 
 /// The episode of a run, if it is a user's own request to an agent.
 pub fn of(run: &Run) -> Option<Episode> {
@@ -27,7 +35,7 @@ pub fn of(run: &Run) -> Option<Episode> {
     })
 }
 
-pub fn document(episode: Episode) -> Document {
+fn document(episode: Episode) -> Document {
     Document { text: episode.task, label: String::new(), spoken_at: None, author: episode.agent }
 }
 
@@ -41,13 +49,18 @@ pub fn went_well(episode: &Episode) -> bool {
 
 /// Begins the batch that stores a run's turn. It conflicts if the user has been erased since
 /// `run_start`, or if the episode is there already.
-pub fn record(shelf: &Shelf, episode: Option<&Episode>, run_start: i64, keep: Duration) -> Batch {
+pub fn record(
+    partition: &Partition,
+    episode: Option<&Episode>,
+    run_start: i64,
+    keep: Duration,
+) -> Batch {
     let mut batch = Batch::new();
     batch.require(
         "INSERT INTO shelves VALUES ($1, $2, $3, 0, 0)
          ON CONFLICT (tenant, id) DO UPDATE SET last_seq = shelves.last_seq + $3
          WHERE shelves.erased_at < $4",
-        shelf.key(params![i64::from(episode.is_some()), run_start]),
+        partition.key(params![i64::from(episode.is_some()), run_start]),
     );
     if let Some(episode) = episode {
         let expires_at =
@@ -55,23 +68,28 @@ pub fn record(shelf: &Shelf, episode: Option<&Episode>, run_start: i64, keep: Du
         batch.execute(
             "INSERT INTO entries (tenant, shelf, seq, id, expires_at, body) VALUES
              ($1, $2, (SELECT last_seq FROM shelves WHERE tenant = $1 AND id = $2), $3, $4, $5)",
-            shelf.key(params![&episode.run_id, expires_at, Value::message(episode)]),
+            partition.key(params![&episode.run_id, expires_at, Value::message(episode)]),
         );
     }
     batch
 }
 
-pub async fn get(db: &Db, shelf: &Shelf, run_id: &str) -> Result<Option<Episode>> {
+pub async fn get(db: &Db, partition: &Partition, run_id: &str) -> Result<Option<Episode>> {
     let sql = "SELECT body FROM entries WHERE tenant = $1 AND shelf = $2 AND id = $3";
-    db.first(sql, shelf.key(params![run_id])).await?.map(|row| row.message(0)).transpose()
+    db.first(sql, partition.key(params![run_id])).await?.map(|row| row.message(0)).transpose()
 }
 
 /// Attaches feedback to a run's episode, if it has one.
-pub async fn rate(db: &Db, shelf: &Shelf, run_id: &str, feedback: Option<Feedback>) -> Result<()> {
-    if let Some(episode) = get(db, shelf, run_id).await? {
+pub async fn rate(
+    db: &Db,
+    partition: &Partition,
+    run_id: &str,
+    feedback: Option<Feedback>,
+) -> Result<()> {
+    if let Some(episode) = get(db, partition, run_id).await? {
         let body = Value::message(&Episode { feedback, ..episode });
         let sql = "UPDATE entries SET body = $4 WHERE tenant = $1 AND shelf = $2 AND id = $3";
-        db.execute(sql, shelf.key(params![run_id, body])).await?;
+        db.execute(sql, partition.key(params![run_id, body])).await?;
     }
     Ok(())
 }
@@ -83,7 +101,7 @@ pub async fn search(
     agent: Option<&str>,
     limit: usize,
 ) -> Result<Vec<(Episode, bool)>> {
-    let among = [Shelf::episodes(&caller.tenant, &caller.user)];
+    let among = [of_user(&caller.tenant, &caller.user)];
     let hits = search.find::<Episode>(&among, agent, limit).await?.into_iter();
     Ok(hits.map(|hit| (Episode { score: hit.score, ..hit.entry }, hit.relevant)).collect())
 }

@@ -2,7 +2,7 @@
 //!
 //! - [`conversations`] keeps finished turns, and [`context`] fits them into a model's window.
 //! - [`revision`] takes what has since been deleted out of the notes of earlier turns.
-//! - [`memories`] and [`episodes`] are kept on [`shelf`]s, which can be searched by their words
+//! - [`memories`] and [`episodes`] are kept in [`partition`]s, which can be searched by their words
 //!   and, through [`vectors`], by meaning. SQL holds the truth; both indexes derive from it.
 
 mod context;
@@ -10,9 +10,9 @@ mod conversations;
 mod episodes;
 mod extraction;
 mod memories;
+mod partition;
 mod revision;
 mod rpc;
-mod shelf;
 mod text;
 mod vectors;
 
@@ -24,13 +24,16 @@ use reins_mesh::Node;
 use reins_search::{Embedder, EmbeddingArgs};
 use reins_store::{Db, Migrations};
 
-use crate::shelf::Shelves;
+use crate::partition::{Kind, Partitions};
 use crate::vectors::QdrantArgs;
 
 const MIGRATIONS: Migrations = Migrations {
     component: "memory",
     steps: &[include_str!("schema.sql"), include_str!("deleted_conversations.sql")],
 };
+
+/// The kinds of entry that are indexed.
+static KINDS: [&Kind; 2] = [&memories::KIND, &episodes::KIND];
 
 /// The memory service's settings.
 #[derive(Clone, Debug, clap::Args)]
@@ -62,7 +65,7 @@ fn cosine(text: &str) -> Result<f32, &'static str> {
 #[derive(Clone)]
 struct Service {
     db: Db,
-    shelves: Arc<Shelves>,
+    partitions: Arc<Partitions>,
     episode_retention: Duration,
 }
 
@@ -75,11 +78,12 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     let folder = config.vector_dir.or(sqlite.map(beside)).unwrap_or_else(|| temporary.clone());
     let store = vectors::store(config.qdrant, folder)?;
     let embedder = Embedder::start(&config.embedding)?;
-    let shelves = Arc::new(Shelves::new(db.clone(), embedder, store, config.recall_similarity));
-    tokio::spawn(shelves.clone().maintain());
+    let partitions =
+        Arc::new(Partitions::new(db.clone(), &KINDS, embedder, store, config.recall_similarity));
+    tokio::spawn(partitions.clone().maintain());
 
     let episode_retention = config.episode_retention.into();
-    let served = node.serve(rpc::routes(Service { db, shelves, episode_retention })).await;
+    let served = node.serve(rpc::routes(Service { db, partitions, episode_retention })).await;
     // No later erasure could reach what stayed there.
     let _ = tokio::fs::remove_dir_all(temporary).await;
     served

@@ -11,7 +11,7 @@ use reins_store::Result;
 
 use crate::context::note::{self, Item};
 use crate::conversations::Stored;
-use crate::shelf::Shelf;
+use crate::{episodes, memories};
 
 /// Revises the notes of a conversation's finished turns, and that of the turn under way.
 pub async fn revise(
@@ -71,14 +71,15 @@ impl Cited {
             live.state = conversation.head().await?.state.values;
         }
         let ids = Vec::from_iter(self.memories);
-        for shelf in [Shelf::memories(&caller.tenant, &caller.user), Shelf::shared(&caller.tenant)]
+        for partition in
+            [memories::of_user(&caller.tenant, &caller.user), memories::shared(&caller.tenant)]
         {
-            let memories = shelf.live_entries::<Memory>(db, &ids).await?;
+            let memories = partition.live_entries::<Memory>(db, &ids).await?;
             live.memories.extend(memories.into_iter().map(|(id, memory)| (id, memory.text)));
         }
         let ids = Vec::from_iter(self.episodes);
-        let shelf = Shelf::episodes(&caller.tenant, &caller.user);
-        let episodes = shelf.live_entries::<Episode>(db, &ids).await?;
+        let partition = episodes::of_user(&caller.tenant, &caller.user);
+        let episodes = partition.live_entries::<Episode>(db, &ids).await?;
         live.episodes.extend(episodes.into_iter().map(|(id, _)| id));
         Ok(live)
     }

@@ -74,7 +74,7 @@ impl Compiler for Checker {
         match &entry.compiled {
             Definition::Agent(reviewed) => {
                 let models = reviewed.models().map(String::as_str);
-                for name in models.filter(|_| reviewed.limits.cost.is_some()).filter(unpriced) {
+                for name in models.filter(|name| reviewed.limits.cost.is_some() && unpriced(name)) {
                     let problem = format!("needs `prices` on the Model `{name}`");
                     report.invalid("limits.max_cost", problem);
                 }

@@ -26,6 +26,7 @@ mod runtime;
 mod spending;
 mod state;
 mod text;
+mod unreadable;
 mod worker;
 
 use std::sync::Arc;
@@ -42,6 +43,7 @@ use crate::event_bus::EventBus;
 use crate::journal::{Journal, Timeline};
 use crate::runtime::Runtime;
 use crate::spending::Spending;
+use crate::unreadable::UnreadableRuns;
 use crate::worker::Worker;
 
 #[derive(Debug, clap::Args)]
@@ -82,11 +84,12 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     let runtime = Arc::new(Runtime {
         journal: Journal::new(db.clone(), timeline),
         catalog: Catalog::open(db.clone(), checker, Some(&config.secrets)).await?,
-        models: reins_models::Client::new(addresses)?,
+        models: reins_models::Client::new(addresses),
         bus,
         spending: Arc::new(Spending::new(db)),
         admission: Arc::new(Admission::new(config.max_runs_per_tenant)),
         crash_loops: CrashLoopLimiter::new(),
+        unreadable: UnreadableRuns::new(),
         shutdown: node.shutdown().clone(),
         memory: node.channel(Service::Memory)?,
         registry: node.channel(Service::ToolRegistry)?,

@@ -11,6 +11,7 @@ use crate::definitions::Catalog;
 use crate::event_bus::EventBus;
 use crate::journal::Journal;
 use crate::spending::Spending;
+use crate::unreadable::UnreadableRuns;
 
 pub struct Runtime {
     pub journal: Journal,
@@ -20,6 +21,7 @@ pub struct Runtime {
     pub spending: Arc<Spending>,
     pub admission: Arc<Admission>,
     pub crash_loops: CrashLoopLimiter,
+    pub unreadable: UnreadableRuns,
     pub shutdown: CancellationToken,
     pub memory: Channel,
     pub registry: Channel,

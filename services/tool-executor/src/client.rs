@@ -1,7 +1,7 @@
 //! The HTTP clients of tools and MCP servers, and what became of a request that got no answer.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use reins_address::{AddressRules, Consent, Forbidden, root_cause};
@@ -12,11 +12,9 @@ use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Each set is built on first use, since loading the trust store is slow.
 pub struct Clients {
-    rules: Arc<AddressRules>,
-    pooled: OnceLock<reqwest::Result<reins_address::Clients>>,
-    fresh: OnceLock<reqwest::Result<reins_address::Clients>>,
+    pooled: reins_address::Clients,
+    fresh: reins_address::Clients,
 }
 
 /// Whether a request may go over a connection that an earlier one opened.
@@ -30,7 +28,15 @@ pub enum Connection {
 
 impl Clients {
     pub fn new(rules: AddressRules) -> Self {
-        Self { rules: Arc::new(rules), pooled: OnceLock::new(), fresh: OnceLock::new() }
+        let rules = Arc::new(rules);
+        Self {
+            pooled: reins_address::Clients::new(rules.clone(), |it| {
+                it.connect_timeout(CONNECT_TIMEOUT)
+            }),
+            fresh: reins_address::Clients::new(rules, |it| {
+                it.connect_timeout(CONNECT_TIMEOUT).pool_max_idle_per_host(0)
+            }),
+        }
     }
 
     /// The client for `url`, if a tool may go there.
@@ -41,16 +47,10 @@ impl Clients {
         connection: Connection,
     ) -> Result<(&Client, Url), Outcome> {
         let url = Url::parse(url).map_err(|error| Outcome::Error(format!("bad URL: {error}")))?;
-        let (slot, idle_connections) = match connection {
-            Connection::Pooled => (&self.pooled, usize::MAX),
-            Connection::Fresh => (&self.fresh, 0),
+        let clients = match connection {
+            Connection::Pooled => &self.pooled,
+            Connection::Fresh => &self.fresh,
         };
-        let clients = slot.get_or_init(|| {
-            reins_address::Clients::new(self.rules.clone(), |builder| {
-                builder.connect_timeout(CONNECT_TIMEOUT).pool_max_idle_per_host(idle_connections)
-            })
-        });
-        let clients = clients.as_ref().map_err(|error| Outcome::Error(root_cause(error)))?;
         let client = clients.reaching(&url, consent).await.map_err(|why| refusal(&why))?;
         Ok((client, url))
     }
@@ -84,6 +84,6 @@ fn refusal(forbidden: &Forbidden) -> Outcome {
     Outcome::Error(match forbidden {
         Forbidden::Host(_) => format!("{forbidden} with the executor's --tool-hosts"),
         Forbidden::Network(_) => format!("{forbidden} with the executor's --tool-denied-networks"),
-        Forbidden::Metadata(_) | Forbidden::Private(_) => forbidden.to_string(),
+        _ => forbidden.to_string(),
     })
 }

@@ -101,7 +101,10 @@ fn headers(tool: &HttpTool, call: &ExecuteToolRequest) -> Result<HeaderMap, Outc
 
 /// Where a redirect points.
 fn location(response: &Response) -> Option<Url> {
-    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+    if !response.status().is_redirection() {
+        return None;
+    }
+    let location = response.headers().get(LOCATION);
     response.url().join(location?.to_str().ok()?).ok()
 }
 

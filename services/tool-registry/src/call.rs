@@ -15,7 +15,7 @@ use reins_telemetry::metrics::{Counter, Histogram, SECONDS};
 use serde_json::Value;
 use tonic::Status;
 
-use crate::inventory::Shelf;
+use crate::inventory::ToolSet;
 use crate::name::Pattern;
 use crate::policy::{self, Decision, Facts};
 use crate::result::{self, Answer, verdict};
@@ -62,12 +62,12 @@ fn refuse(reason: &str, status: CallStatus, message: String) -> Held {
 /// Decides on a call. Running it goes through here again, so no earlier verdict is relied on.
 pub async fn authorize(
     caller: &Caller,
-    shelf: &Shelf<'_>,
+    tool_set: &ToolSet<'_>,
     scope: &ToolScope,
     call: &Invocation,
 ) -> Result<Allowed, Held> {
     tracing::Span::current().record("run_id", &call.run_id);
-    let tool = find(caller, shelf, &scope.patterns, &call.tool).await?;
+    let tool = find(caller, tool_set, &scope.patterns, &call.tool).await?;
     let Tool { name, policy, .. } = &*tool;
     if !policy.admits(caller) {
         let roles = policy.roles.join(" or ");
@@ -99,11 +99,11 @@ pub async fn authorize(
 /// The tool of an agent's list that has this name, in the catalogue or as offered.
 async fn find(
     caller: &Caller,
-    shelf: &Shelf<'_>,
+    tool_set: &ToolSet<'_>,
     patterns: &[String],
     name: &str,
 ) -> Result<Arc<Tool>, Held> {
-    if let Some(tool) = shelf.known(name) {
+    if let Some(tool) = tool_set.known(name) {
         let listed = |pattern: &String| match builtin::get(name) {
             Some(_) => pattern == name || !builtin::OPTIONAL.contains(&name),
             None => Pattern(pattern).matches(name),
@@ -114,7 +114,7 @@ async fn find(
         let message = format!("`{name}` is not among this agent's tools");
         return Err(refuse("not_listed", CallStatus::Denied, message));
     }
-    let selection = shelf.select(patterns).await;
+    let selection = tool_set.select(patterns).await;
     let tools = || selection.tools.iter();
     let exact = tools().find(|tool| tool.name == name);
     if let Some(tool) = exact.or_else(|| tools().find(|tool| tool.offer.name == name)) {
@@ -137,8 +137,8 @@ impl Registry {
         let deadline = deadline.ok_or_else(|| error::invalid("deadline", "is required"))?;
         let mut call = invocation.unwrap_or_default();
         let scope = call.scope.take().unwrap_or_default();
-        let shelf = self.inventory.shelf(&caller.tenant, scope.revision).await?;
-        let allowed = match authorize(caller, &shelf, &scope, &call).await {
+        let tool_set = self.inventory.tool_set(&caller.tenant, scope.revision).await?;
+        let allowed = match authorize(caller, &tool_set, &scope, &call).await {
             Ok(allowed) => allowed,
             Err(Held::Refused(result)) => return Ok(Outcome::Result(result)),
             Err(Held::NeedsApproval(needed)) => return Ok(Outcome::ApprovalNeeded(needed)),
@@ -155,7 +155,7 @@ impl Registry {
             },
             (None, Performer::Search) => {
                 let found =
-                    self.search_for_model(caller, &shelf, &scope.patterns, &allowed.arguments);
+                    self.search_for_model(caller, &tool_set, &scope.patterns, &allowed.arguments);
                 whole(CallStatus::Succeeded, found.await?)
             }
             (None, Performer::Agent(_) | Performer::Builtin(_)) => {

@@ -1,29 +1,27 @@
 //! The filter rules that callers name. The gateway stores each version here before it uses it.
 
-use std::collections::HashMap;
-
-use parking_lot::Mutex;
+use moka::sync::Cache;
 use reins_filter::Rules;
 use reins_mesh::error;
 use reins_proto::v1::{Caller, FilterRules};
 use reins_store::{Db, Value, params};
 use tonic::{Code, Status};
 
-const MAX_COMPILED: usize = 1024;
+const MAX_COMPILED: u64 = 1024;
 
 pub struct Filters {
     db: Db,
     /// By tenant and version. A version never changes.
-    compiled: Mutex<HashMap<(String, String), Rules>>,
+    compiled: Cache<(String, String), Rules>,
 }
 
 impl Filters {
     pub fn new(db: Db) -> Self {
-        Self { db, compiled: Mutex::default() }
+        Self { db, compiled: Cache::new(MAX_COMPILED) }
     }
 
     pub async fn put(&self, tenant: &str, version: &str, rules: FilterRules) -> Result<(), Status> {
-        let stored = Value::message(&rules);
+        let stored = Value::sealed(&rules);
         compile(rules).await?;
         let sql = "INSERT INTO filter_rules (tenant, version, rules) VALUES ($1, $2, $3) \
                    ON CONFLICT DO NOTHING";
@@ -38,8 +36,8 @@ impl Filters {
             return Ok(Rules::defaults());
         }
         let key = (tenant.clone(), version.clone());
-        if let Some(rules) = self.compiled.lock().get(&key) {
-            return Ok(rules.clone());
+        if let Some(rules) = self.compiled.get(&key) {
+            return Ok(rules);
         }
         let sql = "SELECT rules FROM filter_rules WHERE tenant = $1 AND version = $2";
         let row = self.db.first(sql, params![tenant.as_str(), version.as_str()]).await?;
@@ -47,12 +45,8 @@ impl Filters {
             let message = format!("the registry lacks the filter rules {version}");
             error::status(Code::FailedPrecondition, "FILTER_RULES_UNKNOWN", message)
         })?;
-        let rules = compile(row.message(0)?).await?;
-        let mut compiled = self.compiled.lock();
-        if compiled.len() >= MAX_COMPILED {
-            compiled.clear();
-        }
-        compiled.insert(key, rules.clone());
+        let rules = compile(row.sealed(0)?).await?;
+        self.compiled.insert(key, rules.clone());
         Ok(rules)
     }
 }

@@ -22,7 +22,7 @@ pub struct Inventory {
 }
 
 /// One tenant's tools, with its resources as of one revision.
-pub struct Shelf<'a> {
+pub struct ToolSet<'a> {
     tenant: &'a str,
     snapshot: Arc<Snapshot<Definition>>,
     provided: &'a Arc<Provided>,
@@ -47,16 +47,20 @@ impl Inventory {
     }
 
     /// Revision zero is the current one.
-    pub async fn shelf<'a>(&'a self, tenant: &'a str, revision: i64) -> Result<Shelf<'a>, Status> {
+    pub async fn tool_set<'a>(
+        &'a self,
+        tenant: &'a str,
+        revision: i64,
+    ) -> Result<ToolSet<'a>, Status> {
         let snapshot = match revision {
             0 => self.catalog.current(tenant).await?,
             _ => self.catalog.at(tenant, revision).await?,
         };
-        Ok(Shelf { tenant, snapshot, provided: &self.provided })
+        Ok(ToolSet { tenant, snapshot, provided: &self.provided })
     }
 }
 
-impl Shelf<'_> {
+impl ToolSet<'_> {
     pub fn revision(&self) -> i64 {
         self.snapshot.revision()
     }
@@ -86,9 +90,9 @@ impl Shelf<'_> {
         selection.tools.extend(declared.filter_map(|entry| tool_of(entry)).cloned());
 
         // An agent that names only resources waits for no other source.
-        let settled = |name: &str| builtin::get(name).or_else(|| self.declared(name)).is_some();
+        let is_known = |name: &str| builtin::get(name).or_else(|| self.declared(name)).is_some();
         let open: Vec<_> =
-            patterns.into_iter().filter(|one| !(one.is_literal() && settled(one.0))).collect();
+            patterns.into_iter().filter(|one| !(one.is_literal() && is_known(one.0))).collect();
         let asked = self.sources(&open).map(|source| self.provided.current(self.tenant, source));
         for listing in join_all(asked.collect::<Vec<_>>()).await {
             let found = open.iter().flat_map(|pattern| pattern.select(&listing.tools, |t| &t.name));
@@ -122,7 +126,8 @@ impl Shelf<'_> {
             }
             Definition::Tool(_) => None,
         });
-        servers.chain(self.provided.pools().filter(|_| !patterns.is_empty()))
+        let pools = (!patterns.is_empty()).then(|| self.provided.pools());
+        servers.chain(pools.into_iter().flatten())
     }
 }
 

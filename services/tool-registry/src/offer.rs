@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tonic::Status;
 
-use crate::inventory::{Selection, Shelf};
+use crate::inventory::{Selection, ToolSet};
 use crate::name::Pattern;
 use crate::tool::Tool;
 use crate::{Registry, builtin};
@@ -28,8 +28,8 @@ impl Registry {
     ) -> Result<ResolveToolsResponse, Status> {
         let (scope, discovery) =
             (request.scope.unwrap_or_default(), request.discovery.unwrap_or_default());
-        let shelf = self.inventory.shelf(&caller.tenant, scope.revision).await?;
-        let Selection { mut tools, mut warnings, failure } = shelf.select(&scope.patterns).await;
+        let tool_set = self.inventory.tool_set(&caller.tenant, scope.revision).await?;
+        let Selection { mut tools, mut warnings, failure } = tool_set.select(&scope.patterns).await;
         if failure.is_none() {
             warnings.extend(unmatched(&scope.patterns, &tools));
         }
@@ -59,18 +59,18 @@ impl Registry {
         let mut names = HashSet::new();
         let distinct = tools.iter().filter(|tool| names.insert(&tool.offer.name));
         let tools = distinct.map(|tool| tool.resolved()).collect();
-        Ok(ResolveToolsResponse { tools, revision: shelf.revision(), searchable, warnings })
+        Ok(ResolveToolsResponse { tools, revision: tool_set.revision(), searchable, warnings })
     }
 
     /// Performs `search_tools`.
     pub async fn search_for_model(
         &self,
         caller: &Caller,
-        shelf: &Shelf<'_>,
+        tool_set: &ToolSet<'_>,
         patterns: &[String],
         arguments: &Value,
     ) -> Result<String, Status> {
-        let mut tools = shelf.select(patterns).await.tools;
+        let mut tools = tool_set.select(patterns).await.tools;
         tools.retain(|tool| tool.policy.admits(caller));
         let query = arguments["query"].as_str().unwrap_or_default();
         let limit = arguments["limit"].as_f64().map_or(DEFAULT_FOUND, |limit| limit as usize);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
+use reins_mesh::retry::Backoff;
 use reins_mesh::{Channel, MAX_MESSAGE, Node, Service, never_sent};
 use reins_proto::v1::execute_tool_request::Target;
 use reins_proto::v1::execute_tool_response::Outcome;
@@ -98,7 +99,7 @@ impl Pools {
             Ok(channel) => channel,
             Err(problem) => return ends(Outcome::Error(problem)),
         };
-        let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let (start, mut backoff) = (Instant::now(), Backoff::between(FIRST_PAUSE, LONGEST_PAUSE));
         // A write that began with little time left would likely end in doubt.
         let (last_start, last_answer) = (start + time_left / 2, start + time_left + GRACE);
         loop {
@@ -123,6 +124,7 @@ impl Pools {
                     Err(status) => return ends(Outcome::Unknown(status.message().to_owned())),
                 }
             }
+            let pause = backoff.next_pause();
             if busy.is_none() || Instant::now() + pause > last_start {
                 let reason = busy.or(unreachable.map(|status| status.message().to_owned()));
                 let reason =
@@ -130,7 +132,6 @@ impl Pools {
                 return ends(Outcome::NotStarted(format!("pool `{pool}`: {reason}")));
             }
             sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 

@@ -83,26 +83,26 @@ impl Provided {
     pub fn known(&self, tenant: &str, source: &Source) -> Option<Arc<Listing>> {
         let State { listing, expires, .. } =
             self.sources.lock().get(&source.key(tenant))?.borrow().clone();
-        listing.filter(|_| expires.elapsed() < KNOWN_PAST_EXPIRY)
+        if expires.elapsed() < KNOWN_PAST_EXPIRY { listing } else { None }
     }
 
     /// The source's list, asked for again if it has aged.
     pub async fn current(self: &Arc<Self>, tenant: &str, source: Source) -> Arc<Listing> {
         let (state, now) = (self.state(source.key(tenant)), Instant::now());
-        let claimed = state.send_if_modified(|state| {
+        let is_refresher = state.send_if_modified(|state| {
             let due = state.asking_since.is_none() && state.expires <= now;
             state.asking_since = state.asking_since.or(due.then_some(now));
             due
         });
-        if claimed {
+        if is_refresher {
             tokio::spawn(self.clone().refresh(tenant.to_owned(), source.clone(), state.clone()));
         }
         let State { listing, asking_since, .. } = state.borrow().clone();
         if let Some(since) = asking_since {
-            let patience = if listing.is_some() { LATER_WAIT } else { FIRST_WAIT };
+            let time_limit = if listing.is_some() { LATER_WAIT } else { FIRST_WAIT };
             let mut changes = state.subscribe();
             let answered = changes.wait_for(|state| state.asking_since.is_none());
-            drop(timeout_at(since + patience, answered).await);
+            drop(timeout_at(since + time_limit, answered).await);
         }
         let listing = state.borrow().listing.clone();
         listing.unwrap_or_else(|| {
@@ -213,7 +213,8 @@ impl Source {
 /// The operator deployed the executor, so its definitions count as they are.
 fn pool_tool(pool: &str, name: &str, mut spec: v1::Tool, report: &mut Report) -> Tool {
     // Maps have no fixed encoding, which the version needs, and these are ignored anyway.
-    (spec.http, spec.env) = Default::default();
+    spec.http = Default::default();
+    spec.env = Default::default();
     let performer = Performer::Pool { pool: pool.into(), action: Action::Own };
     definition::tool(name, version(&spec, 0), &spec, performer, report)
 }

@@ -40,7 +40,7 @@ pub async fn filtered(filter: &Filter, answer: Answer) -> ToolResult {
     if truncated {
         // No rule would match the first half of a key.
         let tail = text.floor_char_boundary(text.len().saturating_sub(MAX_SPLIT_BYTES));
-        text.truncate(tail + filter.settled_len(&text[tail..]));
+        text.truncate(tail + filter.safe_prefix_len(&text[tail..]));
     }
     // Neither PostgreSQL nor some model APIs take NUL in text.
     if text.contains('\0') {

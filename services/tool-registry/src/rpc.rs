@@ -49,8 +49,8 @@ impl ToolRegistryService for Registry {
         let caller = caller(&request)?;
         let mut call = request.into_inner().invocation.unwrap_or_default();
         let scope = call.scope.take().unwrap_or_default();
-        let shelf = self.inventory.shelf(&caller.tenant, scope.revision).await?;
-        let verdict = match call::authorize(&caller, &shelf, &scope, &call).await {
+        let tool_set = self.inventory.tool_set(&caller.tenant, scope.revision).await?;
+        let verdict = match call::authorize(&caller, &tool_set, &scope, &call).await {
             Ok(allowed) => Verdict::Allowed(allowed.tool.resolved()),
             Err(Held::NeedsApproval(needed)) => Verdict::ApprovalNeeded(needed),
             Err(Held::Refused(result)) => Verdict::Refused(result),
@@ -153,8 +153,8 @@ impl Registry {
         if patterns.len() > MAX_PATTERNS {
             return Err(error::invalid("patterns", format!("may be at most {MAX_PATTERNS}")));
         }
-        let shelf = self.inventory.shelf(&caller.tenant, 0).await?;
+        let tool_set = self.inventory.tool_set(&caller.tenant, 0).await?;
         let all = ["*".to_owned()];
-        Ok(shelf.select(if patterns.is_empty() { &all } else { patterns }).await)
+        Ok(tool_set.select(if patterns.is_empty() { &all } else { patterns }).await)
     }
 }

@@ -133,7 +133,8 @@ impl UrlTemplate {
         let query = pairs.join("&");
         let fixed: Vec<_> =
             url::form_urlencoded::parse(query.as_bytes()).map(|pair| fold(&pair.0)).collect();
-        for (name, value) in arguments.as_object().filter(|_| rest_as_query).into_iter().flatten() {
+        let rest = if rest_as_query { arguments.as_object() } else { None };
+        for (name, value) in rest.into_iter().flatten() {
             if !fixed.contains(&fold(name)) && !self.arguments().any(|used| used == name) {
                 let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
                 let pair = |text: Cow<str>| format!("{}={}", escape(name), escape(&text));

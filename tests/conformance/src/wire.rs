@@ -1,17 +1,12 @@
 //! gRPC by the name of a method, with JSON in place of generated types.
 
-use std::sync::LazyLock;
-
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor, SerializeOptions};
+use prost_reflect::{DynamicMessage, MethodDescriptor, SerializeOptions};
+use reins_contract::DESCRIPTORS;
 use reins_mesh::{Service, access};
 use serde_json::Value;
-
-static PROTOS: LazyLock<DescriptorPool> = LazyLock::new(|| {
-    DescriptorPool::decode(reins_proto::FILE_DESCRIPTOR_SET).expect("the build wrote them")
-});
 
 /// A method as one service of the mesh serves it.
 #[derive(Clone)]
@@ -25,7 +20,7 @@ impl Method {
     /// Every method that some peer may call on `server`.
     pub fn all(server: Service) -> Vec<Self> {
         let mut all = Vec::new();
-        for service in PROTOS.services() {
+        for service in DESCRIPTORS.services() {
             for descriptor in service.methods() {
                 let mut method = Self { descriptor, callers: Service::ALL.into() };
                 let path = method.path();

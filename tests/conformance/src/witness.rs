@@ -132,7 +132,8 @@ async fn act(
     body: String,
 ) -> Response {
     let tool = Tool::ALL.into_iter().find(|tool| format!("{tool:?}") == name);
-    let Some(tool) = tool.filter(|_| log.lock().contains_key(&check)) else {
+    let is_known = log.lock().contains_key(&check);
+    let (Some(tool), true) = (tool, is_known) else {
         return StatusCode::NOT_FOUND.into_response();
     };
     let headers: Map<_, _> = headers

@@ -8,9 +8,9 @@ use crate::support::*;
 /// A mesh whose `assistant` calls the write tool `send`, and then repeats the result.
 pub(super) async fn sender() -> (Fake, Mesh) {
     let (fake, mesh) = (Fake::start().await, Mesh::start().await);
-    fake.on_model(|request| match request.texts("tool").pop().filter(|_| request.step() > 0) {
-        None => Reply::call("send", json!({"to": "zhang"})),
-        Some(result) => Reply::text(&format!("Result: {result}")),
+    fake.on_model(|request| match request.texts("tool").pop() {
+        Some(result) if request.step() > 0 => Reply::text(&format!("Result: {result}")),
+        _ => Reply::call("send", json!({"to": "zhang"})),
     });
     mesh.apply(&fake.assistant(&[("send", "write")])).await;
     (fake, mesh)

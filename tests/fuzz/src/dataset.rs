@@ -1,7 +1,8 @@
 //! A file for `reins eval import`. The first byte of an input chooses its extension.
 
-use reins::dataset::{case, encoding, parse};
-use reins::document::{Problem, decode_text};
+use reins::dataset::{self, case, parse};
+use reins::document::Problem;
+use reins::text_file::decode_unicode;
 use reins_proto::v1::Case;
 
 use crate::{Target, document};
@@ -12,7 +13,7 @@ const EXTENSIONS: [&str; 4] = ["jsonl", "yaml", "csv", "txt"];
 
 fn run(input: &[u8]) {
     let Some((&choice, bytes)) = input.split_first() else { return };
-    if let Ok((text, _)) = encoding::decode("f", bytes, None) {
+    if let Ok((text, _)) = dataset::decode("f", bytes, None) {
         let _ = check(&text, EXTENSIONS[usize::from(choice) % EXTENSIONS.len()]);
     }
 }
@@ -23,7 +24,7 @@ pub fn check(text: &str, extension: &str) -> Result<Vec<Case>, Vec<Problem>> {
     match &outcome {
         Ok(cases) => {
             let written: String = cases.iter().map(|it| case::write(it) + "\n").collect();
-            let saved = decode_text("f", written.as_bytes()).expect("it is text");
+            let saved = decode_unicode("f", written.as_bytes()).expect("it is text");
             assert_eq!(read(&saved, "jsonl"), outcome, "{written} changed");
         }
         Err(problems) => {

@@ -1,7 +1,8 @@
 //! YAML or JSON as a tree, which resources and datasets are both read from.
 
-use reins::document::{Data, Node, Problem, decode_text};
+use reins::document::{Data, Node, Problem};
 use reins::output::safe;
+use reins::text_file::decode_unicode;
 use serde_json::Value;
 
 use crate::{Target, words};
@@ -9,7 +10,7 @@ use crate::{Target, words};
 pub const TARGET: Target = Target { name: "document", run, seeds, words: || words(WORDS) };
 
 fn run(input: &[u8]) {
-    if let Ok(text) = decode_text("f", input) {
+    if let Ok(text) = decode_unicode("f", input) {
         let _ = check(&text);
     }
 }
@@ -42,7 +43,7 @@ fn check_written(node: &Node) {
     let [node @ Node { data: Data::Map(_), .. }] = &read[..] else { return };
     let yaml = node.to_yaml();
     assert_eq!(safe(&yaml), yaml, "it is not safe to print");
-    let saved = decode_text("f", yaml.as_bytes()).expect("it is text");
+    let saved = decode_unicode("f", yaml.as_bytes()).expect("it is text");
     let read = Node::parse(&saved).unwrap_or_else(|problem| panic!("{yaml}: {problem:?}"));
     assert_eq!(Vec::from_iter(read.iter().map(value)), [value(node)], "{yaml} changed");
 }

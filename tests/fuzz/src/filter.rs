@@ -61,7 +61,7 @@ pub fn check(filter: &Filter, text: &str) -> String {
 
 /// What is settled of a text that was cut holds no beginning of what the whole would have lost.
 pub fn check_cut(filter: &Filter, cut: &str, passed: &str) {
-    let settled = &cut[..filter.settled_len(cut)];
+    let settled = &cut[..filter.safe_prefix_len(cut)];
     let is_safe = passed.starts_with(settled) || !filter.scan(cut).hits.is_empty();
     assert!(is_safe, "{settled:?} of {cut:?} is settled, but only {passed:?} may pass");
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use reins::document::resource::{Files, to_yaml};
-use reins::document::{decode_text, schema};
+use reins::document::schema;
+use reins::text_file::decode_unicode;
 use reins_proto::v1::Resource;
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ use crate::{Target, document};
 pub const TARGET: Target = Target { name: "resource", run, seeds, words };
 
 fn run(input: &[u8]) {
-    if let Ok(text) = decode_text("f", input) {
+    if let Ok(text) = decode_unicode("f", input) {
         let _ = check(&text);
     }
 }
@@ -23,7 +24,7 @@ pub fn check(text: &str) -> Result<Vec<Resource>, String> {
     match &outcome {
         Ok(resources) => {
             let written: String = resources.iter().map(to_yaml).collect();
-            let saved = decode_text("f", written.as_bytes()).expect("it is text");
+            let saved = decode_unicode("f", written.as_bytes()).expect("it is text");
             assert_eq!(read(&saved), outcome, "{written} changed");
         }
         Err(report) => {

@@ -98,5 +98,5 @@ fn a_very_wide_row_is_refused() {
 fn a_key_that_is_cut_inside_an_escape_is_not_settled() {
     let text = r"use sk-0123456789abcdefghi\u006a";
     assert_eq!(filter::check(&filter::REDACTING, text), "use [REDACTED:credentials]");
-    assert_eq!(filter::REDACTING.settled_len(&text[..text.len() - 2]), "use ".len());
+    assert_eq!(filter::REDACTING.safe_prefix_len(&text[..text.len() - 2]), "use ".len());
 }

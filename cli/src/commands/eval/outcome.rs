@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use reins_mesh::retry::Backoff;
 use reins_proto::v1::{Experiment, ExperimentState, GetExperimentRequest, ListTrialsRequest};
 
 use super::report::{Report, Reports, Terminal};
@@ -13,13 +14,14 @@ use crate::error::Exit;
 use crate::output;
 
 /// How long the gateway or the evaluator may be away before waiting ends.
-const PATIENCE: Duration = Duration::from_secs(120);
+const OUTAGE_LIMIT: Duration = Duration::from_secs(120);
 
 /// Waits for an experiment to end, with a progress bar if there is a terminal.
 pub async fn wait(mut client: Client, id: &str) -> Result<Experiment> {
     let style = ProgressStyle::with_template("{bar:40} {pos}/{len} trials, {eta} left")?;
     let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-    let (mut pause, mut heard) = (Duration::from_millis(50), None::<Instant>);
+    let mut backoff = Backoff::between(Duration::from_millis(50), Duration::from_secs(1));
+    let mut heard = None::<Instant>;
     loop {
         match client.get_experiment(GetExperimentRequest { experiment_id: id.into() }).await {
             Ok(response) => {
@@ -32,14 +34,13 @@ pub async fn wait(mut client: Client, id: &str) -> Result<Experiment> {
                 heard = Some(Instant::now());
             }
             Err(status) if !reins_mesh::error::is_transient(&status) => return Err(status.into()),
-            Err(_) if heard.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {}
+            Err(_) if heard.get_or_insert_with(Instant::now).elapsed() < OUTAGE_LIMIT => {}
             Err(status) => {
                 return Err(status)
                     .context(format!("the experiment goes on; see `reins eval show {id}`"));
             }
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 3 / 2).min(Duration::from_secs(1));
+        backoff.wait().await;
     }
 }
 

@@ -45,7 +45,7 @@ pub async fn wait(cx: &Context, connection: &Connection, run_id: &str) -> Result
             Err(status) if status.code() == Code::NotFound && start.elapsed() < RECORD_PATIENCE => {
             }
             Ok(record) if record.scoring && start.elapsed() < SCORE_PATIENCE => {}
-            settled => return Ok(settled?),
+            outcome => return Ok(outcome?),
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
     }

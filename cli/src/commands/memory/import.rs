@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use backon::{ExponentialBuilder, Retryable};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reins_mesh::error::is_transient;
 use reins_proto::v1::long_term_memory_service_client::LongTermMemoryServiceClient;
@@ -15,6 +16,7 @@ use super::jsonl::{self, Line};
 use crate::client::{Connection, Context};
 use crate::document::{self, Problem};
 use crate::output::{self, Style};
+use crate::text_file::read_text;
 
 /// Lines in a request. At 8 KiB each they fit one message.
 const BATCH: usize = 256;
@@ -23,7 +25,7 @@ const FILE_MIB: u64 = 512;
 pub async fn run(
     path: &Path,
     shared: bool,
-    mut client: LongTermMemoryServiceClient<Connection>,
+    client: LongTermMemoryServiceClient<Connection>,
     cx: &Context,
 ) -> Result<()> {
     let name = path.display().to_string();
@@ -31,16 +33,16 @@ pub async fn run(
         let problems: Vec<_> = problems.iter().map(|problem| problem.at(&name)).collect();
         document::report("nothing was imported", &problems)
     };
-    let file = jsonl::parse(&document::read_text(path, FILE_MIB)?).map_err(refuse)?;
+    let file = jsonl::parse(&read_text(path, FILE_MIB)?).map_err(refuse)?;
     if !file.unknown_keys.is_empty() {
         let keys = Vec::from_iter(file.unknown_keys).join(", ");
         output::note(Style::Attention, &format!("note: ignoring {}", output::line(&keys, 200)));
     }
-    let mut send = async |lines: &[Line], validate_only| {
+    let send = async |lines: &[Line], validate_only| {
         let memories = lines.iter().map(|line| line.memory.clone()).collect();
         let on_behalf_of = cx.on_behalf_of();
         let request = ImportMemoriesRequest { memories, shared, validate_only, on_behalf_of };
-        send(&mut client, request).await
+        send(&client, request).await
     };
 
     for lines in file.lines.chunks(BATCH) {
@@ -85,21 +87,17 @@ pub async fn run(
 
 /// A batch may be sent twice, so a rate limit or a restart need not end a long import.
 async fn send(
-    client: &mut LongTermMemoryServiceClient<Connection>,
+    client: &LongTermMemoryServiceClient<Connection>,
     request: ImportMemoriesRequest,
 ) -> Result<ImportMemoriesResponse, Status> {
-    let mut pauses = [250, 1000, 2000, 4000].map(Duration::from_millis).into_iter();
-    loop {
-        let status = match client.import_memories(request.clone()).await {
-            Ok(response) => return Ok(response.into_inner()),
-            Err(status) => status,
-        };
-        let Some(pause) = pauses.next().filter(|_| is_transient(&status)) else {
-            return Err(status);
-        };
+    let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(500));
+    let as_asked = |status: &Status, pause: Option<Duration>| {
         let asked = status.get_details_retry_info().and_then(|info| info.retry_delay);
-        tokio::time::sleep(asked.unwrap_or_default().clamp(pause, Duration::from_secs(60))).await;
-    }
+        Some(asked.unwrap_or_default().clamp(pause?, Duration::from_secs(60)))
+    };
+    let import = || async { client.clone().import_memories(request.clone()).await };
+    let response = import.retry(pauses.with_max_times(4)).when(is_transient).adjust(as_asked).await;
+    Ok(response?.into_inner())
 }
 
 /// The line that the server refused, which it names as `memories[INDEX].FIELD`.

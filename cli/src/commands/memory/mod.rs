@@ -165,7 +165,7 @@ pub async fn run(Args { action, shared }: Args, cx: &Context) -> Result<()> {
 }
 
 async fn forget_user(shared: bool, cx: &Context) -> Result<()> {
-    let Some(user) = cx.user.clone().filter(|_| !shared) else {
+    let (Some(user), false) = (cx.user.clone(), shared) else {
         bail!(BadInput("give a memory's id, or --user ID alone to forget that whole user".into()));
     };
     if keyboard::is_present() {

@@ -26,7 +26,7 @@ pub type Line = (String, Style, String);
 /// Draws the tree. Unless it is to be `full`, long texts are cut to one line.
 pub fn draw(journal: &Journal, full: bool) -> Vec<Line> {
     let mut lines = Vec::new();
-    Artist { full }.run(journal).draw("", "", &mut lines);
+    TreeBuilder { full }.run(journal).draw("", "", &mut lines);
     lines
 }
 
@@ -73,11 +73,11 @@ impl Branch {
     }
 }
 
-struct Artist {
+struct TreeBuilder {
     full: bool,
 }
 
-impl Artist {
+impl TreeBuilder {
     fn run(&self, journal: &Journal) -> Branch {
         let mut root = Branch::new(Style::Strong, heading(&journal.run));
         let mut calls = HashMap::new();

@@ -3,6 +3,7 @@
 mod warnings;
 
 use futures::future::join_all;
+use prost::{Message, Name};
 use reins_mesh::{Channel, MAX_MESSAGE, error};
 use reins_proto::role;
 use reins_proto::v1::resource::Spec;
@@ -15,7 +16,9 @@ use reins_proto::v1::{
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
+use crate::backend;
 use crate::handlers::Call;
+use crate::message::{readable_part, unreadable};
 
 /// Who keeps a kind. A file is applied in this order, so that rules come before what they guard,
 /// and tools before the agents that use them.
@@ -40,13 +43,17 @@ impl Owner {
 
     /// The gateway's own catalogue needs no client.
     fn client(self, call: &Call) -> Option<ResourceServiceClient<Channel>> {
-        let channel = match self {
+        let client = ResourceServiceClient::new(self.channel(call)?.clone());
+        Some(client.max_decoding_message_size(MAX_MESSAGE))
+    }
+
+    fn channel(self, call: &Call) -> Option<&Channel> {
+        Some(match self {
             Self::Gateway => return None,
             Self::Registry => &call.gateway.backends.registry,
             Self::Runtime => &call.gateway.backends.runtime,
             Self::Evaluator => &call.gateway.backends.evaluator,
-        };
-        Some(ResourceServiceClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE))
+        })
     }
 }
 
@@ -196,13 +203,20 @@ fn record(call: &Call, result: &AppliedResource) {
     });
 }
 
-fn client_for(
+fn channel_for(call: &Call, kind: ResourceKind) -> Result<Option<&Channel>, Status> {
+    let owner = Owner::of(kind).ok_or_else(|| error::invalid("kind", "name a kind of resource"))?;
+    Ok(owner.channel(call))
+}
+
+/// Passes a call on to a kind's owner. A generated client would silently drop newer settings.
+async fn relay<R: Name + Default>(
     call: &Call,
-    kind: ResourceKind,
-) -> Result<Option<ResourceServiceClient<Channel>>, Status> {
-    Ok(Owner::of(kind)
-        .ok_or_else(|| error::invalid("kind", "name a kind of resource"))?
-        .client(call))
+    owner: &Channel,
+    request: impl Message,
+) -> Result<R, Status> {
+    let request = call.request(request.encode_to_vec().into());
+    let response = backend::unary(owner, &call.method.path, request).await?;
+    R::decode(readable_part(R::NAME, response)?).map_err(unreadable)
 }
 
 pub(super) async fn get(
@@ -210,8 +224,8 @@ pub(super) async fn get(
     request: GetResourceRequest,
 ) -> Result<GetResourceResponse, Status> {
     call.record.set_resource(format!("{}/{}", request.kind(), request.name));
-    match client_for(call, request.kind())? {
-        Some(mut client) => Ok(client.get_resource(call.request(request)).await?.into_inner()),
+    match channel_for(call, request.kind())? {
+        Some(channel) => relay(call, channel, request).await,
         None => call.gateway.policies.catalog.get(&call.caller.tenant, request).await,
     }
 }
@@ -221,8 +235,8 @@ pub(super) async fn list(
     request: ListResourcesRequest,
 ) -> Result<ListResourcesResponse, Status> {
     call.record.set_resource(request.kind().to_string());
-    match client_for(call, request.kind())? {
-        Some(mut client) => Ok(client.list_resources(call.request(request)).await?.into_inner()),
+    match channel_for(call, request.kind())? {
+        Some(channel) => relay(call, channel, request).await,
         None => call.gateway.policies.catalog.list(&call.caller.tenant, request).await,
     }
 }
@@ -232,8 +246,8 @@ pub(super) async fn delete(
     request: DeleteResourceRequest,
 ) -> Result<DeleteResourceResponse, Status> {
     call.record.set_resource(format!("{}/{}", request.kind(), request.name));
-    if let Some(mut client) = client_for(call, request.kind())? {
-        return Ok(client.delete_resource(call.request(request)).await?.into_inner());
+    if let Some(channel) = channel_for(call, request.kind())? {
+        return relay(call, channel, request).await;
     }
     let policies = &call.gateway.policies;
     let response = policies.catalog.delete(&call.caller.tenant, request).await?;

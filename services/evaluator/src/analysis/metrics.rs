@@ -71,7 +71,8 @@ impl Tally {
 
     fn close_case(&mut self) {
         let (passed, graded) = (self.case_passed, self.case_graded);
-        (self.case_passed, self.case_graded) = (0, 0);
+        self.case_passed = 0;
+        self.case_graded = 0;
         self.by_k.resize(self.by_k.len().max(graded as usize), Default::default());
         for (k, (any, all)) in (1..=graded).zip(&mut self.by_k) {
             any.add(1.0 - all_drawn_from(graded - passed, graded, k));

@@ -52,7 +52,10 @@ struct Estimate {
 
 impl Estimate {
     fn of(values: &[f64]) -> Option<Self> {
-        let mean = mean(values.iter().copied()).filter(|_| values.len() > 1)?;
+        if values.len() < 2 {
+            return None;
+        }
+        let mean = mean(values.iter().copied())?;
         let (count, freedom) = (values.len() as f64, values.len() as f64 - 1.0);
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
         Some(Self { mean, variance: squares / freedom / count, freedom })

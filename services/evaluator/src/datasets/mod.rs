@@ -85,7 +85,8 @@ impl<'a> Cases<'a> {
             if more {
                 break;
             }
-            (last, bytes) = (row.get(0)?, bytes + row.get::<i64>(1)?);
+            last = row.get(0)?;
+            bytes += row.get::<i64>(1)?;
         }
         let bodies = format!(
             "SELECT ordinal, case_id, body FROM {source} AND ordinal > $3 AND ordinal <= $4

@@ -152,7 +152,7 @@ pub async fn commit(
     loop {
         match try_commit(db, tenant, request).await {
             Err(status) if status.code() == Code::Aborted => {}
-            settled => return settled,
+            outcome => return outcome,
         }
     }
 }
@@ -170,20 +170,23 @@ async fn try_commit(
     }
 
     let current = find(db, tenant, name, 0).await?;
-    let kept = current.as_ref().filter(|_| *append).map_or("", |version| &version.set_id);
-    let mut survey = Survey::default();
+    let kept = match &current {
+        Some(version) if *append => &*version.set_id,
+        _ => "",
+    };
+    let mut stats = DatasetStats::default();
     let mut first = 0;
     let mut old = pin!(Cases::stored(db, tenant, kept).stream());
     while let Some(stored) = old.try_next().await? {
         first = stored.ordinal + 1;
-        survey.add(stored)?;
+        stats.add(stored)?;
     }
-    let kept_cases = survey.ids.len();
+    let kept_cases = stats.ids.len();
     let mut new = pin!(Cases::staged(db, tenant, upload_id).stream());
     while let Some(stored) = new.try_next().await? {
-        survey.add(stored)?;
+        stats.add(stored)?;
     }
-    if survey.ids.len() == kept_cases {
+    if stats.ids.len() == kept_cases {
         return Err(error::status(
             Code::FailedPrecondition,
             "NO_CASES",
@@ -193,18 +196,17 @@ async fn try_commit(
 
     let mut batch = Batch::new();
     let (dataset, change) = match &current {
-        Some(current) if current.digest == survey.digest => {
+        Some(current) if current.digest == stats.digest => {
             (current.dataset.clone(), Change::Unchanged)
         }
         _ => {
             let set_id = new_id("set");
             let version = current.as_ref().map_or(1, |current| current.dataset.version + 1);
-            let (cases, create_time) =
-                (survey.ids.len() as i32, Some(time::timestamp(time::now())));
+            let (cases, create_time) = (stats.ids.len() as i32, Some(time::timestamp(time::now())));
             let dataset = Dataset { name: name.clone(), version, cases, create_time };
             batch.execute(
                 "INSERT INTO datasets VALUES ($1, $2, $3, $4, $5, $6)",
-                params![tenant, name, version, &set_id, survey.digest, Value::message(&dataset)],
+                params![tenant, name, version, &set_id, stats.digest, Value::message(&dataset)],
             );
             batch.execute(
                 "INSERT INTO cases SELECT tenant, $3, ordinal, case_id, user_id, body FROM cases
@@ -216,7 +218,7 @@ async fn try_commit(
                  FROM staged_cases WHERE tenant = $1 AND upload_id = $2",
                 params![tenant, upload_id, &set_id, first],
             );
-            for (ordinal, id) in survey.renamed {
+            for (ordinal, id) in stats.renamed {
                 batch.execute(
                     "UPDATE cases SET case_id = $4 WHERE tenant = $1 AND set_id = $2 AND ordinal = $3",
                     params![tenant, &set_id, ordinal + first, id],
@@ -240,7 +242,7 @@ async fn try_commit(
 
 /// What must be known of a version as a whole.
 #[derive(Default)]
-struct Survey {
+struct DatasetStats {
     ids: HashSet<String>,
     /// How many cases have shared each derived id.
     twins: HashMap<String, usize>,
@@ -251,7 +253,7 @@ struct Survey {
     digest: Vec<u8>,
 }
 
-impl Survey {
+impl DatasetStats {
     fn add(&mut self, StoredCase { ordinal, mut case, named }: StoredCase) -> Result<(), Status> {
         let refuse =
             |message| Err(error::status(Code::InvalidArgument, "INVALID_DATASET", message));

@@ -54,8 +54,8 @@ pub async fn create(
 
     let mut spec = asked.spec.clone();
     let set_id = pin_spec(evaluator, &caller, &mut spec).await?;
-    let survey = Survey::of(Cases::stored(db, &tenant, &set_id), &spec).await?;
-    let total_trials = survey.cases * spec.repeats;
+    let needs = DatasetNeeds::of(Cases::stored(db, &tenant, &set_id), &spec).await?;
+    let total_trials = needs.cases * spec.repeats;
     if !(1..=MAX_TRIALS).contains(&total_trials) {
         let problem = format!("that makes {total_trials} trials; there may be 1 to {MAX_TRIALS}");
         return Err(invalid("spec.repeats", problem));
@@ -65,7 +65,7 @@ pub async fn create(
         state: ExperimentState::Running.into(),
         spec: Some(spec),
         total_trials,
-        warnings: survey.warnings(evaluator, &caller).await?,
+        warnings: needs.warnings(evaluator, &caller).await?,
         user: caller.user.clone(),
         create_time: Some(time::timestamp(time::now())),
         ..Default::default()
@@ -143,7 +143,7 @@ fn bounded(field: &str, value: i32, default: i32, max: i32) -> Result<i32, Statu
 
 /// What the cases of a dataset refer to.
 #[derive(Default)]
-struct Survey {
+struct DatasetNeeds {
     cases: i32,
     /// Cases that any answer would pass.
     unchecked: i32,
@@ -152,23 +152,23 @@ struct Survey {
     needed: BTreeSet<String>,
 }
 
-impl Survey {
+impl DatasetNeeds {
     async fn of(cases: Cases<'_>, spec: &ExperimentSpec) -> Result<Self, Status> {
         let compiler = Compiler::new(spec.scoring.clone());
-        let mut survey = Self::default();
+        let mut needs = Self::default();
         let mut cases = pin!(cases.stream());
         while let Some(datasets::StoredCase { case, .. }) = cases.try_next().await? {
             let checks = compiler.compile(&case).map_err(|problem| {
                 invalid("spec.scoring", format!("for the case {}: {problem}", quote(&case.id)))
             })?;
-            survey.cases += 1;
-            survey.unchecked += i32::from(checks.list.len() == 1);
-            survey.forbidden.extend(case.forbidden_actions);
+            needs.cases += 1;
+            needs.unchecked += i32::from(checks.list.len() == 1);
+            needs.forbidden.extend(case.forbidden_actions);
             let expected = case.expected_tool_calls.unwrap_or_default().calls;
-            survey.needed.extend(expected.into_iter().map(|call| call.tool));
-            survey.needed.extend(case.tool_results.into_iter().map(|result| result.tool));
+            needs.needed.extend(expected.into_iter().map(|call| call.tool));
+            needs.needed.extend(case.tool_results.into_iter().map(|result| result.tool));
         }
-        Ok(survey)
+        Ok(needs)
     }
 
     async fn warnings(

@@ -17,7 +17,7 @@ pub async fn finish(db: &Db, tenant: &str, mut experiment: Experiment) -> Result
     experiment.set_state(ExperimentState::Finished);
     experiment.end_time = Some(time::timestamp(time::now()));
     assess(db, tenant, &mut experiment).await?;
-    Ok(store::settle(db, &experiment, true).await?)
+    Ok(store::save_outcome(db, &experiment, true).await?)
 }
 
 pub async fn cancel(db: &Db, tenant: &str, id: &str) -> Result<Experiment, Status> {
@@ -26,7 +26,7 @@ pub async fn cancel(db: &Db, tenant: &str, id: &str) -> Result<Experiment, Statu
         // Trials are shut out first, so that the metrics count all that there will be.
         experiment.set_state(ExperimentState::Cancelled);
         experiment.end_time = Some(time::timestamp(time::now()));
-        store::settle(db, &experiment, true).await?;
+        store::save_outcome(db, &experiment, true).await?;
         reassess(db, tenant, id).await?;
     }
     store::get(db, tenant, id).await
@@ -48,7 +48,7 @@ async fn reassess(db: &Db, tenant: &str, id: &str) -> Result<(), Status> {
     let mut experiment = store::get(db, tenant, id).await?;
     if experiment.state() != ExperimentState::Running {
         assess(db, tenant, &mut experiment).await?;
-        store::settle(db, &experiment, false).await?;
+        store::save_outcome(db, &experiment, false).await?;
     }
     Ok(())
 }
@@ -76,7 +76,8 @@ async fn assess(db: &Db, tenant: &str, experiment: &mut Experiment) -> Result<()
         experiment.gate_results = gates::decide(&gates, &metrics, experiment.comparison.as_ref());
         experiment.passed = experiment.gate_results.iter().all(|gate| gate.passed);
     }
-    (experiment.metrics, experiment.tag_metrics) = (Some(metrics), tag_metrics);
+    experiment.metrics = Some(metrics);
+    experiment.tag_metrics = tag_metrics;
     Ok(())
 }
 

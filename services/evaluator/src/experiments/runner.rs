@@ -15,12 +15,13 @@ use tokio::time::sleep;
 use tonic::Status;
 use tracing::Instrument;
 
-use super::trial::{Bench, EXPERIMENT_LABEL};
+use super::trial::{EXPERIMENT_LABEL, TrialRunner};
 use super::{results, store};
 use crate::Evaluator;
-use crate::background::{Queue, retry};
 use crate::datasets::StoredCase;
 use crate::peers::Peers;
+use reins_mesh::retry::retry_while_unavailable;
+use reins_store::Queue;
 
 const QUEUE: Queue =
     Queue { table: "experiments", key: "id", due: "lease_time", lease: Duration::from_secs(6) };
@@ -37,50 +38,54 @@ pub async fn work(evaluator: &Arc<Evaluator>, capacity: usize) {
 
 async fn run(evaluator: &Evaluator, id: &str) -> Result<(), Status> {
     let Some(job) = store::job(&evaluator.db, id).await? else { return Ok(()) };
-    let bench = Bench::new(evaluator, &job)?;
+    let runner = TrialRunner::new(evaluator, &job)?;
     let finish = async {
-        make_trials(&bench).await?;
-        if !bench.stop.is_cancelled() {
+        make_trials(&runner).await?;
+        if !runner.stop.is_cancelled() {
             results::finish(&evaluator.db, &job.caller.tenant, job.experiment.clone()).await?;
         }
         Ok(())
     };
     tokio::select! {
         finished = finish => finished,
-        () = hold(&bench) => Ok(()),
+        () = hold(&runner) => Ok(()),
     }
 }
 
-async fn make_trials(bench: &Bench<'_>) -> Result<(), Status> {
-    let done = store::finished_trials(&bench.evaluator.db, &bench.job.experiment.id).await?;
-    let trials = bench.cases().stream().map_err(Status::from).map_ok(|stored| {
+async fn make_trials(runner: &TrialRunner<'_>) -> Result<(), Status> {
+    let done = store::finished_trials(&runner.evaluator.db, &runner.job.experiment.id).await?;
+    let trials = runner.cases().stream().map_err(Status::from).map_ok(|stored| {
         let stored = Arc::new(stored);
-        stream::iter((1..=bench.spec.repeats).map(move |repeat| Ok((stored.clone(), repeat))))
+        stream::iter((1..=runner.spec.repeats).map(move |repeat| Ok((stored.clone(), repeat))))
     });
-    let trials = pin!(trials.try_flatten().take_until(bench.stop.cancelled()));
+    let trials = pin!(trials.try_flatten().take_until(runner.stop.cancelled()));
     let make = |(stored, repeat): (Arc<StoredCase>, i32)| {
         let missing = !done.contains(&store::trial_ordinal(stored.ordinal, repeat));
         let span = tracing::info_span!(
             parent: None,
             "trial",
-            tenant = bench.job.caller.tenant,
-            experiment = bench.job.experiment.id,
+            tenant = runner.job.caller.tenant,
+            experiment = runner.job.experiment.id,
         );
         async move {
             if !missing {
                 return Ok(());
             }
-            retry("a trial", || make_trial(bench, &stored, repeat)).await
+            retry_while_unavailable(|| make_trial(runner, &stored, repeat)).await
         }
         .instrument(span)
     };
-    trials.try_for_each_concurrent(bench.spec.concurrency as usize, make).await
+    trials.try_for_each_concurrent(runner.spec.concurrency as usize, make).await
 }
 
-async fn make_trial(bench: &Bench<'_>, stored: &StoredCase, repeat: i32) -> Result<(), Status> {
-    let Some(trial) = bench.trial(stored, repeat).await? else { return Ok(()) };
-    match store::insert_trial(&bench.evaluator.db, bench.job, stored.ordinal, &trial).await {
-        Err(Error::Conflict) => bench.stop.cancel(),
+async fn make_trial(
+    runner: &TrialRunner<'_>,
+    stored: &StoredCase,
+    repeat: i32,
+) -> Result<(), Status> {
+    let Some(trial) = runner.trial(stored, repeat).await? else { return Ok(()) };
+    match store::insert_trial(&runner.evaluator.db, runner.job, stored.ordinal, &trial).await {
+        Err(Error::Conflict) => runner.stop.cancel(),
         stored => stored?,
     }
     Ok(())
@@ -88,18 +93,18 @@ async fn make_trial(bench: &Bench<'_>, stored: &StoredCase, repeat: i32) -> Resu
 
 /// Renews the lease until the experiment is ended from outside, and then stops its runs. It
 /// returns only if the trials in flight do not end by themselves.
-async fn hold(bench: &Bench<'_>) {
-    let (db, id) = (&bench.evaluator.db, &bench.job.experiment.id);
+async fn hold(runner: &TrialRunner<'_>) {
+    let (db, id) = (&runner.evaluator.db, &runner.job.experiment.id);
     let renew = async {
         sleep(RENEWAL).await;
         while store::renew(db, id, QUEUE.lease.as_millis() as i64).await != Ok(false) {
             sleep(RENEWAL).await;
         }
     };
-    bench.stop.run_until_cancelled(renew).await;
-    bench.stop.cancel();
+    runner.stop.run_until_cancelled(renew).await;
+    runner.stop.cancel();
     for _ in 0..40 {
-        cancel_runs(&bench.evaluator.peers, &bench.job.caller, &bench.job.experiment).await;
+        cancel_runs(&runner.evaluator.peers, &runner.job.caller, &runner.job.experiment).await;
         sleep(RENEWAL).await;
     }
 }

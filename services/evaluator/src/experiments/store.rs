@@ -159,7 +159,7 @@ pub async fn renew(db: &Db, id: &str, millis: i64) -> Result<bool, Error> {
 }
 
 /// Stores an experiment's results. `running` says whether it is expected to be running still.
-pub async fn settle(db: &Db, experiment: &Experiment, running: bool) -> Result<(), Error> {
+pub async fn save_outcome(db: &Db, experiment: &Experiment, running: bool) -> Result<(), Error> {
     let sql = "UPDATE experiments SET lease_time = NULL, body = $2
                WHERE id = $1 AND (lease_time IS NOT NULL) = $3";
     db.execute(sql, params![&experiment.id, Value::message(experiment), running]).await.map(drop)

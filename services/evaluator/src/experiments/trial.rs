@@ -13,8 +13,8 @@ use super::create::compile_rules;
 use super::store::Job;
 use crate::Evaluator;
 use crate::datasets::{Cases, StoredCase};
-use crate::examiner::{Examiner, Scores};
 use crate::journal::{Effects, Journal, SCORED_RESULT_BYTES};
+use crate::scorer::{Scores, TraceScorer};
 use crate::scoring::trace::{Trace, Turn};
 use crate::scoring::{self, Compiler};
 use crate::text::cut;
@@ -24,7 +24,7 @@ pub const EXPERIMENT_LABEL: &str = "experiment";
 const MAX_FILTER_HITS: usize = 32;
 
 /// What the trials of one experiment share.
-pub struct Bench<'a> {
+pub struct TrialRunner<'a> {
     pub evaluator: &'a Evaluator,
     pub job: &'a Job,
     pub spec: ExperimentSpec,
@@ -45,7 +45,7 @@ struct Attempt<'a> {
     run_ids: Vec<String>,
 }
 
-impl<'a> Bench<'a> {
+impl<'a> TrialRunner<'a> {
     pub fn new(evaluator: &'a Evaluator, job: &'a Job) -> Result<Self, Status> {
         let spec = job.experiment.spec.clone().unwrap_or_default();
         Ok(Self {
@@ -102,9 +102,9 @@ impl<'a> Bench<'a> {
             Ok(checks) => {
                 let (peers, agent) =
                     (&self.evaluator.peers, (&*self.spec.agent, self.spec.agent_version));
-                let examiner =
-                    Examiner { peers, caller: &attempt.caller, key: &attempt.key, agent };
-                measured(&attempt, examiner.score(&checks, &attempt.trace).await?)
+                let scorer =
+                    TraceScorer { peers, caller: &attempt.caller, key: &attempt.key, agent };
+                measured(&attempt, scorer.score(&checks, &attempt.trace).await?)
             }
             Err(cause) => {
                 // What it did before it was cut short still counts against it.
@@ -137,8 +137,8 @@ impl<'a> Bench<'a> {
             journal.read(&run, &mut attempt.trace).await?;
             attempt.trace.filter_hits.extend(answer.hits);
             if let Some((rule, turn)) = answer.blocked.zip(attempt.trace.turns.last_mut()) {
-                (turn.blocked, turn.error) =
-                    (true, format!("output review's rule `{rule}` blocked it"));
+                turn.blocked = true;
+                turn.error = format!("output review's rule `{rule}` blocked it");
             }
             if run.state() != RunState::Succeeded {
                 break;
@@ -216,6 +216,6 @@ fn measured(Attempt { case, trace, run_ids, .. }: &Attempt<'_>, scores: Scores) 
 fn permanent<T>(result: Result<T, Status>) -> Result<Result<T, String>, Status> {
     match result {
         Err(status) if is_transient(&status) => Err(status),
-        settled => Ok(settled.map_err(|status| status.message().to_owned())),
+        outcome => Ok(outcome.map_err(|status| status.message().to_owned())),
     }
 }

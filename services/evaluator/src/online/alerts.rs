@@ -19,8 +19,8 @@ use super::monitor::Trigger;
 use super::quality::{History, SERIES, Series};
 use crate::Evaluator;
 use crate::analysis::stats::{self, EPSILON};
-use crate::background::retry;
 use crate::text::new_id;
+use reins_mesh::retry::retry_while_unavailable;
 
 /// Stricter than for an experiment, because the test is made again as each run comes in.
 const SIGNIFICANCE: f64 = 0.005;
@@ -50,7 +50,7 @@ pub async fn watch(evaluator: &Evaluator) {
     let (db, reviews) = (&evaluator.db, &evaluator.reviews);
     // Requests do not outlive a process, so the first review covers every scored agent.
     let scored = "SELECT DISTINCT tenant, agent FROM records WHERE grade IS NOT NULL";
-    let rows = retry("listing agents", || async { Ok(db.query(scored, params![]).await?) }).await;
+    let rows = retry_while_unavailable(|| db.query(scored, params![])).await;
     for row in rows.unwrap_or_default() {
         reviews.request(row.get(0).unwrap_or_default(), row.get(1).unwrap_or_default());
     }
@@ -60,9 +60,9 @@ pub async fn watch(evaluator: &Evaluator) {
         for (tenant, agent) in &agents {
             let attempt = || async {
                 let trigger = evaluator.monitor(tenant, agent).await?.map(|it| it.compiled.trigger);
-                Ok(review(History { db, tenant, agent }, trigger).await?)
+                Ok::<_, Status>(review(History { db, tenant, agent }, trigger).await?)
             };
-            match retry("reviewing alerts", attempt).await {
+            match retry_while_unavailable(attempt).await {
                 Ok(false) => {}
                 Ok(true) => evaluator.new_notification.notify_one(),
                 Err(status) => tracing::warn!(tenant, agent, cause = status.message(), "no review"),

@@ -16,9 +16,9 @@ use tonic::{Code, Status};
 
 use super::records;
 use crate::Evaluator;
-use crate::background::Backoff;
 use crate::erasure::Erased;
 use crate::experiments::results;
+use reins_mesh::retry::retry_while_unavailable;
 
 /// A short batch is followed by this pause, so that many runs share one call and one commit.
 const LINGER: Duration = Duration::from_millis(300);
@@ -26,16 +26,18 @@ const LONG_BATCH: usize = 500;
 
 pub async fn follow(evaluator: &Evaluator) {
     let mut handled = Vec::new();
-    let mut backoff = Backoff::default();
     loop {
-        match take(evaluator, handled.clone()).await {
+        match retry_while_unavailable(|| take(evaluator, handled.clone())).await {
             Ok(ids) => {
-                (handled, backoff) = (ids, Backoff::default());
+                handled = ids;
                 if handled.len() < LONG_BATCH {
                     sleep(LINGER).await;
                 }
             }
-            Err(status) => backoff.pause("the feed", &status).await,
+            Err(status) => {
+                tracing::warn!(cause = status.message(), "cannot take finished runs");
+                sleep(Duration::from_secs(5)).await;
+            }
         }
     }
 }

@@ -84,7 +84,7 @@ pub async fn sample(db: &Db, run_id: &str) -> Result<Option<(RunRecord, Caller)>
 }
 
 /// Takes a sample off the queue, with the record's scores. False if another replica came first.
-pub async fn settle(db: &Db, record: &RunRecord) -> Result<bool, Error> {
+pub async fn save_scores(db: &Db, record: &RunRecord) -> Result<bool, Error> {
     let sql = "UPDATE records SET body = $2, grade = $3, completion = $4, quality = $5,
                    due_time = NULL, caller = NULL
                WHERE run_id = $1 AND due_time IS NOT NULL RETURNING run_id";
@@ -116,7 +116,8 @@ pub async fn get(db: &Db, caller: &Caller, run_id: &str) -> Result<RunRecord, St
     if record.origin() == Origin::Experiment
         && let Some((trial, _)) = store::trial_of_run(db, &caller.tenant, run_id).await?
     {
-        (record.grade, record.scores) = (trial.grade, trial.scores);
+        record.grade = trial.grade;
+        record.scores = trial.scores;
     }
     Ok(record)
 }

@@ -12,11 +12,11 @@ use tracing::Instrument;
 
 use super::records;
 use crate::Evaluator;
-use crate::background::Queue;
-use crate::examiner::Examiner;
 use crate::journal::{Effects, Journal, SCORED_RESULT_BYTES};
+use crate::scorer::TraceScorer;
 use crate::scoring::trace::{Trace, short_name};
 use crate::scoring::{self, Checks};
+use reins_store::Queue;
 
 pub const QUEUE: Queue =
     Queue { table: "records", key: "run_id", due: "due_time", lease: Duration::from_secs(15) };
@@ -45,22 +45,23 @@ async fn score(evaluator: &Evaluator, run_id: &str) -> Result<(), Status> {
         ..caller
     };
     if let Some(monitor) = evaluator.monitor(&caller.tenant, &record.agent).await? {
-        record.scores = match examine(evaluator, &caller, &record, &monitor.compiled.checks).await {
-            Err(status) if !is_transient(&status) => {
-                vec![scoring::not_run(status.message().into())]
-            }
-            scores => scores?,
-        };
+        record.scores =
+            match apply_checks(evaluator, &caller, &record, &monitor.compiled.checks).await {
+                Err(status) if !is_transient(&status) => {
+                    vec![scoring::not_run(status.message().into())]
+                }
+                scores => scores?,
+            };
         record.set_grade(scoring::grade(&record.scores));
     }
-    if records::settle(&evaluator.db, &record).await? && !record.scores.is_empty() {
+    if records::save_scores(&evaluator.db, &record).await? && !record.scores.is_empty() {
         count(&record);
         evaluator.reviews.request(&caller.tenant, &record.agent);
     }
     Ok(())
 }
 
-async fn examine(
+async fn apply_checks(
     evaluator: &Evaluator,
     caller: &Caller,
     record: &RunRecord,
@@ -72,7 +73,7 @@ async fn examine(
     journal.read(&peers.run(caller, &record.run_id).await?, &mut trace).await?;
     Effects::default().label(peers, caller, &mut trace).await?;
     let agent = (&*record.agent, record.agent_version);
-    Ok(Examiner { peers, caller, key: &record.run_id, agent }.score(checks, &trace).await?.list)
+    Ok(TraceScorer { peers, caller, key: &record.run_id, agent }.score(checks, &trace).await?.list)
 }
 
 fn count(record: &RunRecord) {

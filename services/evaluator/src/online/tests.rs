@@ -55,7 +55,9 @@ async fn traffic(db: &Db, version: i64, grade: Grade, count: usize) -> Vec<(i64,
     deliver(db, &runs, true).await;
     let scored = runs.iter().map(|run| async {
         let (record, _) = records::sample(db, &run.id).await.unwrap().unwrap();
-        assert!(records::settle(db, &RunRecord { grade: grade.into(), ..record }).await.unwrap());
+        assert!(
+            records::save_scores(db, &RunRecord { grade: grade.into(), ..record }).await.unwrap()
+        );
     });
     futures::future::join_all(scored).await;
     alerts::review(history(db), Some(TRIGGER)).await.unwrap();
@@ -67,14 +69,14 @@ async fn a_run_that_is_delivered_twice_is_recorded_and_scored_once(db: TestDb) {
     let db = db.open(&[MIGRATIONS]).await;
     let runs = [run(1)];
     deliver(&db, &runs, true).await;
-    assert_eq!(sampler::QUEUE.claim(&db, 9).await.unwrap(), [runs[0].id.clone()]);
-    assert_eq!(sampler::QUEUE.claim(&db, 9).await.unwrap(), [""; 0]);
+    assert_eq!(sampler::QUEUE.take(&db, 9).await.unwrap(), [runs[0].id.clone()]);
+    assert_eq!(sampler::QUEUE.take(&db, 9).await.unwrap(), [""; 0]);
     let record = records::get(&db, &caller("ann"), &runs[0].id).await.unwrap();
     assert_eq!((record.turns, record.duration.unwrap().seconds, record.scoring), (3, 2, true));
 
-    assert!(records::settle(&db, &record).await.unwrap());
+    assert!(records::save_scores(&db, &record).await.unwrap());
     deliver(&db, &runs, true).await;
-    assert!(!records::settle(&db, &record).await.unwrap());
+    assert!(!records::save_scores(&db, &record).await.unwrap());
     assert!(records::get(&db, &caller("bo"), &runs[0].id).await.is_err());
 }
 

@@ -1,8 +1,9 @@
 //! Telling a Monitor's webhook about its alerts, at least once.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use reins_address::{AddressRules, Clients, Consent, root_cause};
 use reins_proto::v1::QualityAlert;
 use reins_store::params;
@@ -11,30 +12,27 @@ use serde_json::json;
 use tonic::Status;
 
 use crate::Evaluator;
-use crate::background::Queue;
 use crate::scoring::trace::short_name;
 use crate::text::cut;
+use reins_store::Queue;
 
 const QUEUE: Queue =
     Queue { table: "alerts", key: "id", due: "notify_time", lease: Duration::from_secs(30) };
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// Pauses double from a second to about an hour, so these last for about a day.
-const MAX_ATTEMPTS: i64 = 32;
+/// Pauses double from a second to an hour, so the attempts last for about a day.
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_max_delay(Duration::from_secs(3600)).with_max_times(31);
 
 pub fn parse(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| "must be a whole http or https URL".into())
 }
 
-pub struct Webhooks {
-    rules: Arc<AddressRules>,
-    /// Made on first use, because loading the system's trust store is slow.
-    clients: OnceLock<reqwest::Result<Clients>>,
-}
+pub struct Webhooks(Clients);
 
 impl Webhooks {
     pub fn new(rules: Arc<AddressRules>) -> Self {
-        Self { rules, clients: OnceLock::new() }
+        Self(Clients::new(rules, |builder| builder.timeout(TIMEOUT)))
     }
 
     async fn post(
@@ -44,10 +42,7 @@ impl Webhooks {
         tenant: &str,
         alert: &QualityAlert,
     ) -> Result<(), String> {
-        let build = || Clients::new(self.rules.clone(), |builder| builder.timeout(TIMEOUT));
-        let clients =
-            self.clients.get_or_init(build).as_ref().map_err(|error| root_cause(error))?;
-        let client = clients.reaching(url, consent).await;
+        let client = self.0.reaching(url, consent).await;
         let client = client.map_err(|why| format!("the webhook is refused: {why}"))?;
         let state = short_name(alert.state().as_str_name(), "ALERT_STATE_");
         let body = json!({
@@ -101,7 +96,8 @@ async fn notify(evaluator: &Evaluator, id: &str) -> Result<(), Status> {
     if let Some(cause) = &failure {
         tracing::warn!(tenant, alert = id, attempts, cause, "a webhook failed");
     }
-    let pause = (failure.is_some() && attempts < MAX_ATTEMPTS).then(|| 500_i64 << attempts.min(13));
+    let pause = failure.as_ref().and(RETRIES.build().nth(attempts as usize - 1));
+    let pause = pause.map(|pause| pause.as_millis() as i64);
     // If the alert has changed meanwhile, its new state stays due.
     let sql = "UPDATE alerts SET notify_time = {now} + $3, attempts = $4, webhook_error = $5
                WHERE id = $1 AND state = $2";

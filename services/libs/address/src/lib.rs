@@ -1,11 +1,13 @@
-//! Requests to the URLs that tenants choose: those of tools, MCP servers, models and webhooks.
+//! Outgoing HTTP. Every request is made with an [`HttpClient`].
 //!
-//! [`AddressRules`] say where such a request may go, and [`Clients`] hands out HTTP clients that
-//! go nowhere else.
+//! Tenants choose the URLs of tools, MCP servers, models and webhooks. [`AddressRules`] say where
+//! such a request may go, and [`Clients`] hands out HTTP clients that go nowhere else.
 
-mod clients;
+mod client;
+mod guarded;
 mod ranges;
 mod rules;
 
-pub use clients::{Clients, root_cause};
+pub use client::HttpClient;
+pub use guarded::{Clients, root_cause};
 pub use rules::{AddressRules, Consent, Forbidden, NetworkArgs};

@@ -59,6 +59,8 @@ pub enum Forbidden {
          REINS_PRIVATE_NETWORKS"
     )]
     Private(String),
+    #[error("the system's trust store cannot be loaded ({0}); install one, or set SSL_CERT_FILE")]
+    Unverifiable(String),
 }
 
 impl Forbidden {

@@ -1,46 +1,29 @@
 //! The snapshots that a replica keeps in memory.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
+use moka::policy::EvictionPolicy;
 use parking_lot::Mutex;
 
 use crate::Snapshot;
 
-const MAX_TENANTS: usize = 1024;
+const MAX_TENANTS: u64 = 1024;
 const MAX_REVISIONS: usize = 16;
 
-/// A bounded set of tenants. The one that was used longest ago makes room.
-pub(crate) struct Cache<T>(Mutex<HashMap<String, Slot<T>>>);
+/// The tenants that were used last.
+pub(crate) struct Cache<T>(moka::sync::Cache<String, Arc<Tenant<T>>>);
 
-struct Slot<T> {
-    used: Instant,
-    tenant: Arc<Tenant<T>>,
-}
-
-impl<T> Cache<T> {
+impl<T: Send + Sync + 'static> Cache<T> {
     pub fn new() -> Self {
-        Self(Mutex::default())
+        let cache = moka::sync::Cache::builder().eviction_policy(EvictionPolicy::lru());
+        Self(cache.max_capacity(MAX_TENANTS).build())
     }
 
     pub fn tenant(&self, name: &str) -> Arc<Tenant<T>> {
-        let mut slots = self.0.lock();
-        if let Some(slot) = slots.get_mut(name) {
-            slot.used = Instant::now();
-            return slot.tenant.clone();
-        }
-        if slots.len() >= MAX_TENANTS {
-            let oldest = slots.values().map(|slot| slot.used).min();
-            slots.retain(|_, slot| Some(slot.used) != oldest);
-        }
-        let tenant = Arc::new(Tenant {
-            snapshots: Mutex::default(),
-            loading: tokio::sync::Mutex::default(),
-            writing: tokio::sync::Mutex::default(),
-        });
-        slots.insert(name.to_owned(), Slot { used: Instant::now(), tenant: tenant.clone() });
-        tenant
+        self.0.get_with_by_ref(name, || {
+            let (snapshots, loading, writing) = Default::default();
+            Arc::new(Tenant { snapshots, loading, writing })
+        })
     }
 }
 

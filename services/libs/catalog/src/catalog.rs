@@ -130,7 +130,7 @@ impl<C: Compiler> Catalog<C> {
         for _ in 1..ATTEMPTS {
             match attempt(self.latest(tenant).await?).await {
                 Err(status) if status.code() == Code::Aborted => {}
-                settled => return settled,
+                outcome => return outcome,
             }
         }
         attempt(self.latest(tenant).await?).await

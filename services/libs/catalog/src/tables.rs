@@ -110,7 +110,7 @@ fn resources(rows: Vec<Row>) -> Result<Vec<Resource>> {
 }
 
 fn resource(row: Row) -> Result<Resource> {
-    Ok(Resource { applied_by_operator: row.get(1)?, ..row.message(0)? })
+    Ok(Resource { applied_by_operator: row.get(1)?, ..row.sealed(0)? })
 }
 
 /// The step from one revision to the next. It conflicts if another writer took that step first.
@@ -145,7 +145,7 @@ impl<'a> Revision<'a> {
         if version > 1 {
             self.retire((kind, name));
         }
-        let (encoded, by_operator) = (Value::message(resource), resource.applied_by_operator);
+        let (encoded, by_operator) = (Value::sealed(resource), resource.applied_by_operator);
         self.batch.execute(
             "INSERT INTO resources VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
             params![

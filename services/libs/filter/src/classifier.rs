@@ -1,8 +1,8 @@
 //! An operator's own classifier, reached over HTTP.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
+use reins_address::HttpClient;
 use reins_proto::v1;
 use reqwest::Url;
 use serde::Deserialize;
@@ -15,8 +15,7 @@ pub(crate) struct Classifier {
     url: Url,
     timeout: Duration,
     pub fail_open: bool,
-    /// Made on first use, because loading the system's trust store is slow.
-    client: OnceLock<reqwest::Result<reqwest::Client>>,
+    client: HttpClient,
 }
 
 #[derive(Deserialize)]
@@ -35,16 +34,18 @@ impl Classifier {
         let timeout = timeout
             .filter(|timeout| !timeout.is_zero() && *timeout <= MAX_TIMEOUT)
             .ok_or("`timeout` must be more than zero and at most 30s")?;
-        Ok(Self { url, timeout, fail_open: spec.fail_open, client: OnceLock::new() })
+        Ok(Self {
+            url,
+            timeout,
+            fail_open: spec.fail_open,
+            client: HttpClient::new(|builder| builder),
+        })
     }
 
     /// One verdict for each text, or why there are none.
     pub async fn judge(&self, stage: &str, texts: &[&str]) -> Result<Vec<bool>, String> {
-        let client = self.client.get_or_init(|| {
-            reins_mesh::tls::install_provider();
-            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()
-        });
-        let request = client.as_ref().map_err(ToString::to_string)?.post(self.url.clone());
+        let request =
+            self.client.reaching(&self.url).map_err(|why| why.to_string())?.post(self.url.clone());
         let request = request.json(&serde_json::json!({ "stage": stage, "texts": texts }));
 
         let describe = |error: reqwest::Error| error.without_url().to_string();

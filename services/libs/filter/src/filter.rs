@@ -77,11 +77,11 @@ struct Selected {
     screen: Arc<Screen>,
     /// For each rule that has a pattern, its position in the screen.
     screened_as: Vec<Option<usize>>,
-    lane: Lane,
+    scan_lock: ScanLock,
 }
 
 /// Held during a long scan. A tenant's filters share one, so that it takes at most one core.
-pub(crate) type Lane = Arc<Mutex<()>>;
+pub(crate) type ScanLock = Arc<Mutex<()>>;
 
 impl Filter {
     pub(crate) fn new(
@@ -89,11 +89,11 @@ impl Filter {
         rules: Vec<Rule>,
         screened: &[Arc<Matcher>],
         screen: Arc<Screen>,
-        lane: Lane,
+        scan_lock: ScanLock,
     ) -> Self {
         let position = |own| screened.iter().position(|each| Arc::ptr_eq(each, &own));
         let screened_as = rules.iter().map(|rule| rule.matcher().and_then(position)).collect();
-        Self(Arc::new(Selected { stage, rules, screen, screened_as, lane }))
+        Self(Arc::new(Selected { stage, rules, screen, screened_as, scan_lock }))
     }
 
     /// Applies every rule.
@@ -115,7 +115,7 @@ impl Filter {
 
     /// Scans copies of the texts on another thread.
     async fn scan_aside<'a>(&self, texts: &[&'a str]) -> Vec<Review<'a>> {
-        let turn = self.0.lane.clone().lock_owned().await;
+        let turn = self.0.scan_lock.clone().lock_owned().await;
         let filter = self.clone();
         let copies: Vec<_> = texts.iter().map(|text| text.to_string()).collect();
         let scans = tokio::task::spawn_blocking(move || {
@@ -215,7 +215,7 @@ impl Filter {
 
     /// For a text that was cut short, the length of the part before whatever could be the
     /// beginning of a match that a rule would remove.
-    pub fn settled_len(&self, text: &str) -> usize {
+    pub fn safe_prefix_len(&self, text: &str) -> usize {
         let text = without_open_escape(text);
         let folded = Folded::new(text);
         let altering = self.0.rules.iter().filter(|rule| rule.action != FilterAction::Flag);

@@ -8,7 +8,7 @@ use reins_proto::v1::{Detector, FilterAction, FilterRule, FilterRules, FilterSta
 
 use crate::classifier::Classifier;
 use crate::detectors::BUILTINS;
-use crate::filter::{Filter, Lane, Rule, Test};
+use crate::filter::{Filter, Rule, ScanLock, Test};
 use crate::matcher::{Matcher, Screen};
 
 /// The most rules in all the policies of a tenant.
@@ -109,14 +109,14 @@ impl Rules {
         static BUILT_IN: OnceLock<Arc<Screen>> = OnceLock::new();
         let is_default = matchers.len() == BUILTINS.len();
         let screen = if is_default { BUILT_IN.get_or_init(build).clone() } else { build() };
-        let lane = Lane::default();
+        let scan_lock = ScanLock::default();
         let filters = |agents: &[&str]| {
             STAGES.map(|stage| {
                 let applies = |each: &&Declared| {
                     agents.iter().any(|agent| each.applies(stage, agent, policies, declared))
                 };
                 let rules = declared.iter().filter(applies).map(|each| each.rule.clone());
-                Filter::new(stage, rules.collect(), &matchers, screen.clone(), lane.clone())
+                Filter::new(stage, rules.collect(), &matchers, screen.clone(), scan_lock.clone())
             })
         };
         let named = policies.iter().flat_map(|policy| &policy.agents).map(String::as_str);

@@ -17,16 +17,16 @@ const EAGER_BYTES: usize = 512;
 /// before the match has already passed, a marker follows, and then nothing.
 pub struct Stream {
     rules: Vec<(Rule, Arc<Matcher>)>,
-    /// One byte that stands for the released text at word boundaries, and then the held text.
+    /// One byte that stands for the emitted text at word boundaries, and then the held text.
     buffer: String,
-    released: usize,
+    emitted: usize,
     scan_at: usize,
     blocked: bool,
 }
 
 impl Stream {
     pub(crate) fn new(rules: Vec<(Rule, Arc<Matcher>)>) -> Self {
-        Self { rules, buffer: String::new(), released: 0, scan_at: 0, blocked: false }
+        Self { rules, buffer: String::new(), emitted: 0, scan_at: 0, blocked: false }
     }
 
     /// Takes the next piece, and returns the text that is now safe to pass on.
@@ -35,19 +35,19 @@ impl Stream {
             return String::new();
         }
         self.buffer.push_str(piece);
-        if self.buffer.len() < self.scan_at { String::new() } else { self.release(false) }
+        if self.buffer.len() < self.scan_at { String::new() } else { self.emit(false) }
     }
 
     /// Ends the text, and returns the rest of it.
     pub fn finish(mut self) -> String {
-        if self.blocked { String::new() } else { self.release(true) }
+        if self.blocked { String::new() } else { self.emit(true) }
     }
 
-    fn release(&mut self, ended: bool) -> String {
+    fn emit(&mut self, ended: bool) -> String {
         let original = if ended { &self.buffer } else { without_open_escape(&self.buffer) };
         let folded = Folded::new(original);
         let text = &*folded.text;
-        let from = self.released;
+        let from = self.emitted;
 
         let mut cut = text.len();
         if !ended {
@@ -75,12 +75,12 @@ impl Stream {
         if let Some((block, rule)) = blocks.min_by_key(|(span, _)| span.start).cloned() {
             self.blocked = true;
             spans.retain(|(span, _)| span.start < block.start);
-            let before = self.released..folded.start(block.start);
+            let before = self.emitted..folded.start(block.start);
             return redact(original, &folded, before, spans) + &rule.marker();
         }
 
         let end = folded.start(cut);
-        let output = redact(original, &folded, self.released..end, spans);
+        let output = redact(original, &folded, self.emitted..end, spans);
         // A plain stand-in, because the character itself could join with what follows it.
         let context = text[..cut].chars().next_back().map_or("", |last| match last {
             '\n' => "\n",
@@ -89,7 +89,7 @@ impl Stream {
             _ => " ",
         });
         self.buffer.replace_range(..end, context);
-        self.released = context.len();
+        self.emitted = context.len();
         let held = self.buffer.len();
         self.scan_at = if held > EAGER_BYTES { held + held / 8 } else { 0 };
         output

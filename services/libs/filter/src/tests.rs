@@ -103,8 +103,8 @@ fn a_long_scan_leaves_its_thread_to_other_tasks() {
     let texts = [&*filler, KEY];
     let runtime = Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
     // The one other thread is busy until the other task has run, so the scan cannot win a race.
-    let (release, released) = mpsc::channel::<()>();
-    runtime.spawn_blocking(move || released.recv());
+    let (release, emitted) = mpsc::channel::<()>();
+    runtime.spawn_blocking(move || emitted.recv());
     let other_task = runtime.spawn(async move { drop(release) });
     let reviews = runtime.block_on(filter.review_all(&texts));
     assert!(other_task.is_finished());

@@ -1,7 +1,7 @@
 //! A gRPC channel to every replica of a service.
 //!
 //! It resolves its names again and again and picks a replica for each call, so that new pods get
-//! traffic and dead ones lose it. It never sends a request twice.
+//! traffic and dead ones lose it. It sends a request again only if it was certainly not read.
 
 use std::error::Error;
 use std::fmt;
@@ -25,7 +25,7 @@ use tonic::{Code, Status};
 use crate::endpoint::Endpoint;
 use crate::rpc_telemetry::Sent;
 use crate::tls::Credentials;
-use crate::{Service, error};
+use crate::{Service, error, versions};
 
 const RESOLVE_EVERY: Duration = Duration::from_secs(2);
 
@@ -156,8 +156,15 @@ impl Shared {
     async fn send(&self, mut request: Request<Body>) -> Result<Response<Incoming>, Status> {
         let Self { service, target, .. } = self;
         let mut uri = std::mem::take(request.uri_mut()).into_parts();
-        (uri.scheme, uri.authority) = (Some(Scheme::HTTPS), Some(self.authority.clone()));
+        uri.scheme = Some(Scheme::HTTPS);
+        uri.authority = Some(self.authority.clone());
         *request.uri_mut() = Uri::from_parts(uri).map_err(|e| Status::internal(e.to_string()))?;
+
+        let (buffered, newer) = versions::declare(request).await?;
+        // The copy is for the next replica, in case this one is too old for the request.
+        let spare = newer.is_some().then(|| buffered.clone());
+        let mut request = buffered.map(Body::new);
+        let mut too_old = None;
 
         let credentials = self.credentials.borrow().clone();
         let mut cause = String::from("the name has no address");
@@ -172,7 +179,14 @@ impl Shared {
                     }
                 };
                 let mut failure = match sender.try_send_request(request).await {
-                    Ok(response) => return Ok(response),
+                    Ok(response) => match &spare {
+                        Some(spare) if versions::is_refusal(response.headers()) => {
+                            request = spare.clone().map(Body::new);
+                            too_old = newer.as_ref().map(|it| versions::too_old(*service, it));
+                            break;
+                        }
+                        _ => return Ok(response),
+                    },
                     Err(failure) => failure,
                 };
                 let unsent = failure.take_message();
@@ -184,7 +198,8 @@ impl Shared {
             }
         }
         let message = format!("cannot reach the {service} at {target}: {cause}");
-        let mut status = error::status(Code::Unavailable, "SERVICE_UNREACHABLE", message);
+        let mut status = too_old
+            .unwrap_or_else(|| error::status(Code::Unavailable, "SERVICE_UNREACHABLE", message));
         status.set_source(Arc::new(NeverSent));
         Err(status)
     }

@@ -20,6 +20,7 @@ mod rpc_telemetry;
 mod server;
 mod service;
 pub mod tls;
+mod versions;
 
 pub use caller::{CALLER_METADATA, caller, peer, request};
 pub use channel::{Channel, grpc_timeout, never_sent};
@@ -28,6 +29,7 @@ pub use monitoring::MetricsArgs;
 pub use node::{Listen, Node, NodeArgs};
 pub use server::RemoteAddr;
 pub use service::Service;
+pub use versions::too_old;
 
 /// The largest message between services. Pass it to `max_decoding_message_size` where a message
 /// can outgrow tonic's 4 MiB.

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use crate::readiness::Readiness;
-use crate::server::{Door, Server};
+use crate::server::{Listener, Server};
 use crate::tls::{self, Credentials};
 use crate::{Channel, MetricsArgs, Service, monitoring};
 
@@ -179,8 +179,8 @@ impl Node {
 
     /// Serves the callers of the access table over mutual TLS, until shutdown.
     pub async fn serve(&self, routes: Routes) -> Result<()> {
-        let (door, tls) = (Door::Internal(self.0.service), self.0.credentials.clone());
-        self.listen(door, routes, tls, |credentials| credentials.internal.clone()).await
+        let (kind, tls) = (Listener::Internal(self.0.service), self.0.credentials.clone());
+        self.listen(kind, routes, tls, |credentials| credentials.internal.clone()).await
     }
 
     /// Serves anyone over TLS, until shutdown. `certificate` is a folder with a `tls.crt` and a
@@ -188,15 +188,15 @@ impl Node {
     pub async fn serve_public(&self, routes: Routes, certificate: Option<&Path>) -> Result<()> {
         if let Some(folder) = certificate {
             let tls = tls::follow(folder.to_owned(), tls::read_public)?;
-            return self.listen(Door::Public, routes, tls, Arc::clone).await;
+            return self.listen(Listener::Public, routes, tls, Arc::clone).await;
         }
         let tls = self.0.credentials.clone();
-        self.listen(Door::Public, routes, tls, |credentials| credentials.public.clone()).await
+        self.listen(Listener::Public, routes, tls, |credentials| credentials.public.clone()).await
     }
 
     async fn listen<T: Send + Sync + 'static>(
         &self,
-        door: Door,
+        kind: Listener,
         routes: Routes,
         tls: watch::Receiver<T>,
         config: fn(&T) -> Arc<ServerConfig>,
@@ -207,7 +207,7 @@ impl Node {
         tracing::info!(address = %listener.local_addr()?, "listening");
         tokio::spawn(self.0.readiness.clone().start_after(peers));
         let routes = routes.add_service(self.0.readiness.clone().health().await).prepare();
-        let server = Server { door, routes, tls, config, shutdown: self.0.shutdown.clone() };
+        let server = Server { kind, routes, tls, config, shutdown: self.0.shutdown.clone() };
         server.run(listener, self.0.args.drain_timeout.into()).await;
         Ok(())
     }

@@ -35,5 +35,8 @@ pub fn token(key: impl ToString) -> String {
 pub fn finish<T, K: ToString>(items: &mut Vec<T>, size: usize, key: impl Fn(&T) -> K) -> String {
     let more = items.len() > size;
     items.truncate(size);
-    items.last().filter(|_| more).map(|last| token(key(last))).unwrap_or_default()
+    match items.last() {
+        Some(last) if more => token(key(last)),
+        _ => String::new(),
+    }
 }

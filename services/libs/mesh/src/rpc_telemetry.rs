@@ -64,8 +64,9 @@ impl Served {
     pub fn begin<B>(request: &Request<B>, public: bool) -> Self {
         let method = method(request);
         let parent = request.headers().get(TraceParent::HEADER).and_then(|v| v.to_str().ok());
-        let span = match method.filter(|_| public || parent.is_some()) {
+        let span = match method {
             None => Span::none(),
+            Some(_) if !public && parent.is_none() => Span::none(),
             Some(method) => info_span!(
                 parent: None,
                 "rpc",
@@ -158,7 +159,7 @@ impl Sent {
     /// Adds the current trace, if there is one, to `request`.
     pub fn begin<B>(request: &mut Request<B>) -> Self {
         let current = Span::current();
-        let Some(method) = method(request).filter(|_| !current.is_none()) else {
+        let (Some(method), false) = (method(request), current.is_none()) else {
             return Self(Span::none());
         };
         let (span, position) = if trace::exporting() {

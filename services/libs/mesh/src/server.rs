@@ -22,7 +22,7 @@ use tonic::service::Routes;
 use tower::ServiceExt;
 
 use crate::rpc_telemetry::Served;
-use crate::{Service, access, error};
+use crate::{Service, access, error, versions};
 
 /// What one stream may have in flight, and so what a slow reader can make its peer buffer.
 pub(crate) const STREAM_WINDOW: u32 = 256 << 10;
@@ -42,7 +42,7 @@ pub struct RemoteAddr(pub SocketAddr);
 
 /// Who may come in.
 #[derive(Clone, Copy)]
-pub(crate) enum Door {
+pub(crate) enum Listener {
     /// The services that the access table admits to this one.
     Internal(Service),
     /// Anyone: the routes check credentials themselves.
@@ -50,7 +50,7 @@ pub(crate) enum Door {
 }
 
 pub(crate) struct Server<T> {
-    pub door: Door,
+    pub kind: Listener,
     pub routes: Routes,
     pub tls: watch::Receiver<T>,
     pub config: fn(&T) -> Arc<ServerConfig>,
@@ -94,12 +94,12 @@ impl<T: Send + Sync + 'static> Server<T> {
         let chain = stream.get_ref().1.peer_certificates();
         let peer = chain.and_then(|chain| Service::named_by(chain.first()?));
 
-        let (door, routes) = (self.door, self.routes.clone());
+        let (kind, routes) = (self.kind, self.routes.clone());
         let service = hyper::service::service_fn(move |request| {
-            let served = Served::begin(&request, matches!(door, Door::Public));
-            served.observe(door.admit(routes.clone(), peer, remote, request))
+            let served = Served::begin(&request, matches!(kind, Listener::Public));
+            served.observe(kind.admit(routes.clone(), peer, remote, request))
         });
-        let http = self.door.http();
+        let http = self.kind.http();
         let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             ended = connection.as_mut() => return ended,
@@ -112,7 +112,7 @@ impl<T: Send + Sync + 'static> Server<T> {
     }
 }
 
-impl Door {
+impl Listener {
     fn http(self) -> Builder<TokioExecutor> {
         let mut builder = Builder::new(TokioExecutor::new());
         builder.http1().timer(TokioTimer::new());
@@ -142,6 +142,7 @@ impl Door {
         remote: SocketAddr,
         mut request: Request<Incoming>,
     ) -> Result<Response<Body>, Infallible> {
+        request.extensions_mut().insert(RemoteAddr(remote));
         if let Self::Internal(server) = self {
             let path = request.uri().path();
             let Some(peer) = peer.filter(|peer| access::allows(*peer, server, path)) else {
@@ -153,8 +154,8 @@ impl Door {
                 );
             };
             request.extensions_mut().insert(peer);
+            return Ok(versions::serve(routes, peer, request.map(Body::new)).await);
         }
-        request.extensions_mut().insert(RemoteAddr(remote));
         routes.oneshot(request).await
     }
 }

@@ -61,7 +61,10 @@ impl Service {
         let certificate = ParsedCertificate::try_from(certificate).ok()?;
         let mut named = (Self::ALL.into_iter())
             .filter(|service| verify_server_name(&certificate, &service.server_name()).is_ok());
-        named.next().filter(|_| named.next().is_none())
+        match (named.next(), named.next()) {
+            (only, None) => only,
+            _ => None,
+        }
     }
 }
 

@@ -23,6 +23,7 @@ mod migration;
 mod pool;
 mod postgres;
 mod postgres_tls;
+mod queue;
 mod sqlite;
 mod stamp;
 #[cfg(feature = "testing")]
@@ -38,6 +39,7 @@ pub use crate::batch::{Batch, Sql};
 pub use crate::error::{Error, Result};
 use crate::group::Job;
 pub use crate::migration::Migrations;
+pub use crate::queue::Queue;
 pub use crate::value::{FromValue, Row, Value, placeholders};
 
 /// Batches that may wait for the writer before `commit` itself waits.

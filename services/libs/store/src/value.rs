@@ -27,6 +27,11 @@ impl Value {
     pub fn message(message: &impl prost::Message) -> Self {
         Self::Blob(message.encode_to_vec())
     }
+
+    /// A message that no replica may act on unless it can read all of it.
+    pub fn sealed(message: &impl prost::Name) -> Self {
+        Self::Blob(reins_contract::stored::seal(message))
+    }
 }
 
 macro_rules! into_value {
@@ -64,8 +69,12 @@ impl Row {
 
     /// The protobuf message in a `BLOB` column.
     pub fn message<M: prost::Message + Default>(&self, column: usize) -> Result<M> {
-        M::decode(self.get::<&[u8]>(column)?)
-            .map_err(|error| Error::Invalid(format!("column {column} is damaged: {error}")))
+        Ok(M::decode(self.get::<&[u8]>(column)?)?)
+    }
+
+    /// Reads a [`Value::sealed`].
+    pub fn sealed<M: prost::Name + Default>(&self, column: usize) -> Result<M> {
+        Ok(M::decode(reins_contract::stored::open::<M>(self.get(column)?)?)?)
     }
 }
 

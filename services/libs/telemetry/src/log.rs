@@ -22,7 +22,8 @@ pub(crate) fn filter_from_env() -> anyhow::Result<FilterFn<impl Fn(&Metadata<'_>
     let setting = variable("REINS_LOG").unwrap_or_else(|| DEFAULT_FILTER.to_owned());
     // `Targets` would take a misspelt level for a target's name, and then log nothing at all.
     let has_level = |part: &str| part.contains('=') || part.parse::<LevelFilter>().is_ok();
-    let events = setting.parse::<Targets>().ok().filter(|_| setting.split(',').all(has_level));
+    let events =
+        if setting.split(',').all(has_level) { setting.parse::<Targets>().ok() } else { None };
     let events = events.with_context(|| {
         format!("REINS_LOG is `{setting}`; set it to a level, or a list such as `{DEFAULT_FILTER}`")
     })?;

@@ -83,7 +83,8 @@ impl Compaction {
                 }
                 rest -= cost(position, &after);
             }
-            (after.head, after.skipped) = (cut.0 as u64, (cut.1 - cut.0 - 1) as u64);
+            after.head = cut.0 as u64;
+            after.skipped = (cut.1 - cut.0 - 1) as u64;
         }
         Self { before: before.clone(), after, summary_tokens }
     }

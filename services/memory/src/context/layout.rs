@@ -140,7 +140,9 @@ impl Reference {
     }
 
     pub(super) fn drop_note(&mut self) {
-        (self.note, self.memory_ids, self.episode_ids) = Default::default();
+        self.note = Default::default();
+        self.memory_ids = Default::default();
+        self.episode_ids = Default::default();
         self.warn("what was recalled was left out to save room".into());
     }
 }

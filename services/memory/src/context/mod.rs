@@ -108,7 +108,8 @@ impl Assembly {
         if has_failed && fits {
             compaction.keep_layout();
         }
-        let part = compaction.to_summarize(&self.thread, limit).filter(|_| self.summarizes());
+        let part =
+            if self.summarizes() { compaction.to_summarize(&self.thread, limit) } else { None };
         if let (Some(part), None) = (&part, &summary) {
             let reply_limit = match self.request.max_output_tokens {
                 ..=0 => usize::MAX,

@@ -1,10 +1,9 @@
 //! Counts tokens.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use parking_lot::Mutex;
+use moka::sync::Cache;
 use reins_proto::v1::{Message, ToolOffer};
 
 use crate::text::clip;
@@ -15,11 +14,11 @@ const FRAMING: usize = 6;
 /// The tokenizer is quadratic in the length of a word, so it is given a piece at a time.
 const PIECE: usize = 2048;
 
-const REMEMBERED: usize = 100_000;
+const REMEMBERED: u64 = 100_000;
 
 /// Counts by the hash of their text, so that a message is tokenized once and not at each step.
-static COUNTS: LazyLock<(RandomState, Mutex<HashMap<u64, usize>>)> =
-    LazyLock::new(Default::default);
+static COUNTS: LazyLock<(RandomState, Cache<u64, usize>)> =
+    LazyLock::new(|| (RandomState::new(), Cache::new(REMEMBERED)));
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Counter {
@@ -43,16 +42,7 @@ impl Counter {
             Self::Exact if text.is_empty() => 0,
             Self::Exact => {
                 let (hasher, counts) = &*COUNTS;
-                let key = hasher.hash_one(text);
-                let known = counts.lock().get(&key).copied();
-                known.unwrap_or_else(|| {
-                    let count = tokenize(text);
-                    let mut counts = counts.lock();
-                    if counts.len() >= REMEMBERED {
-                        counts.clear();
-                    }
-                    *counts.entry(key).or_insert(count)
-                })
+                counts.get_with(hasher.hash_one(text), || tokenize(text))
             }
         }
     }
@@ -89,8 +79,8 @@ impl Counter {
 fn tokenize(mut text: &str) -> usize {
     let mut count = 0;
     while !text.is_empty() {
-        let piece;
-        (piece, text) = text.split_at(text.floor_char_boundary(PIECE));
+        let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE));
+        text = rest;
         count += tiktoken_rs::cl100k_base_singleton().encode_ordinary(piece).len();
     }
     count

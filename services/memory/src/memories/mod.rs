@@ -1,6 +1,6 @@
 //! Long-term memories: reading and forgetting them. [`write`] stores them.
 
-mod draft;
+mod new_memory;
 mod write;
 
 use prost::Message;
@@ -10,10 +10,13 @@ use reins_proto::v1::{Caller, Memory};
 use reins_store::{Batch, Db, Result, Row, params};
 use tonic::{Code, Status};
 
-pub use self::draft::{Draft, TEXT_BYTES};
+pub use self::new_memory::{NewMemory, TEXT_BYTES};
 pub use self::write::{Outcome, write};
-use crate::shelf::{Document, Search, Shelf, Shelves};
+use crate::partition::{Document, Kind, Partition, Partitions, Search};
 use crate::text::{clip, date_time};
+
+pub static KIND: Kind =
+    Kind { tag: 1, document: |row| row.message(2).map(document), is_embedded_eagerly: true };
 
 /// The most bytes of memories in a page.
 const PAGE_BYTES: usize = 2 << 20;
@@ -46,12 +49,20 @@ impl Entry {
         self.expires_at.is_some_and(|expires_at| expires_at <= time::now())
     }
 
-    async fn find(db: &Db, shelf: &Shelf, id: &str) -> Result<Self, Status> {
+    async fn find(db: &Db, partition: &Partition, id: &str) -> Result<Self, Status> {
         let sql =
             format!("SELECT {COLUMNS} FROM entries WHERE tenant = $1 AND shelf = $2 AND id = $3");
-        let entry = db.first(sql, shelf.key(params![id])).await?.as_ref().map(Self::read);
+        let entry = db.first(sql, partition.key(params![id])).await?.as_ref().map(Self::read);
         entry.transpose()?.filter(|entry| !entry.is_expired()).ok_or_else(|| not_found(id))
     }
+}
+
+pub fn of_user(tenant: &str, user: &str) -> Partition {
+    Partition::new(&KIND, &[tenant, user])
+}
+
+pub fn shared(tenant: &str) -> Partition {
+    Partition::new(&KIND, &[tenant])
 }
 
 fn not_found(id: &str) -> Status {
@@ -60,7 +71,7 @@ fn not_found(id: &str) -> Status {
 }
 
 /// What search reads of a memory. Its date is spelt out, since people ask about "last May".
-pub fn document(memory: Memory) -> Document {
+fn document(memory: Memory) -> Document {
     let date = date_time(memory.event_time).date();
     let label = date.strftime("%-d %B %Y").to_string();
     let (text, spoken_at) = match memory.speaker.as_str() {
@@ -72,19 +83,23 @@ pub fn document(memory: Memory) -> Document {
 
 /// The best of the caller's own and the shared memories.
 pub async fn search(search: &mut Search<'_>, caller: &Caller, limit: usize) -> Result<Vec<Memory>> {
-    let among = [Shelf::memories(&caller.tenant, &caller.user), Shelf::shared(&caller.tenant)];
+    let among = [of_user(&caller.tenant, &caller.user), shared(&caller.tenant)];
     let hits = search.find::<Memory>(&among, None, limit).await?.into_iter();
     Ok(hits.map(|hit| Memory { score: hit.score, relevant: hit.relevant, ..hit.entry }).collect())
 }
 
 /// A memory, and those that it corrected.
-pub async fn get(db: &Db, shelf: &Shelf, id: &str) -> Result<(Memory, Vec<Memory>), Status> {
-    let entry = Entry::find(db, shelf, id).await?;
+pub async fn get(
+    db: &Db,
+    partition: &Partition,
+    id: &str,
+) -> Result<(Memory, Vec<Memory>), Status> {
+    let entry = Entry::find(db, partition, id).await?;
     let sql = format!(
         "SELECT {COLUMNS} FROM entries WHERE tenant = $1 AND shelf = $2 AND latest = $3 AND seq < $4
          ORDER BY seq DESC LIMIT 100"
     );
-    let rows = db.query(sql, shelf.key(params![entry.latest, entry.seq])).await?;
+    let rows = db.query(sql, partition.key(params![entry.latest, entry.seq])).await?;
     let history = rows.iter().map(|row| Ok(Entry::read(row)?.memory)).collect::<Result<_>>()?;
     Ok((entry.memory, history))
 }
@@ -92,7 +107,7 @@ pub async fn get(db: &Db, shelf: &Shelf, id: &str) -> Result<(Memory, Vec<Memory
 /// A page of the memories written before `seq`, and the next page's token.
 pub async fn list(
     db: &Db,
-    shelf: &Shelf,
+    partition: &Partition,
     superseded: bool,
     before: Option<i64>,
     size: usize,
@@ -103,7 +118,7 @@ pub async fn list(
          ORDER BY seq DESC LIMIT $6"
     );
     let values = params![before.unwrap_or(i64::MAX), superseded, time::now(), size as i64 + 1];
-    let rows = db.query(sql, shelf.key(values)).await?;
+    let rows = db.query(sql, partition.key(values)).await?;
     let mut entries = rows.iter().map(Entry::read).collect::<Result<Vec<_>>>()?;
     let mut bytes = 0;
     let fitting = entries.iter().take_while(|entry| {
@@ -116,14 +131,18 @@ pub async fn list(
 }
 
 /// Deletes a memory and those that it corrected.
-pub async fn forget(shelves: &Shelves, shelf: &Shelf, id: &str) -> Result<(), Status> {
-    let entry = Entry::find(&shelves.db, shelf, id).await?;
+pub async fn forget(
+    partitions: &Partitions,
+    partition: &Partition,
+    id: &str,
+) -> Result<(), Status> {
+    let entry = Entry::find(&partitions.db, partition, id).await?;
     // `latest` is read again within the commit, since a correction may come first.
     let history = "e.seq <= $3
                    AND e.latest = (SELECT latest FROM entries WHERE tenant = $1 AND shelf = $2 AND seq = $3)";
     let mut batch = Batch::new();
-    shelf.delete(&mut batch, history, params![entry.seq]);
-    shelves.db.commit(batch).await?;
-    shelves.withdrawn();
+    partition.delete(&mut batch, history, params![entry.seq]);
+    partitions.db.commit(batch).await?;
+    partitions.withdrawn();
     Ok(())
 }

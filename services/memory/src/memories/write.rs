@@ -6,10 +6,10 @@ use reins_proto::v1::Memory;
 use reins_store::{Batch, Db, Error, Value, params, placeholders};
 use tonic::{Code, Status};
 
-use super::{COLUMNS, Draft, Entry, not_found};
-use crate::shelf::{Shelf, ShelfState, Shelves};
+use super::{COLUMNS, Entry, NewMemory, not_found};
+use crate::partition::{Partition, PartitionState, Partitions};
 
-/// The most memories on a shelf, corrected ones included.
+/// The most memories in a partition, corrected ones included.
 const CAPACITY: i64 = 1_000_000;
 /// How often a write is tried while other replicas get in first.
 const ATTEMPTS: usize = 20;
@@ -21,25 +21,25 @@ pub enum Outcome {
     Merged,
 }
 
-/// Stores all of the drafts or none, and returns the memory that holds each. A run passes its
+/// Stores all of the additions or none, and returns the memory that holds each. A run passes its
 /// start time, and gets nothing back if its user has been erased since.
 pub async fn write(
-    shelves: &Shelves,
-    shelf: &Shelf,
-    drafts: &[Draft],
+    partitions: &Partitions,
+    partition: &Partition,
+    additions: &[NewMemory],
     run_start: Option<i64>,
 ) -> Result<Vec<(Memory, Outcome)>, Status> {
-    let (db, lock) = (&shelves.db, shelves.writers.lock(shelf).await);
+    let (db, lock) = (&partitions.db, partitions.writers.lock(partition).await);
     for _ in 0..ATTEMPTS {
-        let state = shelf.state(db).await?;
+        let state = partition.state(db).await?;
         if run_start.is_some_and(|start| start <= state.erased_at) {
             return Ok(Vec::new());
         }
-        let mut plan = Plan::new(shelf, state, related(db, shelf, drafts).await?);
-        let written = drafts.iter().map(|draft| plan.add(draft)).collect::<Result<Vec<_>, _>>()?;
+        let mut plan = Plan::new(partition, state, related(db, partition, additions).await?);
+        let written = additions.iter().map(|new| plan.add(new)).collect::<Result<Vec<_>, _>>()?;
         let (last_seq, withdraws) = (plan.last_seq, plan.withdraws);
         if last_seq > CAPACITY && last_seq > state.last_seq {
-            check_capacity(db, shelf, last_seq - state.last_seq).await?;
+            check_capacity(db, partition, last_seq - state.last_seq).await?;
         }
         match db.commit(plan.finish()).await {
             Err(Error::Conflict) => continue,
@@ -47,20 +47,24 @@ pub async fn write(
         };
         drop(lock);
         if withdraws {
-            shelves.withdrawn();
+            partitions.withdrawn();
         }
-        shelves.written(shelf, last_seq, drafts.len()).await;
+        partitions.written(partition, last_seq, additions.len()).await;
         return Ok(written);
     }
     Err(Error::Conflict.into())
 }
 
-/// The stored memories that the drafts name or repeat.
-async fn related(db: &Db, shelf: &Shelf, drafts: &[Draft]) -> Result<Vec<Entry>, Error> {
-    let ids = drafts.iter().flat_map(|draft| [&draft.memory.id, &draft.replaces]);
+/// The stored memories that the additions name or repeat.
+async fn related(
+    db: &Db,
+    partition: &Partition,
+    additions: &[NewMemory],
+) -> Result<Vec<Entry>, Error> {
+    let ids = additions.iter().flat_map(|new| [&new.memory.id, &new.replaces]);
     let ids: Vec<Value> = ids.filter(|id| !id.is_empty()).map(Value::from).collect();
-    let unnamed = drafts.iter().filter(|draft| !draft.named);
-    let fingerprints = unnamed.map(|draft| Value::from(&draft.fingerprint)).collect();
+    let unnamed = additions.iter().filter(|new| !new.named);
+    let fingerprints = unnamed.map(|new| Value::from(&new.fingerprint)).collect();
     let mut entries = Vec::new();
     for (column, values) in [("id", ids), ("fingerprint", fingerprints)] {
         if !values.is_empty() {
@@ -68,7 +72,7 @@ async fn related(db: &Db, shelf: &Shelf, drafts: &[Draft]) -> Result<Vec<Entry>,
                 "SELECT {COLUMNS} FROM entries WHERE tenant = $1 AND shelf = $2 AND {column} IN ({})",
                 placeholders(3, values.len())
             );
-            for row in db.query(sql, shelf.key(values)).await? {
+            for row in db.query(sql, partition.key(values)).await? {
                 entries.push(Entry::read(&row)?);
             }
         }
@@ -78,9 +82,9 @@ async fn related(db: &Db, shelf: &Shelf, drafts: &[Draft]) -> Result<Vec<Entry>,
     Ok(entries)
 }
 
-async fn check_capacity(db: &Db, shelf: &Shelf, more: i64) -> Result<(), Status> {
+async fn check_capacity(db: &Db, partition: &Partition, more: i64) -> Result<(), Status> {
     let sql = "SELECT COUNT(*) FROM entries WHERE tenant = $1 AND shelf = $2";
-    match db.first(sql, shelf.key(vec![])).await? {
+    match db.first(sql, partition.key(vec![])).await? {
         Some(row) if row.get::<i64>(0)? + more > CAPACITY => {
             let message = format!("a user may have {CAPACITY} memories; forget some first");
             Err(error::status(Code::ResourceExhausted, "TOO_MANY_MEMORIES", message))
@@ -89,10 +93,10 @@ async fn check_capacity(db: &Db, shelf: &Shelf, more: i64) -> Result<(), Status>
     }
 }
 
-/// The changes that some drafts make to a shelf as it was read.
+/// The changes that some additions make to a partition as it was read.
 struct Plan<'a> {
-    shelf: &'a Shelf,
-    read: ShelfState,
+    partition: &'a Partition,
+    read: PartitionState,
     entries: Vec<Entry>,
     changes: Batch,
     last_seq: i64,
@@ -100,35 +104,35 @@ struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    fn new(shelf: &'a Shelf, read: ShelfState, mut entries: Vec<Entry>) -> Self {
+    fn new(partition: &'a Partition, read: PartitionState, mut entries: Vec<Entry>) -> Self {
         let mut changes = Batch::new();
-        // What has expired must give up its id, even if upkeep has not come by yet.
+        // What has expired must give up its id, even if maintenance has not come by yet.
         let withdraws = entries.extract_if(.., |entry| entry.is_expired()).count() > 0;
         if withdraws {
-            shelf.delete(&mut changes, "e.expires_at <= $3", params![time::now()]);
+            partition.delete(&mut changes, "e.expires_at <= $3", params![time::now()]);
         }
-        Self { shelf, read, entries, changes, last_seq: read.last_seq, withdraws }
+        Self { partition, read, entries, changes, last_seq: read.last_seq, withdraws }
     }
 
-    fn add(&mut self, draft: &Draft) -> Result<(Memory, Outcome), Status> {
+    fn add(&mut self, new: &NewMemory) -> Result<(Memory, Outcome), Status> {
         let with_id = |id: &str| self.entries.iter().position(|entry| entry.memory.id == id);
         let is_live = |entry: &Entry| entry.memory.superseded_by.is_empty();
-        let namesake = with_id(&draft.memory.id);
+        let namesake = with_id(&new.memory.id);
         let twin = match namesake {
-            None if !draft.named => (self.entries.iter())
-                .position(|entry| entry.fingerprint == draft.fingerprint && is_live(entry)),
+            None if !new.named => (self.entries.iter())
+                .position(|entry| entry.fingerprint == new.fingerprint && is_live(entry)),
             namesake => namesake,
         };
-        let replaced = match draft.replaces.as_str() {
+        let replaced = match new.replaces.as_str() {
             "" => None,
             id => Some(with_id(id).ok_or_else(|| not_found(id))?),
         };
 
-        let expires_at = draft.memory.expire_time.map(|time| time::millis(&time));
+        let expires_at = new.memory.expire_time.map(|time| time::millis(&time));
         let pending = replaced.filter(|&old| Some(old) != twin && is_live(&self.entries[old]));
         if let Some(twin) = twin.map(|twin| &self.entries[twin]) {
-            let is_repeat = namesake.is_some() && !draft.named;
-            let is_same = twin.fingerprint == draft.fingerprint && twin.expires_at == expires_at;
+            let is_repeat = namesake.is_some() && !new.named;
+            let is_same = twin.fingerprint == new.fingerprint && twin.expires_at == expires_at;
             if is_repeat || (is_same && pending.is_none()) {
                 return Ok((twin.memory.clone(), Outcome::Merged));
             }
@@ -141,12 +145,12 @@ impl<'a> Plan<'a> {
         }
 
         self.last_seq += 1;
-        let (seq, memory, fingerprint) = (self.last_seq, &draft.memory, &draft.fingerprint);
+        let (seq, memory, fingerprint) = (self.last_seq, &new.memory, &new.fingerprint);
         let superseded: Vec<usize> = twin.into_iter().chain(pending).collect();
         superseded.iter().for_each(|&old| self.supersede(old, &memory.id, expires_at));
         self.changes.execute(
             "INSERT INTO entries VALUES ($1, $2, $3, $4, $3, NULL, $5, $6, $7)",
-            self.shelf.key(params![
+            self.partition.key(params![
                 seq,
                 &memory.id,
                 fingerprint,
@@ -173,22 +177,22 @@ impl<'a> Plan<'a> {
         }
         if memory.superseded_by.is_empty() {
             memory.superseded_by = by.to_owned();
-            self.shelf.withdraw(&mut self.changes, "e.seq = $3", params![*seq]);
+            self.partition.withdraw(&mut self.changes, "e.seq = $3", params![*seq]);
             self.changes.execute(
                 "UPDATE entries SET latest = $4, expires_at = $5
                  WHERE tenant = $1 AND shelf = $2 AND latest = $3",
-                self.shelf.key(params![*latest, self.last_seq, expires_at]),
+                self.partition.key(params![*latest, self.last_seq, expires_at]),
             );
             self.withdraws = true;
         }
         self.changes.execute(
             "UPDATE entries SET id = $4, superseded_by = $5
              WHERE tenant = $1 AND shelf = $2 AND seq = $3",
-            self.shelf.key(params![*seq, &memory.id, &memory.superseded_by]),
+            self.partition.key(params![*seq, &memory.id, &memory.superseded_by]),
         );
     }
 
-    /// A batch that conflicts if the shelf has changed since it was read.
+    /// A batch that conflicts if the partition has changed since it was read.
     fn finish(self) -> Batch {
         let mut batch = Batch::new();
         if !self.changes.is_empty() {
@@ -196,7 +200,7 @@ impl<'a> Plan<'a> {
                 "INSERT INTO shelves VALUES ($1, $2, $3, 0, 0)
                  ON CONFLICT (tenant, id) DO UPDATE SET last_seq = $3
                  WHERE shelves.last_seq = $4 AND shelves.removals = $5",
-                self.shelf.key(params![self.last_seq, self.read.last_seq, self.read.removals]),
+                self.partition.key(params![self.last_seq, self.read.last_seq, self.read.removals]),
             );
             batch.append(self.changes);
         }

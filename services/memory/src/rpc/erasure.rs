@@ -7,8 +7,8 @@ use reins_store::Batch;
 use tonic::{Request, Response, Status};
 
 use super::{Reply, open};
-use crate::shelf::Shelf;
 use crate::{Service, conversations};
+use crate::{episodes, memories};
 
 #[tonic::async_trait]
 impl ErasureService for Service {
@@ -17,15 +17,15 @@ impl ErasureService for Service {
         if user.is_empty() {
             return Err(invalid("user", "must not be empty"));
         }
-        let shelves =
-            [Shelf::episodes(&caller.tenant, &user), Shelf::memories(&caller.tenant, &user)];
-        // Every write of a run locks one of these shelves first. So it either commits before this
+        let partitions =
+            [episodes::of_user(&caller.tenant, &user), memories::of_user(&caller.tenant, &user)];
+        // Every write of a run locks one of these partitions first. So it either commits before this
         // and is deleted, or comes after and is refused.
         let mut batch = Batch::new();
-        shelves.iter().for_each(|shelf| shelf.erase(&mut batch));
+        partitions.iter().for_each(|partition| partition.erase(&mut batch));
         conversations::erase(&mut batch, &caller.tenant, &user);
         self.db.commit(batch).await?;
-        let done = self.shelves.erased(&shelves).await.map_err(|error| {
+        let done = self.partitions.erased(&partitions).await.map_err(|error| {
             Status::unavailable(format!("cannot delete the user's vectors: {error:#}"))
         })?;
         Ok(Response::new(EraseUserResponse { done }))

@@ -15,8 +15,8 @@ use reins_proto::v1::{
 use tonic::{Code, Request, Response, Status};
 
 use super::{Reply, open};
-use crate::memories::{self, Draft, Outcome};
-use crate::shelf::{Search, Shelf};
+use crate::memories::{self, NewMemory, Outcome};
+use crate::partition::{Partition, Search};
 use crate::{Service, episodes};
 
 /// How long a search waits for vectors before it goes by words alone.
@@ -30,11 +30,11 @@ impl LongTermMemoryService for Service {
         request: Request<CreateMemoryRequest>,
     ) -> Reply<CreateMemoryResponse> {
         let (caller, request) = open(request)?;
-        let shelf = writable(&caller, request.shared)?;
-        let draft =
-            Draft::new(request.memory.unwrap_or_default(), "api", request.shared, "memory")?;
-        let drafts = [draft.afresh().replacing(request.replaces)];
-        let written = memories::write(&self.shelves, &shelf, &drafts, None).await?.pop();
+        let partition = writable(&caller, request.shared)?;
+        let new =
+            NewMemory::new(request.memory.unwrap_or_default(), "api", request.shared, "memory")?;
+        let additions = [new.afresh().replacing(request.replaces)];
+        let written = memories::write(&self.partitions, &partition, &additions, None).await?.pop();
         let merged = matches!(written, Some((_, Outcome::Merged)));
         Ok(Response::new(CreateMemoryResponse { memory: written.map(|it| it.0), merged }))
     }
@@ -44,18 +44,18 @@ impl LongTermMemoryService for Service {
         request: Request<ImportMemoriesRequest>,
     ) -> Reply<ImportMemoriesResponse> {
         let (caller, request) = open(request)?;
-        let shelf = writable(&caller, request.shared)?;
+        let partition = writable(&caller, request.shared)?;
         if request.memories.len() > IMPORT_BATCH {
             return Err(invalid("memories", format!("send at most {IMPORT_BATCH} at a time")));
         }
-        let drafts = request.memories.into_iter().enumerate().map(|(index, memory)| {
-            Draft::new(memory, "import", request.shared, &format!("memories[{index}]"))
+        let additions = request.memories.into_iter().enumerate().map(|(index, memory)| {
+            NewMemory::new(memory, "import", request.shared, &format!("memories[{index}]"))
         });
-        let drafts = drafts.collect::<Result<Vec<_>, _>>()?;
+        let additions = additions.collect::<Result<Vec<_>, _>>()?;
         if request.validate_only {
             return Ok(Response::new(ImportMemoriesResponse::default()));
         }
-        let written = memories::write(&self.shelves, &shelf, &drafts, None).await?;
+        let written = memories::write(&self.partitions, &partition, &additions, None).await?;
         let count = |outcome| written.iter().filter(|it| it.1 == outcome).count() as i32;
         Ok(Response::new(ImportMemoriesResponse {
             created: count(Outcome::Created),
@@ -70,7 +70,7 @@ impl LongTermMemoryService for Service {
     ) -> Reply<SearchMemoriesResponse> {
         let (caller, request) = open(request)?;
         let limit = checked(&request.query, request.limit)?;
-        let mut search = Search::new(&self.shelves, &request.query, PATIENCE);
+        let mut search = Search::new(&self.partitions, &request.query, PATIENCE);
         let memories = memories::search(&mut search, &caller, limit).await?;
         Ok(Response::new(SearchMemoriesResponse { memories, warnings: search.warnings }))
     }
@@ -80,17 +80,17 @@ impl LongTermMemoryService for Service {
         request: Request<ListMemoriesRequest>,
     ) -> Reply<ListMemoriesResponse> {
         let (caller, request) = open(request)?;
-        let shelf = readable(&caller, request.shared);
+        let partition = readable(&caller, request.shared);
         let (before, size) = (page::after(&request.page_token)?, page::size(request.page_size)?);
         let (memories, next_page_token) =
-            memories::list(&self.db, &shelf, request.show_superseded, before, size).await?;
+            memories::list(&self.db, &partition, request.show_superseded, before, size).await?;
         Ok(Response::new(ListMemoriesResponse { memories, next_page_token }))
     }
 
     async fn get_memory(&self, request: Request<GetMemoryRequest>) -> Reply<GetMemoryResponse> {
         let (caller, request) = open(request)?;
-        let shelf = readable(&caller, request.shared);
-        let (memory, history) = memories::get(&self.db, &shelf, &request.id).await?;
+        let partition = readable(&caller, request.shared);
+        let (memory, history) = memories::get(&self.db, &partition, &request.id).await?;
         Ok(Response::new(GetMemoryResponse { memory: Some(memory), history }))
     }
 
@@ -99,7 +99,8 @@ impl LongTermMemoryService for Service {
         request: Request<DeleteMemoryRequest>,
     ) -> Reply<DeleteMemoryResponse> {
         let (caller, request) = open(request)?;
-        memories::forget(&self.shelves, &writable(&caller, request.shared)?, &request.id).await?;
+        memories::forget(&self.partitions, &writable(&caller, request.shared)?, &request.id)
+            .await?;
         Ok(Response::new(DeleteMemoryResponse {}))
     }
 
@@ -110,7 +111,7 @@ impl LongTermMemoryService for Service {
         let (caller, request) = open(request)?;
         let limit = checked(&request.query, request.limit)?;
         let agent = Some(request.agent.as_str()).filter(|agent| !agent.is_empty());
-        let mut search = Search::new(&self.shelves, &request.query, PATIENCE);
+        let mut search = Search::new(&self.partitions, &request.query, PATIENCE);
         let found = episodes::search(&mut search, &caller, agent, limit).await?;
         let episodes = found.into_iter().map(|(episode, _)| episode).collect();
         Ok(Response::new(SearchEpisodesResponse { episodes, warnings: search.warnings }))
@@ -120,20 +121,20 @@ impl LongTermMemoryService for Service {
         &self,
         _: Request<GetSearchStatusRequest>,
     ) -> Reply<GetSearchStatusResponse> {
-        let (hybrid, detail) = self.shelves.status();
+        let (hybrid, detail) = self.partitions.status();
         Ok(Response::new(GetSearchStatusResponse { hybrid, detail }))
     }
 }
 
-fn readable(caller: &Caller, shared: bool) -> Shelf {
+fn readable(caller: &Caller, shared: bool) -> Partition {
     match shared {
-        true => Shelf::shared(&caller.tenant),
-        false => Shelf::memories(&caller.tenant, &caller.user),
+        true => memories::shared(&caller.tenant),
+        false => memories::of_user(&caller.tenant, &caller.user),
     }
 }
 
 /// A shared memory reaches every user's prompts, so not every user may write one.
-fn writable(caller: &Caller, shared: bool) -> Result<Shelf, Status> {
+fn writable(caller: &Caller, shared: bool) -> Result<Partition, Status> {
     if shared && !caller.has_role(role::ADMIN) {
         let message = "changing shared memories needs the role `admin`";
         return Err(error::status(Code::PermissionDenied, "ROLE_REQUIRED", message));

@@ -20,9 +20,9 @@ use tracing::Span;
 use super::{Reply, open};
 use crate::context::{Assembly, Recalled, Reference, Thread};
 use crate::conversations::{Head, Stored, TurnBody};
-use crate::memories::{self, Draft};
+use crate::memories::{self, NewMemory};
+use crate::partition::{Partition, Search};
 use crate::revision::revise;
-use crate::shelf::{Search, Shelf};
 use crate::text::{clip, date_time};
 use crate::{Service, episodes, extraction};
 
@@ -112,14 +112,14 @@ impl MemoryService for Service {
             kept = Some((reference, TurnBody::new(messages)));
         }
         // Such a request leaves no episode either, which the conversation's deletion would miss.
-        let episode =
-            episodes::of(&run).filter(|_| kept.is_some() || turn.conversation_id.is_empty());
+        let is_deleted = kept.is_none() && !turn.conversation_id.is_empty();
+        let episode = if is_deleted { None } else { episodes::of(&run) };
         let stands = self.store(&caller, &turn, episode, kept).await?;
 
         let mut extract = None;
         if stands && turn.policy.is_some_and(|it| it.extract) && run.state() == RunState::Succeeded
         {
-            let mut search = Search::new(&self.shelves, &run.input, PATIENCE);
+            let mut search = Search::new(&self.partitions, &run.input, PATIENCE);
             let known = memories::search(&mut search, &caller, 10).await?;
             let date = date_time(turn.start_time).date().to_string();
             extract = Some(extraction::task(&date, &run.input, &run.output, &known));
@@ -132,16 +132,19 @@ impl MemoryService for Service {
         request: Request<StoreExtractionRequest>,
     ) -> Reply<StoreExtractionResponse> {
         let (caller, request) = open(request)?;
-        let (turn, shelf) = (request.turn.unwrap_or_default(), own_shelf(&caller));
+        let (turn, partition) = (request.turn.unwrap_or_default(), own_partition(&caller));
         for (index, fact) in extraction::facts(&request.reply).into_iter().enumerate() {
             // The model may have made up the id, or named one that is corrected already.
             for replaces in [fact.replaces, String::new()] {
                 let key = format!("extraction {index}");
-                let Ok(draft) = Draft::learnt(fact.text.clone(), "extraction", &turn, &key) else {
+                let Ok(new) = NewMemory::learnt(fact.text.clone(), "extraction", &turn, &key)
+                else {
                     break;
                 };
-                let drafts = [draft.replacing(replaces)];
-                match memories::write(&self.shelves, &shelf, &drafts, Some(start(&turn))).await {
+                let additions = [new.replacing(replaces)];
+                match memories::write(&self.partitions, &partition, &additions, Some(start(&turn)))
+                    .await
+                {
                     Ok(_) => break,
                     Err(status) if is_refusal(&status) => continue,
                     Err(status) => return Err(status),
@@ -161,20 +164,22 @@ impl MemoryService for Service {
         if texts.len() > most {
             return Err(invalid("texts", format!("at most {most} facts are taken at a time")));
         }
-        let drafts = texts.into_iter().enumerate().map(|(index, text)| {
+        let additions = texts.into_iter().enumerate().map(|(index, text)| {
             // A model may use a call's id again, so the text is part of the key.
             let key = format!("{call_id} {index} {}", clip(&text, memories::TEXT_BYTES));
-            Ok(Draft::learnt(text, &source, &turn, &key)?.replacing(replaces.clone()))
+            Ok(NewMemory::learnt(text, &source, &turn, &key)?.replacing(replaces.clone()))
         });
-        let (drafts, shelf) = (drafts.collect::<Result<Vec<_>, Status>>()?, own_shelf(&caller));
-        let written = memories::write(&self.shelves, &shelf, &drafts, Some(start(&turn))).await?;
+        let (additions, partition) =
+            (additions.collect::<Result<Vec<_>, Status>>()?, own_partition(&caller));
+        let written =
+            memories::write(&self.partitions, &partition, &additions, Some(start(&turn))).await?;
         let ids = written.into_iter().map(|(memory, _)| memory.id).collect();
         Ok(Response::new(RememberResponse { ids }))
     }
 
     async fn forget(&self, request: Request<ForgetRequest>) -> Reply<ForgetResponse> {
         let (caller, request) = open(request)?;
-        memories::forget(&self.shelves, &own_shelf(&caller), &request.id).await?;
+        memories::forget(&self.partitions, &own_partition(&caller), &request.id).await?;
         Ok(Response::new(ForgetResponse {}))
     }
 
@@ -183,8 +188,8 @@ impl MemoryService for Service {
         request: Request<RateEpisodeRequest>,
     ) -> Reply<RateEpisodeResponse> {
         let (caller, request) = open(request)?;
-        let shelf = Shelf::episodes(&caller.tenant, &caller.user);
-        episodes::rate(&self.db, &shelf, &request.run_id, request.feedback).await?;
+        let partition = episodes::of_user(&caller.tenant, &caller.user);
+        episodes::rate(&self.db, &partition, &request.run_id, request.feedback).await?;
         Ok(Response::new(RateEpisodeResponse {}))
     }
 }
@@ -199,7 +204,7 @@ impl Service {
         reference: &mut Reference,
     ) -> (Vec<Memory>, Vec<Episode>) {
         let (policy, started) = (turn.policy.unwrap_or_default(), Instant::now());
-        let mut search = Search::new(&self.shelves, input, PATIENCE);
+        let mut search = Search::new(&self.partitions, input, PATIENCE);
         let (mut memories, mut episodes) = (Vec::new(), Vec::new());
         let outcome = async {
             if let count @ 1.. = policy.recall.unwrap_or(5).min(50) {
@@ -232,7 +237,7 @@ impl Service {
         episode: Option<Episode>,
         mut kept: Option<(Reference, TurnBody)>,
     ) -> Result<bool, Error> {
-        let shelf = Shelf::episodes(&caller.tenant, &caller.user);
+        let partition = episodes::of_user(&caller.tenant, &caller.user);
         let stored = Stored { db: &self.db, caller, id: &turn.conversation_id };
         if episode.is_none() && kept.is_none() {
             return Ok(true);
@@ -240,7 +245,7 @@ impl Service {
         // The usual case needs no read, so what could stand in the way is looked at only after.
         for _ in 0..3 {
             let mut batch =
-                episodes::record(&shelf, episode.as_ref(), start(turn), self.episode_retention);
+                episodes::record(&partition, episode.as_ref(), start(turn), self.episode_retention);
             if let Some((reference, body)) = &kept {
                 stored.append(&mut batch, turn, reference.base, &reference.layout, body);
             }
@@ -248,12 +253,12 @@ impl Service {
                 Err(Error::Conflict) => {}
                 outcome => return outcome.map(|_| true),
             }
-            if shelf.state(&self.db).await?.erased_at >= start(turn)
+            if partition.state(&self.db).await?.erased_at >= start(turn)
                 || stored.was_deleted_since(start(turn)).await?
             {
                 return Ok(false);
             }
-            if episodes::get(&self.db, &shelf, &turn.run_id).await?.is_some()
+            if episodes::get(&self.db, &partition, &turn.run_id).await?.is_some()
                 || stored.has_turn(&turn.run_id).await?
             {
                 return Ok(true);
@@ -263,15 +268,16 @@ impl Service {
             if let Some((reference, _)) = &mut kept {
                 let Head { messages, mut layout, .. } = stored.head().await?;
                 layout.untrusted |= reference.layout.untrusted;
-                (reference.base, reference.layout) = (messages, layout);
+                reference.base = messages;
+                reference.layout = layout;
             }
         }
         Err(Error::Conflict)
     }
 }
 
-fn own_shelf(caller: &Caller) -> Shelf {
-    Shelf::memories(&caller.tenant, &caller.user)
+fn own_partition(caller: &Caller) -> Partition {
+    memories::of_user(&caller.tenant, &caller.user)
 }
 
 fn start(turn: &Turn) -> i64 {

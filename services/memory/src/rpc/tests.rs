@@ -14,7 +14,7 @@ use reins_store::on_both_databases;
 use reins_store::testing::TestDb;
 use tonic::{Code, Request};
 
-use crate::shelf::Shelves;
+use crate::partition::Partitions;
 use crate::{MIGRATIONS, Service, vectors};
 
 on_both_databases!(
@@ -24,7 +24,7 @@ on_both_databases!(
     what_is_deleted_while_a_turn_waits_leaves_its_context,
     a_run_that_ends_after_erasure_brings_nothing_back,
     an_erased_user_leaves_no_row_in_time_and_can_come_back,
-    a_shelf_that_is_filled_again_outlives_its_erasure,
+    a_partition_that_is_filled_again_outlives_its_erasure,
     replicas_see_each_others_writes_and_deletions,
     concurrent_duplicates_merge,
     corrections_form_one_history,
@@ -57,10 +57,10 @@ fn memory(id: &str, text: &str) -> Memory {
 impl Replica {
     async fn start(db: &TestDb) -> Self {
         let db = db.open(&[MIGRATIONS]).await;
-        let shelves = Shelves::new(db.clone(), None, vectors::unused(), 0.4);
+        let partitions = Partitions::new(db.clone(), &crate::KINDS, None, vectors::unused(), 0.4);
         Self(Service {
             db,
-            shelves: Arc::new(shelves),
+            partitions: Arc::new(partitions),
             episode_retention: Duration::from_secs(600),
         })
     }
@@ -287,12 +287,12 @@ async fn an_erased_user_leaves_no_row_in_time_and_can_come_back(db: TestDb) {
     first.erase().await;
     let progress = "INSERT INTO indexed SELECT tenant, id, 'model/1', last_seq FROM shelves";
     first.0.db.execute(progress, vec![]).await.unwrap();
-    first.0.shelves.expire().await.unwrap();
+    first.0.partitions.expire().await.unwrap();
     assert_eq!(first.rows("shelves").await, 2);
 
     first.age_erasures().await;
     assert!(second.search("tea").await.is_empty());
-    first.0.shelves.expire().await.unwrap();
+    first.0.partitions.expire().await.unwrap();
     assert_eq!((first.rows("shelves").await, first.rows("indexed").await), (0, 0));
 
     // This gets a number that the second replica has already seen.
@@ -300,12 +300,12 @@ async fn an_erased_user_leaves_no_row_in_time_and_can_come_back(db: TestDb) {
     assert_eq!(second.search("tea").await, ["Ann likes green tea"]);
 }
 
-async fn a_shelf_that_is_filled_again_outlives_its_erasure(db: TestDb) {
+async fn a_partition_that_is_filled_again_outlives_its_erasure(db: TestDb) {
     let replica = Replica::start(&db).await;
     replica.erase().await;
     replica.add(memory("", "Ann likes tea"), "").await.unwrap();
     replica.age_erasures().await;
-    replica.0.shelves.expire().await.unwrap();
+    replica.0.partitions.expire().await.unwrap();
     assert_eq!(replica.rows("shelves").await, 1);
     assert_eq!(replica.search("tea").await, ["Ann likes tea"]);
 }
@@ -385,7 +385,7 @@ async fn an_expired_memory_is_gone_and_frees_its_id(db: TestDb) {
     replica.add(memory("a", "The door is blue"), "").await.unwrap();
 
     replica.0.db.execute("UPDATE entries SET expires_at = 1 WHERE id = 'b'", vec![]).await.unwrap();
-    replica.0.shelves.expire().await.unwrap();
+    replica.0.partitions.expire().await.unwrap();
     assert_eq!(replica.search("door").await, ["The door is blue"]);
     assert_eq!(replica.rows("entries").await, 1);
 }
@@ -397,7 +397,7 @@ async fn expiry_spares_the_entries_between_expired_ones(db: TestDb) {
     }
     let age = "UPDATE entries SET expires_at = 1 WHERE id <> 'b'";
     replica.0.db.execute(age, vec![]).await.unwrap();
-    replica.0.shelves.expire().await.unwrap();
+    replica.0.partitions.expire().await.unwrap();
     assert_eq!(replica.rows("entries").await, 1);
     assert_eq!(replica.search("tea").await, ["black tea"]);
 }

@@ -50,7 +50,7 @@ macro_rules! contract {
 
 contract!(
     a_write_is_found_at_once_the_nearest_first,
-    a_search_stays_within_its_tenant_and_shelves,
+    a_search_stays_within_its_tenant_and_partitions,
     writes_and_deletes_can_be_repeated,
     changes_outlast_the_process,
     writes_go_on_after_most_points_are_deleted,
@@ -62,9 +62,9 @@ fn point(number: u128, vector: [f32; 2]) -> (Uuid, Vec<f32>) {
     (Uuid::from_u128(number), vector.to_vec())
 }
 
-async fn found(collection: &dyn Collection, tenant: &str, shelves: &[&str]) -> Vec<u128> {
-    let shelves = shelves.iter().map(|&shelf| shelf.into()).collect();
-    let nearest = collection.nearest(tenant, shelves, vec![1.0, 0.0], 10).await.unwrap();
+async fn found(collection: &dyn Collection, tenant: &str, partitions: &[&str]) -> Vec<u128> {
+    let partitions = partitions.iter().map(|&partition| partition.into()).collect();
+    let nearest = collection.nearest(tenant, partitions, vec![1.0, 0.0], 10).await.unwrap();
     nearest.iter().map(|(id, _)| id.as_u128()).collect()
 }
 
@@ -77,7 +77,7 @@ async fn a_write_is_found_at_once_the_nearest_first(connect: Connect<'_>) {
     assert_eq!(percent.collect::<Vec<_>>(), [(2, 100.0), (3, 60.0)]);
 }
 
-async fn a_search_stays_within_its_tenant_and_shelves(connect: Connect<'_>) {
+async fn a_search_stays_within_its_tenant_and_partitions(connect: Connect<'_>) {
     let collection = connect().create("c", 2).await.unwrap();
     collection.upsert("甲 公司", "own", vec![point(1, [1.0, 0.0])]).await.unwrap();
     collection.upsert("甲 公司", "shared", vec![point(2, [0.6, 0.8])]).await.unwrap();

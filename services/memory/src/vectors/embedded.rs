@@ -26,7 +26,7 @@ use super::{Collection, VectorStore};
 
 /// The file with a collection's identity. It is written last, so it marks a complete one.
 const IDENTITY: &str = "identity";
-/// The payload field, which holds both tenant and shelf. Its index alone then answers a filter,
+/// The payload field, which holds both tenant and partition. Its index alone then answers a filter,
 /// where two fields would have each point checked, for as long again as it takes to score it.
 const OWNER: &str = "owner";
 
@@ -128,7 +128,7 @@ impl Local {
         remove_folder(path)?;
         fs::create_dir_all(path)?;
         // Building a graph would hold up every write, for over a minute with 100,000 vectors. So a
-        // search scans its shelves' vectors, which half as many bytes makes faster.
+        // search scans its partitions' vectors, which half as many bytes makes faster.
         let no_graph = EdgeOptimizersConfig { indexing_threshold: Some(0), ..Default::default() };
         let vectors = EdgeVectorParamsBuilder::new(size, Distance::Dot);
         let config = EdgeConfigBuilder::new()
@@ -165,9 +165,15 @@ impl Collection for Local {
         &self.0.identity
     }
 
-    async fn upsert(&self, tenant: &str, shelf: &str, points: Vec<(Uuid, Vec<f32>)>) -> Result<()> {
+    async fn upsert(
+        &self,
+        tenant: &str,
+        partition: &str,
+        points: Vec<(Uuid, Vec<f32>)>,
+    ) -> Result<()> {
         let point = |(id, vector): (Uuid, Vec<f32>)| {
-            PointStruct::new(PointId::Uuid(id), vector, json!({OWNER: owner(tenant, shelf)})).into()
+            PointStruct::new(PointId::Uuid(id), vector, json!({OWNER: owner(tenant, partition)}))
+                .into()
         };
         let points = PointInsertOperations::PointsList(points.into_iter().map(point).collect());
         self.change(PointOperations::UpsertPoints(points)).await
@@ -181,15 +187,14 @@ impl Collection for Local {
     async fn nearest(
         &self,
         tenant: &str,
-        shelves: Vec<String>,
+        partitions: Vec<String>,
         vector: Vec<f32>,
         limit: usize,
     ) -> Result<Vec<(Uuid, f32)>> {
         // An empty `should` would match everything.
-        ensure!(!shelves.is_empty(), "a search needs a shelf");
-        let owned =
-            |shelf: &String| json!({"key": OWNER, "match": {"value": owner(tenant, shelf)}});
-        let filter = json!({"should": shelves.iter().map(owned).collect::<Vec<_>>()});
+        ensure!(!partitions.is_empty(), "a search needs a shelf");
+        let owned = |partition: &String| json!({"key": OWNER, "match": {"value": owner(tenant, partition)}});
+        let filter = json!({"should": partitions.iter().map(owned).collect::<Vec<_>>()});
         let query = QueryEnum::Nearest(NamedQuery { query: vector.into(), using: None });
         let request = QueryRequest {
             prefetches: Vec::new(),
@@ -222,9 +227,9 @@ impl Collection for Local {
     }
 }
 
-/// A shelf's id has no space in it.
-fn owner(tenant: &str, shelf: &str) -> String {
-    format!("{shelf} {tenant}")
+/// A partition's id has no space in it.
+fn owner(tenant: &str, partition: &str) -> String {
+    format!("{partition} {tenant}")
 }
 
 /// Deletes the log's closed files but the newest, from which it numbers its next entry. Nothing

@@ -29,14 +29,19 @@ pub trait VectorStore: Send + Sync {
 pub trait Collection: Send + Sync {
     /// Differs from that of any earlier collection of the same name, whose vectors are gone.
     fn identity(&self) -> &str;
-    async fn upsert(&self, tenant: &str, shelf: &str, points: Vec<(Uuid, Vec<f32>)>) -> Result<()>;
+    async fn upsert(
+        &self,
+        tenant: &str,
+        partition: &str,
+        points: Vec<(Uuid, Vec<f32>)>,
+    ) -> Result<()>;
     /// Points that are not there are ignored.
     async fn delete(&self, points: Vec<Uuid>) -> Result<()>;
-    /// The points of some shelves that are nearest to `vector`, with their cosines, best first.
+    /// The points of some partitions that are nearest to `vector`, with their cosines, best first.
     async fn nearest(
         &self,
         tenant: &str,
-        shelves: Vec<String>,
+        partitions: Vec<String>,
         vector: Vec<f32>,
         limit: usize,
     ) -> Result<Vec<(Uuid, f32)>>;

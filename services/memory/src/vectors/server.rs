@@ -127,8 +127,13 @@ impl Collection for Remote {
         &self.identity
     }
 
-    async fn upsert(&self, tenant: &str, shelf: &str, points: Vec<(Uuid, Vec<f32>)>) -> Result<()> {
-        let payload = || [(TENANT, tenant.into()), (SHELF, shelf.into())];
+    async fn upsert(
+        &self,
+        tenant: &str,
+        partition: &str,
+        points: Vec<(Uuid, Vec<f32>)>,
+    ) -> Result<()> {
+        let payload = || [(TENANT, tenant.into()), (SHELF, partition.into())];
         let point = |(id, vector): (Uuid, _)| PointStruct::new(id.to_string(), vector, payload());
         let points: Vec<_> = points.into_iter().map(point).collect();
         let request = UpsertPointsBuilder::new(&self.name, points).wait(true);
@@ -144,13 +149,13 @@ impl Collection for Remote {
     async fn nearest(
         &self,
         tenant: &str,
-        shelves: Vec<String>,
+        partitions: Vec<String>,
         vector: Vec<f32>,
         limit: usize,
     ) -> Result<Vec<(Uuid, f32)>> {
         // Given one string with a space in it, `matches` would do a full-text match.
         let tenant = Condition::matches(TENANT, vec![tenant.to_owned()]);
-        let filter = Filter::must([tenant, Condition::matches(SHELF, shelves)]);
+        let filter = Filter::must([tenant, Condition::matches(SHELF, partitions)]);
         let query = QueryPointsBuilder::new(&self.name).query(vector).filter(filter);
         let found = self.client.query(query.limit(limit as u64)).await?.result.into_iter();
         Ok(found

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use reins_address::{AddressRules, Clients};
 use reins_proto::v1::Usage;
 
@@ -25,13 +26,9 @@ pub struct Client {
 
 impl Client {
     /// A client that uses the system's trust store and the proxy that the environment names.
-    pub fn new(rules: Arc<AddressRules>) -> Result<Client, reqwest::Error> {
-        // This fails only when a provider is installed already.
-        #[allow(deprecated, reason = "`ring` is the workspace's one cryptography provider")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let http =
-            Clients::with_proxies(rules, |builder| builder.connect_timeout(CONNECT_TIMEOUT))?;
-        Ok(Client { http: Arc::new(http) })
+    pub fn new(rules: Arc<AddressRules>) -> Self {
+        let http = Clients::with_proxies(rules, |builder| builder.connect_timeout(CONNECT_TIMEOUT));
+        Self { http: Arc::new(http) }
     }
 
     /// Asks the candidates in order until one replies.
@@ -93,8 +90,10 @@ fn delay(wait: Wait, retries: u32) -> Option<Duration> {
         Wait::Briefly | Wait::Once => BRIEF_WAIT,
         Wait::Longer => LONGER_WAIT,
     };
+    let pauses = ExponentialBuilder::new().with_min_delay(first).with_max_delay(MAX_BACK_OFF);
+    let pause = pauses.without_max_times().build().nth(retries as usize)?;
     // The jitter keeps runs that failed together from returning together.
-    Some((first * 2u32.pow(retries)).min(MAX_BACK_OFF).mul_f64(0.75 + fastrand::f64() / 2.0))
+    Some(pause.mul_f64(0.75 + fastrand::f64() / 2.0))
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use reins_mesh::caller;
 use reins_mesh::error::invalid;
-use reins_mesh::{Service, caller};
 use reins_proto::time;
 use reins_proto::v1::erasure_service_client::ErasureServiceClient;
 use reins_proto::v1::erasure_service_server::ErasureService;
@@ -63,10 +63,8 @@ impl RuntimeService for Api {
         &self,
         request: Request<TakeFeedRequest>,
     ) -> Result<Response<TakeFeedResponse>, Status> {
-        let consumer = match reins_mesh::peer(&request) {
-            Some(Service::Gateway) => Consumer::Audit,
-            _ => Consumer::Evaluation,
-        };
+        let consumer = reins_mesh::peer(&request).and_then(Consumer::of);
+        let consumer = consumer.ok_or_else(|| Status::permission_denied("it has no feed"))?;
         let (runtime, request) = (&self.runtime, request.into_inner());
         runtime.journal.acknowledge(consumer, &request.acknowledged_ids).await?;
 

@@ -230,9 +230,9 @@ impl RunService for Api {
 impl Api {
     async fn rate_episode(&self, metadata: &RunMetadata, run: &Run) -> Result<(), Status> {
         // A run that has only just ended has no episode yet.
-        let mut backoff = retry::backoff();
+        let mut backoff = retry::Backoff::default();
         while !self.runtime.journal.is_retired(&run.id).await? {
-            retry::pause(&mut backoff).await;
+            backoff.wait().await;
         }
         let rating = RateEpisodeRequest { run_id: run.id.clone(), feedback: run.feedback.clone() };
         let rating = reins_mesh::request(&metadata.memory_caller(), rating);

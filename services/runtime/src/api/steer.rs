@@ -139,7 +139,7 @@ impl Api {
                 .collect();
             match journal.interrupt(&commits, person).await {
                 Err(reins_store::Error::Conflict) if attempt % 5 == 0 => {
-                    retry::pause(&mut retry::backoff()).await
+                    retry::Backoff::default().wait().await;
                 }
                 Err(reins_store::Error::Conflict) => {}
                 committed => {

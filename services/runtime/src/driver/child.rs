@@ -80,8 +80,13 @@ impl Driver {
             halts.mark_changed();
         }
         async move {
-            let (mut child, first) = match open(runtime, tree, effect).await {
+            let root_id = effect.metadata.root_id().to_owned();
+            let (mut child, first) = match open(runtime.clone(), tree.clone(), effect).await {
                 Ok(opened) => opened,
+                Err(status) if runtime.unreadable.note(&root_id, &status) => {
+                    tree.lost.cancel();
+                    return None;
+                }
                 Err(status) => {
                     let error = format!("Error: {}", status.message());
                     return Some(Input::Call(at, Outcome::finished(CallStatus::Failed, error)));

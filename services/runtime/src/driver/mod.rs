@@ -57,6 +57,7 @@ impl Driver {
             // The worker notices a run that nobody drives, and has it taken over.
             let run_id = &self.machine.metadata.id;
             tracing::warn!(run_id, cause = status.message(), "gave a run up");
+            self.runtime.unreadable.note(self.machine.metadata.root_id(), &status);
             self.tree.lost.cancel();
             Exit::Lost
         });

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use reins_mesh::error::is_transient;
-use reins_mesh::retry::{backoff, pause, retry_while_unavailable};
+use reins_mesh::retry::{Backoff, retry_while_unavailable};
 use reins_mesh::{Channel, MAX_MESSAGE};
 use reins_proto::time;
 use reins_proto::v1::authorize_call_response::Verdict;
@@ -182,7 +182,7 @@ impl Tools {
         timeout: Duration,
         sending: Sending<'_>,
     ) -> Result<Outcome, Status> {
-        let (mut backoff, mut attempts) = (backoff(), 0);
+        let (mut backoff, mut attempts) = (Backoff::default(), 0);
         loop {
             let deadline = time::now() + timeout.as_millis() as i64;
             match self.send(call, deadline, sending).await {
@@ -209,7 +209,7 @@ impl Tools {
                 Err(status) if is_transient(&status) => {}
                 Err(status) => return Err(status),
             }
-            pause(&mut backoff).await;
+            backoff.wait().await;
         }
     }
 
@@ -221,7 +221,7 @@ impl Tools {
         deadline: i64,
         sending: Sending<'_>,
     ) -> Result<Reply, Status> {
-        let mut backoff = backoff();
+        let mut backoff = Backoff::default();
         let mut cause = String::from("its time was over before it could be sent");
         while let left @ 1.. = deadline - time::now() {
             let mut request = request(
@@ -247,7 +247,7 @@ impl Tools {
                 Ok(None) => return Err(Status::internal("the tool registry gave no outcome")),
                 Err(status) => return Err(status),
             };
-            pause(&mut backoff).await;
+            backoff.wait().await;
         }
         Ok(Reply::NotStarted(cause))
     }

@@ -4,7 +4,7 @@ use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{Caller, RunEvent};
 use reins_store::{Batch, Result, Value, params};
 
-use super::{Entry, Fence, Journal, audit_events, pending};
+use super::{Fence, Journal, audit_events, encoding, pending};
 use crate::metadata::RunMetadata;
 use crate::state::State;
 
@@ -91,7 +91,7 @@ fn insert_run(batch: &mut Batch, run: Commit<'_>, request_id: &str) {
             metadata.turn,
             Some(request_id).filter(|id| !id.is_empty()),
             state.run_state() as i32,
-            Value::message(metadata),
+            encoding::encode_metadata(metadata),
             Value::message(&state.listing(metadata)),
         ],
     );
@@ -100,7 +100,7 @@ fn insert_run(batch: &mut Batch, run: Commit<'_>, request_id: &str) {
 fn append(batch: &mut Batch, run: Commit<'_>, actor: &Caller, fence: Option<&Fence>) {
     let Commit { metadata, state, events } = run;
     let Some(first) = events.first() else { return };
-    let entry = Value::message(&Entry { events: events.to_vec() });
+    let entry = encoding::encode_events(events);
     let mut row =
         params![&metadata.id, first.sequence, state.sequence, &metadata.caller.tenant, entry];
     if let Some(fence) = fence {

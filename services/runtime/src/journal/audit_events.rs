@@ -5,22 +5,26 @@ use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{Caller, FeedItem, Feedback, Run, RunAction, RunEvent, feed_item};
 use reins_store::Batch;
 
-use super::{Commit, feed};
+use super::{Commit, Consumer, feed};
 use crate::metadata::RunMetadata;
 use crate::text::{digest, word};
 
 /// Adds the feed items that `event` gives rise to.
 pub(super) fn follow(batch: &mut Batch, run: Commit<'_>, event: &RunEvent, actor: &Caller) {
     let Commit { metadata, state, .. } = run;
-    let mut publish = |kind| {
+    let mut publish = |consumer, kind| {
         let id = format!("{}:{:06}", metadata.id, event.sequence);
-        feed::push(batch, FeedItem { time: event.time, ..item(metadata, id, actor, kind) });
+        feed::push(
+            batch,
+            consumer,
+            FeedItem { time: event.time, ..item(metadata, id, actor, kind) },
+        );
     };
     if let Some(action) = action(run, event) {
-        publish(feed_item::Kind::Action(action));
+        publish(Consumer::Audit, feed_item::Kind::Action(action));
     }
     if matches!(event.kind, Some(Kind::RunEnded(_))) {
-        publish(finished(state.listing(metadata)));
+        publish(Consumer::Evaluation, finished(state.listing(metadata)));
     }
 }
 
@@ -28,7 +32,11 @@ pub(super) fn follow(batch: &mut Batch, run: Commit<'_>, event: &RunEvent, actor
 pub(super) fn feedback(batch: &mut Batch, metadata: &RunMetadata, run: Run) {
     let id = format!("{}:{}", metadata.id, crate::metadata::new_id());
     let time = Some(time::timestamp(time::now()));
-    feed::push(batch, FeedItem { time, ..item(metadata, id, &metadata.caller, finished(run)) });
+    feed::push(
+        batch,
+        Consumer::Evaluation,
+        FeedItem { time, ..item(metadata, id, &metadata.caller, finished(run)) },
+    );
 }
 
 fn item(metadata: &RunMetadata, id: String, actor: &Caller, kind: feed_item::Kind) -> FeedItem {

@@ -1,19 +1,34 @@
 //! The outbox. Rows are deleted when acknowledged, so there is no cursor that could skip one.
 
+use reins_mesh::Service;
 use reins_proto::time;
-use reins_proto::v1::{FeedItem, feed_item};
+use reins_proto::v1::FeedItem;
 use reins_store::{Batch, Result, Value, params};
 
 use super::{Journal, lists};
 
+/// Who reads the outbox. Each has its own rows.
 #[derive(Clone, Copy, Debug)]
 pub enum Consumer {
+    /// The gateway, for the audit log.
     Audit,
+    /// The evaluator, for its records and online scores.
     Evaluation,
 }
 
 impl Consumer {
-    fn key(self) -> &'static str {
+    pub(super) const ALL: [Self; 2] = [Self::Audit, Self::Evaluation];
+
+    pub fn of(service: Service) -> Option<Self> {
+        match service {
+            Service::Gateway => Some(Self::Audit),
+            Service::Evaluator => Some(Self::Evaluation),
+            _ => None,
+        }
+    }
+
+    /// Its stored name.
+    pub(super) fn key(self) -> &'static str {
         match self {
             Self::Audit => "audit",
             Self::Evaluation => "evaluation",
@@ -21,11 +36,7 @@ impl Consumer {
     }
 }
 
-pub(super) fn push(batch: &mut Batch, item: FeedItem) {
-    let consumer = match item.kind {
-        Some(feed_item::Kind::Action(_)) => Consumer::Audit,
-        _ => Consumer::Evaluation,
-    };
+pub(super) fn push(batch: &mut Batch, consumer: Consumer, item: FeedItem) {
     let tenant = item.caller.as_ref().map(|caller| &caller.tenant);
     batch.execute(
         "INSERT INTO feed VALUES ($1, $2, $3, $4)",

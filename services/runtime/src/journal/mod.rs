@@ -3,6 +3,7 @@
 
 mod append;
 mod audit_events;
+mod encoding;
 mod feed;
 mod ownership;
 mod pending;
@@ -36,13 +37,6 @@ pub struct Journal {
     timeline: Arc<Timeline>,
 }
 
-/// The events of one commit, as they are stored.
-#[derive(prost::Message)]
-struct Entry {
-    #[prost(message, repeated, tag = "1")]
-    events: Vec<RunEvent>,
-}
-
 /// What is stored about a run beside its events.
 pub struct Record {
     pub metadata: Arc<RunMetadata>,
@@ -58,7 +52,7 @@ impl Journal {
         let sql = "SELECT charter, feedback FROM runs WHERE id = $1 AND tenant = $2";
         let Some(row) = self.db.first(sql, params![id, tenant]).await? else { return Ok(None) };
         let feedback = row.get::<Option<&[u8]>>(1)?.map(|_| row.message(1)).transpose()?;
-        Ok(Some(Record { metadata: Arc::new(row.message(0)?), feedback }))
+        Ok(Some(Record { metadata: Arc::new(encoding::decode_metadata(row.get(0)?)?), feedback }))
     }
 
     /// The events after `sequence`, from up to `commits` commits.
@@ -70,7 +64,7 @@ impl Journal {
                    ) ORDER BY first_sequence LIMIT $3";
         let mut events = Vec::new();
         for row in self.db.query(sql, params![id, sequence, commits]).await? {
-            events.extend(row.message::<Entry>(0)?.events);
+            events.extend(encoding::decode_events(row.get(0)?)?);
         }
         events.retain(|event| event.sequence > sequence);
         Ok(events)

@@ -2,24 +2,27 @@
 
 use reins_store::{Batch, Result, Row, params};
 
-use super::Journal;
+use super::{Consumer, Journal};
 use crate::metadata::{end_of_tree, first_id_at};
 
 /// Trees in one commit: few enough not to hold up live runs.
 const BATCH: i64 = 200;
 
 impl Journal {
-    /// Removes some runs that ended before `cutoff`, and returns how many. It spares those that
-    /// memory, the audit log or the evaluator has yet to take.
+    /// Removes some runs that ended before `cutoff`, and returns how many. A run is deleted
+    /// only after its turn is stored, and every consumer of the outbox has taken its items.
     pub async fn remove_ended_before(&self, cutoff: i64) -> Result<usize> {
         // A tree's feed items have ids that go on from its own with `.` or `:`, which `;` follows.
-        let sql = "SELECT id FROM runs WHERE id < $1 AND parent_id IS NULL AND end_time < $2
+        let consumers = Consumer::ALL.map(|consumer| format!("'{}'", consumer.key())).join(", ");
+        let sql = format!(
+            "SELECT id FROM runs WHERE id < $1 AND parent_id IS NULL AND end_time < $2
                    AND NOT EXISTS (SELECT 1 FROM work WHERE run_id = runs.id)
                    AND NOT EXISTS (
-                       SELECT 1 FROM feed WHERE consumer IN ('audit', 'evaluation')
+                       SELECT 1 FROM feed WHERE consumer IN ({consumers})
                        AND feed.id > runs.id AND feed.id < runs.id || ';'
                    )
-                   ORDER BY id LIMIT $3";
+                   ORDER BY id LIMIT $3"
+        );
         self.remove(self.db.query(sql, params![first_id_at(cutoff), cutoff, BATCH]).await?).await
     }
 

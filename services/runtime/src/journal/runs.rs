@@ -6,7 +6,7 @@ use reins_proto::v1::{Caller, ListRunsRequest, Origin, Run, RunCount, RunState};
 use reins_proto::{role, time};
 use reins_store::{Batch, Result, Value, params};
 
-use super::{Journal, audit_events};
+use super::{Journal, audit_events, encoding};
 use crate::metadata::{RunMetadata, end_of_tree, first_id_at};
 
 /// A conversation as a new turn finds it.
@@ -57,7 +57,7 @@ impl Journal {
     pub async fn tree(&self, tenant: &str, id: &str) -> Result<Vec<RunMetadata>> {
         let sql = "SELECT charter FROM runs WHERE id >= $1 AND id < $2 AND tenant = $3 ORDER BY id";
         let rows = self.db.query(sql, params![id, end_of_tree(id), tenant]).await?;
-        rows.iter().map(|row| row.message(0)).collect()
+        rows.iter().map(|row| encoding::decode_metadata(row.get(0)?)).collect()
     }
 
     /// The runs that `caller` may see and `filter` matches, from the newest one before `before`.

@@ -117,6 +117,7 @@ impl Worker {
             }
         }
 
+        free.retain(|run| !self.runtime.unreadable.contains(&run.id));
         if free.len() > ACQUIRE_BATCH {
             self.wake();
         }

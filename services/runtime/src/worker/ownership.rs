@@ -52,17 +52,15 @@ impl Worker {
         metrics::TAKEOVERS.add([], f64::from(orphaned));
         self.spawn(ownership.lost.clone(), async move {
             let slot = runtime.admission.occupy(&tenant);
-            let record =
-                retry_while_unavailable(|| runtime.journal.record(&tenant, &ownership.id)).await?;
-            let metadata =
-                record.ok_or_else(|| Status::data_loss("the run has no record"))?.metadata;
-            let pinned =
-                retry_while_unavailable(|| runtime.catalog.remains_at(&tenant, metadata.revision))
-                    .await?;
-            let current = retry_while_unavailable(|| runtime.catalog.current(&tenant)).await?;
-            let driver =
-                Driver::load(runtime, ownership.tree(pinned, &current, rewinds), metadata).await?;
-            ownership.drive(driver, Input::Woke { taken_over: orphaned }, slot).await
+            match ownership.load(&tenant, rewinds).await {
+                Ok(driver) => {
+                    ownership.drive(driver, Input::Woke { taken_over: orphaned }, slot).await
+                }
+                Err(status) if runtime.unreadable.note(&ownership.id, &status) => {
+                    ownership.disown(Some(0)).await.and(Err(status))
+                }
+                Err(status) => Err(status),
+            }
         });
     }
 
@@ -92,6 +90,17 @@ impl Worker {
 }
 
 impl Ownership {
+    async fn load(&self, tenant: &str, rewinds: i64) -> Result<Driver, Status> {
+        let runtime = &self.worker.runtime;
+        let record = retry_while_unavailable(|| runtime.journal.record(tenant, &self.id)).await?;
+        let metadata = record.ok_or_else(|| Status::data_loss("the run has no record"))?.metadata;
+        let pinned =
+            retry_while_unavailable(|| runtime.catalog.remains_at(tenant, metadata.revision))
+                .await?;
+        let current = retry_while_unavailable(|| runtime.catalog.current(tenant)).await?;
+        Driver::load(runtime.clone(), self.tree(pinned, &current, rewinds), metadata).await
+    }
+
     fn tree(
         &self,
         pinned: Arc<Snapshot<Definition>>,

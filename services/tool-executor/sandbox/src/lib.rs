@@ -149,14 +149,14 @@ impl Sandbox {
         command.env("HOME", folder.path()).env("TMPDIR", folder.path()).envs(&program.env);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         process::limit(&mut command, program.limits);
-        let tether = kernel.map(|kernel| kernel.confine(&mut command, &grants, program.network));
-        let tether = tether.transpose()?;
+        let watchdog = kernel.map(|kernel| kernel.confine(&mut command, &grants, program.network));
+        let watchdog = watchdog.transpose()?;
 
         let child = command.spawn().map_err(|source| match source.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => Error::Setup(source),
             _ => Error::Exec { program: executable, source },
         })?;
-        Ok(Process::new(child, program.limits, folder, tether)?)
+        Ok(Process::new(child, program.limits, folder, watchdog)?)
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::Limits;
 use crate::folder::Folder;
-use crate::kernel::{self, Tether};
+use crate::kernel::{self, Watchdog};
 
 const OPEN_FILES: u64 = 1024;
 
@@ -38,7 +38,7 @@ pub struct Process {
     /// Taken once the group is killed, after which its id may come to name another.
     group: Option<Pid>,
     limits: Limits,
-    _tether: Option<Tether>,
+    _watchdog: Option<Watchdog>,
     _folder: Folder,
 }
 
@@ -47,11 +47,11 @@ impl Process {
         mut child: Child,
         limits: Limits,
         folder: Folder,
-        tether: Option<Tether>,
+        watchdog: Option<Watchdog>,
     ) -> io::Result<(Self, Pipes)> {
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let streams = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let process = Self { child, group, limits, _tether: tether, _folder: folder };
+        let process = Self { child, group, limits, _watchdog: watchdog, _folder: folder };
         match streams {
             (Some(stdin), Some(stdout), Some(stderr)) => {
                 Ok((process, Pipes { stdin, stdout, stderr }))

@@ -9,14 +9,14 @@ use crate::grants::Grant;
 
 pub enum Kernel {}
 
-pub enum Tether {}
+pub enum Watchdog {}
 
 impl Kernel {
     pub fn detect() -> Result<Self, String> {
         Err(format!("Landlock and seccomp need Linux, and this is {}", std::env::consts::OS))
     }
 
-    pub fn confine(&self, _: &mut Command, _: &[Grant], _network: bool) -> io::Result<Tether> {
+    pub fn confine(&self, _: &mut Command, _: &[Grant], _network: bool) -> io::Result<Watchdog> {
         match *self {}
     }
 }

@@ -27,7 +27,8 @@ pub fn definition(tool: Tool) -> ProvidedTool {
 pub fn output(result: CallToolResult, call: &ExecuteToolRequest, refusals: &[String]) -> Output {
     let has_text = result.content.iter().any(|block| matches!(block, ContentBlock::Text(_)));
     // Structured content is meant to be repeated as text, and is not always.
-    let structured = result.structured_content.filter(|_| !has_text).map(|value| value.to_string());
+    let structured =
+        if has_text { None } else { result.structured_content.map(|it| it.to_string()) };
     let parts: Vec<_> =
         structured.into_iter().chain(result.content.into_iter().map(text)).collect();
     let mut text = parts.join("\n");

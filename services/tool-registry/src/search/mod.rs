@@ -51,14 +51,14 @@ impl Search {
         Self { indexes: Mutex::default(), vectors }
     }
 
-    /// The best of `tools`. It waits for their embeddings until `patience` after these were begun.
+    /// The best of `tools`. It waits for their embeddings until `time_limit` after these were begun.
     pub async fn rank(
         &self,
         tenant: &str,
         tools: Vec<Arc<Tool>>,
         query: &str,
         limit: usize,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Ranking, Status> {
         if tools.is_empty() || limit == 0 || query.trim().is_empty() {
             return Ok(Ranking::default());
@@ -68,7 +68,7 @@ impl Search {
         let lexicon = index.lexicon.get_or_try_init(|| lexicon(index.tools.clone())).await?;
         let meaning = match &self.vectors {
             Some(all) => {
-                Some(all.query(tenant, &index.tools, &index.embedding, query, patience).await)
+                Some(all.query(tenant, &index.tools, &index.embedding, query, time_limit).await)
             }
             None => None,
         };

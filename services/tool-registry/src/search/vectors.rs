@@ -49,14 +49,14 @@ impl Vectors {
         tools: &Arc<[Arc<Tool>]>,
         progress: &Progress,
         query: &str,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Vec<f32>, String> {
         match self.embedder.state() {
             EmbeddingState::Ready => {}
             EmbeddingState::Downloading => return Err("the embedding model is on its way".into()),
             EmbeddingState::Failed(cause) => return Err(cause),
         }
-        if progress.claim() {
+        if progress.try_start() {
             let (vectors, tenant) = (self.clone(), tenant.to_owned());
             let (tools, progress) = (Arc::downgrade(tools), progress.clone());
             tokio::spawn(async move {
@@ -66,7 +66,7 @@ impl Vectors {
                 });
             });
         }
-        match progress.settle(patience).await {
+        match progress.wait(time_limit).await {
             State::Done => {}
             State::Failed(_, cause) => return Err(format!("cannot embed the tools: {cause}")),
             State::NotBegun | State::Working(_) => {
@@ -115,7 +115,7 @@ impl Vectors {
 
 impl Progress {
     /// Whether it falls to the caller to begin, or to try again.
-    fn claim(&self) -> bool {
+    fn try_start(&self) -> bool {
         self.0.send_if_modified(|state| {
             let due = match state {
                 State::NotBegun => true,
@@ -129,12 +129,12 @@ impl Progress {
         })
     }
 
-    async fn settle(&self, patience: Duration) -> State {
+    async fn wait(&self, time_limit: Duration) -> State {
         let state = self.0.borrow().clone();
         if let State::Working(since) = state {
             let mut changes = self.0.subscribe();
             let ended = changes.wait_for(|state| !matches!(state, State::Working(_)));
-            drop(timeout_at(since + patience, ended).await);
+            drop(timeout_at(since + time_limit, ended).await);
         }
         self.0.borrow().clone()
     }

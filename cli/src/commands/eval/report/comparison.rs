@@ -70,7 +70,7 @@ fn row(difference: &Difference) -> [String; 7] {
     };
     // A few cases that happen to agree give an interval of no width, which would look certain.
     let doubtful = difference.conclusion() == Conclusion::TooFewCases && low == high;
-    let interval = low.zip(*high).filter(|_| !doubtful);
+    let interval = if doubtful { None } else { low.zip(*high) };
     [
         metric.replace('_', " "),
         value(*baseline),

@@ -36,7 +36,8 @@ impl Terminal {
         if self.begun && (gap || self.after_table) {
             outln!();
         }
-        (self.begun, self.after_table) = (true, false);
+        self.begun = true;
+        self.after_table = false;
     }
 }
 

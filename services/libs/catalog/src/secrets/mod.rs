@@ -5,7 +5,7 @@ mod hosts;
 mod manage;
 mod source;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use cipher::Cipher;
 pub use hosts::{SANDBOX, destination};
-use parking_lot::Mutex;
+use moka::sync::Cache;
 use reins_mesh::error;
 use reins_proto::v1::Secret;
 use reins_store::{Db, params};
@@ -23,8 +23,6 @@ use crate::names;
 
 /// How long a replica goes on using a value without looking for a newer one.
 const FRESH_FOR: Duration = Duration::from_secs(1);
-/// Past this many values in memory, those that are no longer fresh are dropped.
-const SWEEP_ABOVE: usize = 1024;
 
 /// The settings of a service that keeps secrets.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -62,7 +60,7 @@ pub struct Secrets {
     /// Files that a secret may name though they are not here.
     withheld: Vec<String>,
     /// By tenant and name. A slot is locked while it is read, so a burst of calls reads it once.
-    recent: Mutex<HashMap<(String, String), Arc<Slot>>>,
+    recent: Cache<(String, String), Arc<Slot>>,
 }
 
 type Slot = tokio::sync::Mutex<Option<Recent>>;
@@ -84,7 +82,8 @@ impl Secrets {
         let file = config.and_then(|config| config.secrets_key_file.as_deref());
         let cipher = file.map(Cipher::from_file).transpose()?;
         let withheld = config.map(|it| it.withheld_secret_files.clone()).unwrap_or_default();
-        let secrets = Self { db, cipher, withheld, recent: Mutex::default() };
+        let recent = Cache::builder().time_to_idle(FRESH_FOR).build();
+        let secrets = Self { db, cipher, withheld, recent };
         secrets.move_to_first_key().await?;
         Ok(secrets)
     }
@@ -93,7 +92,7 @@ impl Secrets {
     ///
     /// Ask again for each use. A rotation shows within a second, on every replica.
     pub async fn reveal(&self, tenant: &str, name: &str, host: &str) -> Result<Revealed, Status> {
-        let slot = self.slot(tenant, name);
+        let slot = self.recent.get_with((tenant.to_owned(), name.to_owned()), Arc::default);
         let mut slot = slot.lock().await;
         let recent = match slot.take().filter(Recent::is_fresh) {
             Some(recent) => slot.insert(recent),
@@ -106,21 +105,9 @@ impl Secrets {
         Ok(recent.value.clone())
     }
 
-    fn slot(&self, tenant: &str, name: &str) -> Arc<Slot> {
-        let key = (tenant.to_owned(), name.to_owned());
-        let mut recent = self.recent.lock();
-        if recent.len() > SWEEP_ABOVE && !recent.contains_key(&key) {
-            let stale = |slot: &Slot| {
-                slot.try_lock().is_ok_and(|r| !r.as_ref().is_some_and(Recent::is_fresh))
-            };
-            recent.retain(|_, slot| !stale(slot));
-        }
-        recent.entry(key).or_default().clone()
-    }
-
     /// Makes this replica see its own change at once.
     fn forget(&self, tenant: &str, name: &str) {
-        self.recent.lock().remove(&(tenant.to_owned(), name.to_owned()));
+        self.recent.invalidate(&(tenant.to_owned(), name.to_owned()));
     }
 
     async fn read(&self, tenant: &str, name: &str) -> Result<Recent, Status> {

@@ -15,8 +15,8 @@ const BATCH: usize = 32;
 const SAFE_BYTES: usize = 250;
 
 pub(super) struct Endpoint {
-    client: reqwest::Client,
-    url: String,
+    client: reins_address::HttpClient,
+    url: reqwest::Url,
     model: String,
     api_key: Option<String>,
 }
@@ -37,8 +37,8 @@ impl Endpoint {
     pub(super) fn new(url: &reqwest::Url, args: &EmbeddingArgs) -> anyhow::Result<Self> {
         let base = url.as_str().trim_end_matches('/').trim_end_matches("/embeddings");
         Ok(Self {
-            client: http_client()?,
-            url: format!("{base}/embeddings"),
+            client: http_client(),
+            url: format!("{base}/embeddings").parse()?,
             model: args.embedding_model.clone(),
             api_key: args.embedding_api_key.clone(),
         })
@@ -74,7 +74,12 @@ impl Endpoint {
 
     async fn request(&self, texts: &[&str]) -> anyhow::Result<Vec<Item>> {
         let body = json!({"model": self.model, "input": texts, "encoding_format": "float"});
-        let mut request = self.client.post(&self.url).timeout(Duration::from_secs(60)).json(&body);
+        let mut request = self
+            .client
+            .reaching(&self.url)?
+            .post(self.url.clone())
+            .timeout(Duration::from_secs(60))
+            .json(&body);
         if let Some(key) = &self.api_key {
             request = request.bearer_auth(key);
         }

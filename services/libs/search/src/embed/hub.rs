@@ -29,10 +29,10 @@ pub(super) async fn download(hub: &str, model: &str, folder: &Path) -> anyhow::R
         return Ok(());
     }
 
-    let client = http_client()?;
+    let client = http_client();
     for name in OPTIONAL_FILES.iter().chain(&REQUIRED_FILES) {
         let url = format!("{}/{model}/resolve/main/{name}", hub.trim_end_matches('/'));
-        let response = client.get(url).send().await?;
+        let response = client.reaching(&url.parse()?)?.get(url).send().await?;
         if response.status() == StatusCode::NOT_FOUND && OPTIONAL_FILES.contains(name) {
             continue;
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use reins_mesh::retry::Backoff;
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_blocking;
 
@@ -87,15 +88,14 @@ fn cache(args: &EmbeddingArgs) -> PathBuf {
 /// Tries until the download succeeds, or nobody wants it.
 async fn fetch(args: EmbeddingArgs, folder: PathBuf, state: watch::Sender<EmbeddingState>) {
     let model = &args.embedding_model;
-    let mut pause = Duration::from_secs(1);
+    let mut backoff = Backoff::between(Duration::from_secs(1), Duration::from_secs(900));
     while let Err(error) = hub::download(&args.embedding_hub, model, &folder).await {
         let cause = format!("{error:#}");
         tracing::warn!(model, cause, "cannot download the embedding model; search is lexical");
         if state.send(EmbeddingState::Failed(cause)).is_err() {
             return;
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 4).min(Duration::from_secs(900));
+        backoff.wait().await;
     }
     tracing::info!(model, "downloaded the embedding model");
     state.send_replace(EmbeddingState::Ready);

@@ -149,10 +149,10 @@ fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(1200)]
 }
 
-fn http_client() -> reqwest::Result<reqwest::Client> {
-    reins_mesh::tls::install_provider();
-    reqwest::Client::builder()
-        .connect_timeout(Duration::from_secs(5))
-        .read_timeout(Duration::from_secs(60))
-        .build()
+/// A model hub redirects to its storage.
+fn http_client() -> reins_address::HttpClient {
+    reins_address::HttpClient::new(|builder| {
+        let builder = builder.redirect(reqwest::redirect::Policy::default());
+        builder.connect_timeout(Duration::from_secs(5)).read_timeout(Duration::from_secs(60))
+    })
 }

@@ -7,20 +7,22 @@
 //! RUNS.inc(["completed"]);
 //! ```
 //!
-//! Recording allocates nothing, and no label value can make a metric grow past [`MAX_SERIES`].
+//! No label value can make a metric grow past [`MAX_SERIES`].
 
 mod family;
 mod listener;
 mod process;
 
-use std::fmt::{self, Write};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use family::Family;
 pub(crate) use family::set_component;
-use family::{Family, Labels, Series};
 pub use family::{MAX_SERIES, render};
 pub use listener::{on_scrape, serve};
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder};
+use prometheus_client::metrics::family::MetricConstructor;
+use prometheus_client::metrics::{MetricType, TypedMetric, gauge, histogram};
 
 /// Bucket bounds in seconds, from an internal call to a slow model.
 pub const SECONDS: &[f64] = &[
@@ -30,12 +32,12 @@ pub const SECONDS: &[f64] = &[
 pub const SCORES: &[f64] = &[0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0];
 
 /// A total that only grows, with `N` labels. Its name ends in `_total`.
-pub struct Counter<const N: usize>(Family<Number, N>);
+pub struct Counter<const N: usize>(Family<Number<true>, N>);
 
 impl<const N: usize> Counter<N> {
     /// Declares a counter.
     pub const fn new(name: &'static str, help: &'static str, labels: [&'static str; N]) -> Self {
-        Self(Family::new(name, "counter", help, labels, ()))
+        Self(Family::new(name, help, labels, Default::default))
     }
 
     /// Adds one.
@@ -47,28 +49,28 @@ impl<const N: usize> Counter<N> {
     /// sees no increase in a series that is born at one.
     pub fn add(&'static self, labels: [&str; N], amount: f64) {
         if amount >= 0.0 {
-            self.0.update(labels, |number| number.add(amount));
+            self.0.update(labels, |number| number.0.inc_by(amount));
         }
     }
 }
 
 /// A value that goes up and down, with `N` labels.
-pub struct Gauge<const N: usize>(Family<Number, N>);
+pub struct Gauge<const N: usize>(Family<Number<false>, N>);
 
 impl<const N: usize> Gauge<N> {
     /// Declares a gauge.
     pub const fn new(name: &'static str, help: &'static str, labels: [&'static str; N]) -> Self {
-        Self(Family::new(name, "gauge", help, labels, ()))
+        Self(Family::new(name, help, labels, Default::default))
     }
 
     /// Replaces the value.
     pub fn set(&'static self, labels: [&str; N], value: f64) {
-        self.0.update(labels, |number| number.set(value));
+        self.0.update(labels, |number| number.0.set(value));
     }
 
     /// Adds `amount`, which may be negative.
     pub fn add(&'static self, labels: [&str; N], amount: f64) {
-        self.0.update(labels, |number| number.add(amount));
+        self.0.update(labels, |number| number.0.inc_by(amount));
     }
 
     /// Adds one until the result is dropped.
@@ -97,7 +99,7 @@ impl<const N: usize> Drop for Held<N> {
 }
 
 /// A distribution, with `N` labels.
-pub struct Histogram<const N: usize>(Family<Buckets, N>);
+pub struct Histogram<const N: usize>(Family<histogram::Histogram, N, Bounds>);
 
 impl<const N: usize> Histogram<N> {
     /// Declares a histogram with ascending bucket `bounds`, such as [`SECONDS`].
@@ -107,7 +109,7 @@ impl<const N: usize> Histogram<N> {
         labels: [&'static str; N],
         bounds: &'static [f64],
     ) -> Self {
-        Self(Family::new(name, "histogram", help, labels, bounds))
+        Self(Family::new(name, help, labels, Bounds(bounds)))
     }
 
     /// Records a value, unless it is not finite, which would spoil the sum for good.
@@ -123,67 +125,35 @@ impl<const N: usize> Histogram<N> {
     }
 }
 
-/// The bits of an `f64`.
-#[derive(Default)]
-struct Number(AtomicU64);
+/// The value of a counter or a gauge. The library's own are written as OpenMetrics has them, which
+/// names a counter without its `_total`, and Prometheus's format does not.
+#[derive(Debug, Default)]
+struct Number<const IS_COUNTER: bool>(gauge::Gauge<f64, AtomicU64>);
 
-impl Number {
-    fn add(&self, amount: f64) {
-        self.0.update(Relaxed, Relaxed, |bits| (f64::from_bits(bits) + amount).to_bits());
-    }
-
-    fn set(&self, value: f64) {
-        self.0.store(value.to_bits(), Relaxed);
-    }
-
-    fn get(&self) -> f64 {
-        f64::from_bits(self.0.load(Relaxed))
-    }
+impl<const IS_COUNTER: bool> TypedMetric for Number<IS_COUNTER> {
+    const TYPE: MetricType = if IS_COUNTER { MetricType::Counter } else { MetricType::Gauge };
 }
 
-impl Series for Number {
-    type Shape = ();
-
-    fn new((): ()) -> Self {
-        Self::default()
-    }
-
-    fn write(&self, out: &mut String, name: &str, labels: Labels<'_>) -> fmt::Result {
-        writeln!(out, "{name}{labels} {}", self.get())
-    }
-}
-
-struct Buckets {
-    bounds: &'static [f64],
-    /// One for each bound, and one for what is above them all.
-    counts: Box<[AtomicU64]>,
-    sum: Number,
-}
-
-impl Buckets {
-    fn observe(&self, value: f64) {
-        self.counts[self.bounds.partition_point(|bound| *bound < value)].fetch_add(1, Relaxed);
-        self.sum.add(value);
-    }
-}
-
-impl Series for Buckets {
-    type Shape = &'static [f64];
-
-    fn new(bounds: Self::Shape) -> Self {
-        let counts = (0..=bounds.len()).map(|_| AtomicU64::new(0)).collect();
-        Self { bounds, counts, sum: Number::default() }
-    }
-
-    fn write(&self, out: &mut String, name: &str, labels: Labels<'_>) -> fmt::Result {
-        let bounds = self.bounds.iter().map(f64::to_string).chain(["+Inf".to_owned()]);
-        let mut total = 0;
-        for (bound, count) in bounds.zip(&self.counts) {
-            total += count.load(Relaxed);
-            writeln!(out, "{name}_bucket{} {total}", labels.with_bound(&bound))?;
+impl<const IS_COUNTER: bool> EncodeMetric for Number<IS_COUNTER> {
+    fn encode(&self, mut encoder: MetricEncoder<'_>) -> std::fmt::Result {
+        match self.0.get() {
+            whole if whole as i64 as f64 == whole => encoder.encode_gauge(&(whole as i64)),
+            value => encoder.encode_gauge(&value),
         }
-        writeln!(out, "{name}_sum{labels} {}", self.sum.get())?;
-        writeln!(out, "{name}_count{labels} {total}")
+    }
+
+    fn metric_type(&self) -> MetricType {
+        Self::TYPE
+    }
+}
+
+/// The bounds of a histogram's buckets.
+#[derive(Clone)]
+struct Bounds(&'static [f64]);
+
+impl MetricConstructor<histogram::Histogram> for Bounds {
+    fn new_metric(&self) -> histogram::Histogram {
+        histogram::Histogram::new(self.0.iter().copied())
     }
 }
 
@@ -218,11 +188,11 @@ mod tests {
         static WAIT: Histogram<0> = Histogram::new("wait_seconds", "Waits.", [], &[1.0, 2.0]);
         [1.0, 1.5, 9.0, f64::NAN].into_iter().for_each(|value| WAIT.observe([], value));
         let expected = [
-            r#"wait_seconds_bucket{le="1"} 1"#,
-            r#"wait_seconds_bucket{le="2"} 2"#,
-            r#"wait_seconds_bucket{le="+Inf"} 3"#,
             "wait_seconds_sum 11.5",
             "wait_seconds_count 3",
+            r#"wait_seconds_bucket{le="1.0"} 1"#,
+            r#"wait_seconds_bucket{le="2.0"} 2"#,
+            r#"wait_seconds_bucket{le="+Inf"} 3"#,
         ];
         assert_eq!(samples("wait_seconds"), expected);
     }

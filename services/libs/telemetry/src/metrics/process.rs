@@ -17,7 +17,7 @@ pub(super) fn refresh() -> Option<()> {
     // The program's name comes first, in brackets, and may hold spaces.
     let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
     let ticks: f64 = times.filter_map(|time| time.parse::<f64>().ok()).sum();
-    CPU.0.update([], |seconds| seconds.set(ticks / TICKS_PER_SECOND));
+    CPU.0.update([], |seconds| seconds.0.set(ticks / TICKS_PER_SECOND));
 
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;

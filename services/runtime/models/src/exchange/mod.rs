@@ -110,8 +110,8 @@ async fn read(
         };
         // A server that reports an error before the first token charges for nothing.
         if reader.feed(&chunk, partial).inspect_err(|_| partial.is_under_way = false)? {
-            let patience = if reader.is_done() { LINGER } else { stall_timeout };
-            deadline.as_mut().reset(Instant::now() + patience);
+            let time_limit = if reader.is_done() { LINGER } else { stall_timeout };
+            deadline.as_mut().reset(Instant::now() + time_limit);
         }
     };
     // After the stop, only the usage can be missing.

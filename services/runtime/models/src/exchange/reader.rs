@@ -35,7 +35,9 @@ impl Reader {
 
     /// Starts on a response. A reply that the server pauses takes several.
     pub fn begin(&mut self, partial: &mut PartialReply) {
-        (self.body, self.done, partial.stop) = (Body::Blank, false, None);
+        self.body = Body::Blank;
+        self.done = false;
+        partial.stop = None;
     }
 
     /// Whether the last event has come.

@@ -87,7 +87,8 @@ impl Script {
         if let Some(limit) = output_limit
             && Size::of_reply(&text, &partial.calls).likely_tokens as i64 > limit
         {
-            (partial.stop, partial.usage.output_tokens) = (Some(Stop::OutputLimit), limit);
+            partial.stop = Some(Stop::OutputLimit);
+            partial.usage.output_tokens = limit;
             return Ok(());
         }
         for word in text.split_inclusive(' ').take(MAX_DELTAS) {

@@ -62,7 +62,7 @@ impl std::fmt::Display for Failure {
 /// A client that may reach the tests' servers.
 pub fn client() -> Client {
     let private_networks = vec!["127.0.0.0/8".parse().unwrap()];
-    Client::new(AddressRules::new(&NetworkArgs { private_networks }).into()).unwrap()
+    Client::new(AddressRules::new(&NetworkArgs { private_networks }).into())
 }
 
 pub fn prompt(messages: &[Message]) -> Prompt<'static> {

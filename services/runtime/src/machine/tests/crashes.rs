@@ -35,31 +35,31 @@ impl World {
         Self { script, chance, sent: HashMap::new() }
     }
 
-    fn play(&mut self, mut crashes: Vec<Crash>) -> Bench {
+    fn play(&mut self, mut crashes: Vec<Crash>) -> Harness {
         let limits = Some(Limits { max_repeats: Some(100), ..Limits::default() });
-        let mut bench = Bench::accepted(v1::Agent { limits, ..v1::Agent::default() });
-        while bench.machine.state.lifecycle.ended().is_none() {
-            let crash = crashes.pop_if(|crash| crash.position <= bench.journal.len());
-            let effect = self.chance.choice(bench.machine.effects());
-            let effect = effect.filter(|_| crash.is_none_or(|crash| crash.after_effect));
-            let answer = effect.map(|effect| self.perform(&bench, effect));
+        let mut harness = Harness::accepted(v1::Agent { limits, ..v1::Agent::default() });
+        while harness.machine.state.lifecycle.ended().is_none() {
+            let crash = crashes.pop_if(|crash| crash.position <= harness.journal.len());
+            let effect = self.chance.choice(harness.machine.effects());
+            let effect = if crash.is_none_or(|crash| crash.after_effect) { effect } else { None };
+            let answer = effect.map(|effect| self.perform(&harness, effect));
             match (crash, answer) {
-                (Some(_), _) => bench.crash(),
-                (None, Some(input)) => bench.give(input),
-                (None, None) => self.attend(&mut bench),
+                (Some(_), _) => harness.crash(),
+                (None, Some(input)) => harness.give(input),
+                (None, None) => self.attend(&mut harness),
             }
         }
-        bench
+        harness
     }
 
-    fn perform(&mut self, bench: &Bench, effect: EffectId) -> Input {
-        let state = &bench.machine.state;
+    fn perform(&mut self, harness: &Harness, effect: EffectId) -> Input {
+        let state = &harness.machine.state;
         let is_recorded = |index: usize| state.calls.all[index].result().is_some();
         match effect {
             EffectId::ResolveTools => Input::Tools(Arc::default()),
-            EffectId::AssembleContext => bench.context(40),
+            EffectId::AssembleContext => harness.context(40),
             EffectId::CallModel => {
-                let prompt = bench.machine.prompt.window.as_ref().unwrap();
+                let prompt = harness.machine.prompt.window.as_ref().unwrap();
                 assert_valid(prompt);
                 let step = prompt.iter().filter(|it| it.role == Role::Assistant).count();
                 assert_eq!(step, state.history.steps, "a recorded reply is asked for again");
@@ -97,10 +97,17 @@ impl World {
     }
 
     /// The person deals with one pending call. They make a lost write themselves if it never was.
-    fn attend(&mut self, bench: &mut Bench) {
-        let call =
-            bench.machine.state.calls.open().next().expect("a paused run has open calls").1.clone();
-        bench.wait(60);
+    fn attend(&mut self, harness: &mut Harness) {
+        let call = harness
+            .machine
+            .state
+            .calls
+            .open()
+            .next()
+            .expect("a paused run has open calls")
+            .1
+            .clone();
+        harness.wait(60);
         let decision = match call.pending()[0].kind() {
             PendingKind::UnknownOutcome => {
                 self.sent.entry(call.id.clone()).or_insert(1);
@@ -108,21 +115,21 @@ impl World {
             }
             _ => Decision::Approval { approved: call.tool == "approved", comment: String::new() },
         };
-        bench.decide(&call.id, &decision).unwrap();
+        harness.decide(&call.id, &decision).unwrap();
     }
 }
 
-fn check(seed: u64, crashes: Vec<Crash>, calm: &Bench) {
+fn check(seed: u64, crashes: Vec<Crash>, calm: &Harness) {
     let mut world = World::new(seed);
-    let bench = world.play(crashes.clone());
+    let harness = world.play(crashes.clone());
     let case = format!("seed {seed}, {crashes:?}");
-    let outcome = |bench: &Bench| {
-        (bench.run().ending(), bench.run().output, bench.run().turns, bench.statuses())
+    let outcome = |harness: &Harness| {
+        (harness.run().ending(), harness.run().output, harness.run().turns, harness.statuses())
     };
-    assert_eq!(outcome(&bench), outcome(calm), "{case}");
-    assert_valid(&bench.machine.prompt.own);
-    assert!(bench.journal.iter().zip(1..).all(|(event, n)| event.sequence == n), "{case}");
-    for call in &bench.machine.state.calls.all {
+    assert_eq!(outcome(&harness), outcome(calm), "{case}");
+    assert_valid(&harness.machine.prompt.own);
+    assert!(harness.journal.iter().zip(1..).all(|(event, n)| event.sequence == n), "{case}");
+    for call in &harness.machine.state.calls.all {
         let allowed = match call.tool.as_str() {
             "write" | "approved" => 1..=1,
             "upsert" => 1..=3,

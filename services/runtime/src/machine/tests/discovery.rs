@@ -7,38 +7,38 @@ fn offer(name: &str, searchable: bool) -> Input {
     Input::Tools(Arc::new(ResolveToolsResponse { tools, searchable, ..Default::default() }))
 }
 
-fn compact(bench: &mut Bench) {
-    assert_eq!(bench.machine.effects(), [EffectId::AssembleContext]);
-    let Input::Context(mut context) = bench.context(1000) else { unreachable!() };
+fn compact(harness: &mut Harness) {
+    assert_eq!(harness.machine.effects(), [EffectId::AssembleContext]);
+    let Input::Context(mut context) = harness.context(1000) else { unreachable!() };
     let report = ContextReport { compacted: true, ..ContextReport::default() };
     context.record.as_mut().unwrap().report = Some(report);
-    bench.give(Input::Context(context));
+    harness.give(Input::Context(context));
 }
 
 #[test]
 fn a_compaction_has_the_tools_chosen_anew_once_even_across_a_crash() {
     for crashes in [false, true] {
-        let mut bench = Bench::accepted(v1::Agent::default());
-        bench.give(offer("old", true));
-        compact(&mut bench);
+        let mut harness = Harness::accepted(v1::Agent::default());
+        harness.give(offer("old", true));
+        compact(&mut harness);
         if crashes {
-            bench.crash();
+            harness.crash();
         }
-        assert_eq!(bench.machine.effects(), [EffectId::ResolveTools]);
-        assert!(bench.machine.state.context.pinned_tools().is_none());
+        assert_eq!(harness.machine.effects(), [EffectId::ResolveTools]);
+        assert!(harness.machine.state.context.pinned_tools().is_none());
 
-        bench.give(offer("new", true));
-        compact(&mut bench);
-        assert_eq!(bench.machine.effects(), [EffectId::CallModel]);
-        bench.crash();
-        assert_eq!(bench.machine.state.context.pinned_tools().unwrap().offered, ["new"]);
+        harness.give(offer("new", true));
+        compact(&mut harness);
+        assert_eq!(harness.machine.effects(), [EffectId::CallModel]);
+        harness.crash();
+        assert_eq!(harness.machine.state.context.pinned_tools().unwrap().offered, ["new"]);
     }
 }
 
 #[test]
 fn a_compaction_leaves_a_whole_list_alone() {
-    let mut bench = Bench::accepted(v1::Agent::default());
-    bench.give(offer("all", false));
-    compact(&mut bench);
-    assert_eq!(bench.machine.effects(), [EffectId::CallModel]);
+    let mut harness = Harness::accepted(v1::Agent::default());
+    harness.give(offer("all", false));
+    compact(&mut harness);
+    assert_eq!(harness.machine.effects(), [EffectId::CallModel]);
 }

@@ -26,13 +26,13 @@ const APPROVE: Decision = Decision::Approval { approved: true, comment: String::
 const HAPPENED: Decision = Decision::Outcome { happened: true, output: String::new() };
 
 /// A machine, its journal and the time.
-struct Bench {
+struct Harness {
     machine: Machine,
     journal: Vec<RunEvent>,
     now: i64,
 }
 
-impl Bench {
+impl Harness {
     /// A run that has been accepted, and nothing more.
     fn accepted(agent: v1::Agent) -> Self {
         let spec =
@@ -52,9 +52,9 @@ impl Bench {
 
     /// A run that is ready for its first model call.
     fn new(agent: v1::Agent) -> Self {
-        let mut bench = Self::accepted(agent);
-        bench.prepare();
-        bench
+        let mut harness = Self::accepted(agent);
+        harness.prepare();
+        harness
     }
 
     fn with(limits: Limits) -> Self {

@@ -22,7 +22,7 @@ fn json_line<M: prost::Name>(message: &M) -> String {
     serde_json::to_string(&dynamic).unwrap() + "\n"
 }
 
-impl Bench {
+impl Harness {
     /// Compares with the recording, as the machine is now and as a new owner would find it.
     fn matches(mut self, name: &str) {
         let path = Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -56,123 +56,123 @@ impl Bench {
 
 #[test]
 fn reads() {
-    let mut bench = Bench::with(Limits { max_result_bytes: Some(256), ..Limits::default() });
-    bench.step(&[("a", "read"), ("b", "read")]);
-    bench.answer("b", Outcome::finished(CallStatus::Failed, "no access"));
-    bench.answer("a", ok(&"张".repeat(200)));
-    bench.step(&[("a", "read_result")]);
-    bench.answer("a_3", ok(&"9".repeat(600)));
-    bench.give(Input::Summary(SummaryWritten { text: "Read".into(), ..Default::default() }));
-    bench.prepare();
-    bench.give(Input::Overflowed(ContextOverflowed::default()));
-    bench.crash();
-    bench.step(&[]);
-    bench.matches("reads");
+    let mut harness = Harness::with(Limits { max_result_bytes: Some(256), ..Limits::default() });
+    harness.step(&[("a", "read"), ("b", "read")]);
+    harness.answer("b", Outcome::finished(CallStatus::Failed, "no access"));
+    harness.answer("a", ok(&"张".repeat(200)));
+    harness.step(&[("a", "read_result")]);
+    harness.answer("a_3", ok(&"9".repeat(600)));
+    harness.give(Input::Summary(SummaryWritten { text: "Read".into(), ..Default::default() }));
+    harness.prepare();
+    harness.give(Input::Overflowed(ContextOverflowed::default()));
+    harness.crash();
+    harness.step(&[]);
+    harness.matches("reads");
 }
 
 #[test]
 fn approvals() {
-    let mut bench = Bench::with(Limits::default());
-    bench.step(&[("approved", "pay"), ("denied", "pay"), ("expired", "pay")]);
-    ["approved", "denied", "expired"].into_iter().for_each(|id| bench.answer(id, ask(100)));
-    bench.decide_later("denied", &DENY);
-    bench.decide_later("approved", &APPROVE);
-    bench.prepare();
-    bench.answer("approved", WRITE);
-    bench.answer("approved", ok("paid"));
-    bench.wait(40);
-    bench.step(&[]);
-    bench.matches("approvals");
+    let mut harness = Harness::with(Limits::default());
+    harness.step(&[("approved", "pay"), ("denied", "pay"), ("expired", "pay")]);
+    ["approved", "denied", "expired"].into_iter().for_each(|id| harness.answer(id, ask(100)));
+    harness.decide_later("denied", &DENY);
+    harness.decide_later("approved", &APPROVE);
+    harness.prepare();
+    harness.answer("approved", WRITE);
+    harness.answer("approved", ok("paid"));
+    harness.wait(40);
+    harness.step(&[]);
+    harness.matches("approvals");
 }
 
 #[test]
 fn unknown_outcomes() {
-    let mut bench = Bench::with(Limits::default());
-    bench.step(&[("lost", "pay"), ("crashed", "pay"), ("resent", "upsert")]);
-    bench.answer("lost", WRITE);
-    bench.answer("crashed", WRITE);
-    bench.answer("resent", write(true));
-    bench.answer("lost", Outcome::Unknown("timed out".into()));
-    bench.crash();
-    bench.answer("resent", ok("stored"));
-    bench.decide_later("lost", &HAPPENED);
-    bench.decide_later("crashed", &NO_EFFECT);
-    bench.give(Input::Rewound(1));
-    bench.step(&[("retraced", "pay")]);
-    bench.answer("retraced", WRITE);
-    bench.decide_later("retraced", &NO_EFFECT);
-    bench.step(&[]);
-    bench.matches("unknown_outcomes");
+    let mut harness = Harness::with(Limits::default());
+    harness.step(&[("lost", "pay"), ("crashed", "pay"), ("resent", "upsert")]);
+    harness.answer("lost", WRITE);
+    harness.answer("crashed", WRITE);
+    harness.answer("resent", write(true));
+    harness.answer("lost", Outcome::Unknown("timed out".into()));
+    harness.crash();
+    harness.answer("resent", ok("stored"));
+    harness.decide_later("lost", &HAPPENED);
+    harness.decide_later("crashed", &NO_EFFECT);
+    harness.give(Input::Rewound(1));
+    harness.step(&[("retraced", "pay")]);
+    harness.answer("retraced", WRITE);
+    harness.decide_later("retraced", &NO_EFFECT);
+    harness.step(&[]);
+    harness.matches("unknown_outcomes");
 }
 
 #[test]
 fn children() {
-    let mut bench = Bench::with(Limits::default());
-    bench.step(&[("a", "helper")]);
-    bench.answer("a", Outcome::Delegate("helper".into()));
+    let mut harness = Harness::with(Limits::default());
+    harness.step(&[("a", "helper")]);
+    harness.answer("a", Outcome::Delegate("helper".into()));
     let waiting = PendingCall { run_id: "run.1".into(), ..PendingCall::default() };
-    bench.answer("a", Outcome::ChildPaused(vec![waiting]));
-    bench.journal.extend(bench.machine.state.wake_child("run.1", bench.now));
-    bench.answer("a", ok("helped"));
-    bench.step(&[]);
-    bench.matches("children");
+    harness.answer("a", Outcome::ChildPaused(vec![waiting]));
+    harness.journal.extend(harness.machine.state.wake_child("run.1", harness.now));
+    harness.answer("a", ok("helped"));
+    harness.step(&[]);
+    harness.matches("children");
 }
 
 #[test]
 fn plan() {
     let (planner, executors) = ("planner".into(), vec!["worker".into()]);
     let plan = Plan { planner, executors, aggregator: "writer".into(), ..Plan::default() };
-    let mut bench = Bench::new(v1::Agent { plan: Some(plan), ..v1::Agent::default() });
+    let mut harness = Harness::new(v1::Agent { plan: Some(plan), ..v1::Agent::default() });
     let subtasks = r#"{"subtasks": [{"id": "a", "agent": "worker", "task": "A"},
         {"id": "b", "agent": "worker", "task": "B", "depends_on": ["a"]}]}"#;
     for (id, result) in [("plan", subtasks), ("task_a", "1"), ("task_b", "2"), ("aggregate", "3")] {
-        bench.answer(id, ok(result));
+        harness.answer(id, ok(result));
     }
-    bench.matches("plan");
+    harness.matches("plan");
 }
 
 #[test]
 fn single_call() {
     let spec = RunSpec { tool: "pay".into(), input: "{}".into(), ..RunSpec::default() };
     let accepted = RunAccepted { spec: Some(spec), ..RunAccepted::default() };
-    let mut bench = Bench::start(v1::Agent::default(), accepted, None);
-    bench.wait(0);
-    bench.answer("call_1", ask(100));
-    bench.decide_later("call_1", &APPROVE);
-    bench.answer("call_1", WRITE);
-    bench.answer("call_1", ok("paid"));
-    bench.matches("single_call");
+    let mut harness = Harness::start(v1::Agent::default(), accepted, None);
+    harness.wait(0);
+    harness.answer("call_1", ask(100));
+    harness.decide_later("call_1", &APPROVE);
+    harness.answer("call_1", WRITE);
+    harness.answer("call_1", ok("paid"));
+    harness.matches("single_call");
 }
 
 #[test]
 fn queued_rehearsal() {
     let accepted = RunAccepted { queued: true, ..RunAccepted::default() };
-    let mut bench = Bench::start(v1::Agent::default(), accepted, Some(Rehearsal::default()));
-    bench.wait(10);
-    bench.give(Input::TurnCame);
-    bench.step(&[("a", "pay")]);
-    bench.answer("a", ask(100));
-    bench.answer("a", WRITE);
-    bench.answer("a", Outcome::Unknown("timed out".into()));
-    bench.step(&[]);
-    bench.matches("queued_rehearsal");
+    let mut harness = Harness::start(v1::Agent::default(), accepted, Some(Rehearsal::default()));
+    harness.wait(10);
+    harness.give(Input::TurnCame);
+    harness.step(&[("a", "pay")]);
+    harness.answer("a", ask(100));
+    harness.answer("a", WRITE);
+    harness.answer("a", Outcome::Unknown("timed out".into()));
+    harness.step(&[]);
+    harness.matches("queued_rehearsal");
 }
 
 #[test]
 fn cancelled() {
-    let mut bench = Bench::with(Limits::default());
-    bench.step(&[("sent", "pay"), ("waiting", "pay")]);
-    bench.answer("sent", WRITE);
-    bench.answer("waiting", ask(100));
-    bench.cancel();
-    bench.wait(2);
-    bench.matches("cancelled");
+    let mut harness = Harness::with(Limits::default());
+    harness.step(&[("sent", "pay"), ("waiting", "pay")]);
+    harness.answer("sent", WRITE);
+    harness.answer("waiting", ask(100));
+    harness.cancel();
+    harness.wait(2);
+    harness.matches("cancelled");
 }
 
 #[test]
 fn invalid_output() {
     let output_schema = r#"{"type": "object"}"#.to_owned();
-    let mut bench = Bench::new(v1::Agent { output_schema, ..v1::Agent::default() });
-    (0..3).for_each(|_| bench.step(&[]));
-    bench.matches("invalid_output");
+    let mut harness = Harness::new(v1::Agent { output_schema, ..v1::Agent::default() });
+    (0..3).for_each(|_| harness.step(&[]));
+    harness.matches("invalid_output");
 }

@@ -3,10 +3,10 @@
 
 #![allow(unsafe_code)]
 
-mod census;
 mod files;
+mod process_count;
 mod syscalls;
-mod tether;
+mod watchdog;
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -16,12 +16,12 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use seccompiler::BpfProgram;
 use tokio::process::Command;
 
-pub use self::census::outgrows;
-pub use self::tether::Tether;
+pub use self::process_count::outgrows;
+pub use self::watchdog::Watchdog;
 use crate::grants::Grant;
 
 /// How many more tasks the user may have before forks fail outright. It slows a fork bomb until
-/// the census ends it.
+/// the process_count ends it.
 const TASK_HEADROOM: u64 = 4096;
 
 /// A kernel that has Landlock and seccomp.
@@ -57,15 +57,15 @@ impl Kernel {
         command: &mut Command,
         grants: &[Grant],
         network: bool,
-    ) -> io::Result<Tether> {
+    ) -> io::Result<Watchdog> {
         let ruleset = files::ruleset(grants)?;
         let filter = if network { self.online.clone() } else { self.offline.clone() };
-        let tether = Tether::new()?;
-        let ends = tether.ends();
+        let watchdog = Watchdog::new()?;
+        let ends = watchdog.ends();
         let hard = getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
-        let tasks = census::load().map(|load| hard.min(load.tasks + TASK_HEADROOM));
+        let tasks = process_count::load().map(|load| hard.min(load.tasks + TASK_HEADROOM));
         let enter = move || {
-            tether::attach(ends)?;
+            watchdog::attach(ends)?;
             if tasks.is_some() {
                 setrlimit(Resource::Nproc, Rlimit { current: tasks, maximum: tasks })?;
             }
@@ -80,7 +80,7 @@ impl Kernel {
         };
         // SAFETY: the closure makes system calls only. It neither allocates nor locks.
         unsafe { command.pre_exec(enter) };
-        Ok(tether)
+        Ok(watchdog)
     }
 }
 

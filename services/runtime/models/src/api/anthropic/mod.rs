@@ -115,7 +115,8 @@ impl Dialect for Anthropic {
         request: &Request<'_>,
         partial: &PartialReply,
     ) -> serde_json::Result<Vec<u8>> {
-        (self.earlier, self.counts) = (partial.usage, Default::default());
+        self.earlier = partial.usage;
+        self.counts = Default::default();
         self.open.clear();
         let limit = request.output_limit.map(|limit| (limit - partial.usage.output_tokens).max(1));
         let (body, prefix) = request::body(request, limit, &self.blocks(partial)?)?;

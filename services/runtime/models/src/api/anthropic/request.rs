@@ -35,7 +35,7 @@ pub(super) fn body(
     turns.extend("assistant", paused.iter().map(|block| Content::Raw(block)));
 
     // The API allows four breakpoints, so a Model that sets its own gets none of these.
-    let cache_control = BREAKPOINT.filter(|_| !endpoint.body.contains_key("cache_control"));
+    let cache_control = if endpoint.body.contains_key("cache_control") { None } else { BREAKPOINT };
     turns.mark(cache_control);
     let system =
         Block::text(prompt.instructions).map(|block| [Content::Own { block, cache_control }]);
@@ -43,7 +43,7 @@ pub(super) fn body(
         name: &tool.name,
         description: &tool.description,
         input_schema: history::schema(tool),
-        cache_control: cache_control.filter(|_| position + 1 == prompt.tools.len()),
+        cache_control: if position + 1 == prompt.tools.len() { cache_control } else { None },
     });
 
     let mut body = request.body()?;

@@ -117,10 +117,12 @@ impl Chat {
     /// sends none and Ollama gives every call the same.
     fn continued_by(&self, piece: &Piece<'_>, calls: &[ToolCall]) -> Option<usize> {
         let indexed = self.slots.last()?.index.is_some();
-        let position = match piece.index.filter(|_| indexed) {
-            Some(index) => self.slots.iter().rposition(|slot| slot.index == Some(index))?,
-            None if piece.id.is_empty() => calls.len() - 1,
-            None => calls.iter().rposition(|call| call.id == piece.id || call.name.is_empty())?,
+        let position = match piece.index {
+            Some(index) if indexed => {
+                self.slots.iter().rposition(|slot| slot.index == Some(index))?
+            }
+            _ if piece.id.is_empty() => calls.len() - 1,
+            _ => calls.iter().rposition(|call| call.id == piece.id || call.name.is_empty())?,
         };
         let call = &calls[position];
         if piece.name.is_empty() || call.name.is_empty() {

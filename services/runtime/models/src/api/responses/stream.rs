@@ -101,7 +101,8 @@ impl Responses {
                     self.text(&text, partial);
                 }
                 // Only a message ends its text: some servers finish every item at the very end.
-                (self.text_start, self.in_commentary) = (None, false);
+                self.text_start = None;
+                self.in_commentary = false;
             }
             _ => self.has_opaque = true,
         }

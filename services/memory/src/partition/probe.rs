@@ -1,5 +1,6 @@
-//! Tells whether a name still stands for the same embedding model. A server may ignore the name
-//! that it is sent, and a folder's files may be replaced.
+//! At start-up Reins embeds a fixed sentence. If its vector has changed, the model behind the name
+//! has changed, and Reins indexes everything anew. That can happen because a server may ignore the
+//! name that it is sent, and a folder's files may be replaced.
 
 use anyhow::Result;
 use reins_search::Embedder;

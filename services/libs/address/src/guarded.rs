@@ -1,4 +1,4 @@
-//! HTTP clients that keep to the address rules, follow no redirect, and send nothing twice.
+//! HTTP clients that keep to the address rules.
 
 use std::error::Error;
 use std::net::SocketAddr;
@@ -6,44 +6,43 @@ use std::sync::Arc;
 
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::{Client, ClientBuilder, redirect, retry};
+use reqwest::{Client, ClientBuilder};
 use tokio::net::lookup_host;
 use url::Url;
 
-use crate::{AddressRules, Consent, Forbidden};
+use crate::{AddressRules, Consent, Forbidden, HttpClient};
 
 /// A client for each kind of [`Consent`]. They share no connections, since a kept connection is
 /// used again without its address being checked.
 #[derive(Debug)]
 pub struct Clients {
     rules: Arc<AddressRules>,
-    for_tenants: Client,
-    for_operators: Client,
+    for_tenants: HttpClient,
+    for_operators: HttpClient,
     /// The environment's proxies, and the client that goes through them.
-    proxied: Option<(Matcher, Client)>,
+    proxied: Option<(Matcher, HttpClient)>,
 }
 
 impl Clients {
     /// Clients that connect directly. `configure` sets their time-outs and pools.
-    pub fn new(
-        rules: Arc<AddressRules>,
-        configure: impl Fn(ClientBuilder) -> ClientBuilder,
-    ) -> reqwest::Result<Self> {
+    pub fn new(rules: Arc<AddressRules>, configure: fn(ClientBuilder) -> ClientBuilder) -> Self {
         let direct = |consent| {
             let resolver = CheckedResolver { rules: rules.clone(), consent };
-            build(|builder| configure(builder).no_proxy().dns_resolver(resolver.clone()))
+            HttpClient::new(move |builder| {
+                configure(builder).no_proxy().dns_resolver(resolver.clone())
+            })
         };
-        let (for_tenants, for_operators) = (direct(Consent::Tenant)?, direct(Consent::Operator)?);
-        Ok(Self { rules, for_tenants, for_operators, proxied: None })
+        let (for_tenants, for_operators) = (direct(Consent::Tenant), direct(Consent::Operator));
+        Self { rules, for_tenants, for_operators, proxied: None }
     }
 
     /// As [`Self::new`], but URLs that `HTTPS_PROXY` and `HTTP_PROXY` cover go through the proxy.
     pub fn with_proxies(
         rules: Arc<AddressRules>,
-        configure: impl Fn(ClientBuilder) -> ClientBuilder,
-    ) -> reqwest::Result<Self> {
-        let proxied = Some((Matcher::from_env(), build(&configure)?));
-        Ok(Self { proxied, ..Self::new(rules, configure)? })
+        configure: fn(ClientBuilder) -> ClientBuilder,
+    ) -> Self {
+        let proxied = Some((Matcher::from_env(), HttpClient::new(configure)));
+        Self { proxied, ..Self::new(rules, configure) }
     }
 
     /// The client with which to reach `url`. A request can still be refused as its host is
@@ -58,24 +57,13 @@ impl Clients {
             let host = url.domain().unwrap_or_default();
             let found = lookup_host((host, 0)).await.into_iter().flatten();
             check_all(&self.rules, host, &Vec::from_iter(found), consent)?;
-            return Ok(client);
+            return client.reaching(url);
         }
-        Ok(match consent {
-            Consent::Tenant => &self.for_tenants,
-            Consent::Operator => &self.for_operators,
-        })
+        match consent {
+            Consent::Tenant => self.for_tenants.reaching(url),
+            Consent::Operator => self.for_operators.reaching(url),
+        }
     }
-}
-
-fn build(configure: impl Fn(ClientBuilder) -> ClientBuilder) -> reqwest::Result<Client> {
-    let builder = || {
-        configure(Client::builder())
-            .user_agent(concat!("reins/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
-    };
-    // Without a trust store, plain HTTP still works.
-    builder().build().or_else(|_| builder().tls_certs_only([]).build())
 }
 
 /// Checks the very addresses that are then connected to, so a name cannot change in between.

@@ -14,7 +14,7 @@ const NAME_BYTES: usize = 128;
 /// Seconds of the years 1 to 9999, which is what a `Timestamp` may hold.
 const YEARS: std::ops::Range<i64> = -62_135_596_800..253_402_300_800;
 
-pub struct Draft {
+pub struct NewMemory {
     pub(super) memory: Memory,
     /// Whether the writer chose the id, and so means that very memory.
     pub(super) named: bool,
@@ -23,7 +23,7 @@ pub struct Draft {
     pub(super) replaces: String,
 }
 
-impl Draft {
+impl NewMemory {
     /// Checks what a writer gave. Errors name the memory as `field`.
     pub fn new(given: Memory, source: &str, shared: bool, field: &str) -> Result<Self, Status> {
         let wrong = |name: &str, problem: String| Err(invalid(&format!("{field}.{name}"), problem));
@@ -81,10 +81,11 @@ impl Draft {
 
     /// A fact that a run has learnt. Its id comes from the run and `key`, so a repeat is harmless.
     pub fn learnt(text: String, source: &str, turn: &Turn, key: &str) -> Result<Self, Status> {
-        let mut draft = Self::new(Memory { text, ..Default::default() }, source, false, "memory")?;
-        draft.memory.id = hex::encode(text::hash::<8>(&[&turn.run_id, key]));
-        (draft.memory.run_id, draft.memory.untrusted) = (turn.run_id.clone(), turn.untrusted);
-        Ok(draft)
+        let mut new = Self::new(Memory { text, ..Default::default() }, source, false, "memory")?;
+        new.memory.id = hex::encode(text::hash::<8>(&[&turn.run_id, key]));
+        new.memory.run_id.clone_from(&turn.run_id);
+        new.memory.untrusted = turn.untrusted;
+        Ok(new)
     }
 
     /// Makes it count even if it was said before and has since been corrected, which an import

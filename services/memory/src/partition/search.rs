@@ -1,4 +1,4 @@
-//! Ranks the entries of one or two shelves for a query.
+//! Ranks the entries of one or two partitions for a query.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tracing::Instrument;
 use uuid::Uuid;
 
 use super::ranking::Ranking;
-use super::{Shelf, ShelfState, Shelves, states};
+use super::{Partition, PartitionState, Partitions, states};
 use crate::text::clip;
 
 /// The bytes of a query that count.
@@ -17,12 +17,12 @@ const QUERY_BYTES: usize = 8 << 10;
 /// A search indexes this many missing entries before it starts.
 const BACKLOG: i64 = 32;
 
-/// One query, which may be put to several kinds of shelf and is embedded at most once.
+/// One query, which may be put to several kinds of partition and is embedded at most once.
 pub struct Search<'a> {
-    shelves: &'a Shelves,
+    partitions: &'a Partitions,
     text: &'a str,
     /// How long to wait for vectors before going by words alone.
-    patience: Duration,
+    time_limit: Duration,
     vector: Option<Vec<f32>>,
     pub warnings: Vec<String>,
 }
@@ -35,19 +35,19 @@ pub struct Hit<M> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(shelves: &'a Shelves, text: &'a str, patience: Duration) -> Self {
+    pub fn new(partitions: &'a Partitions, text: &'a str, time_limit: Duration) -> Self {
         let text = clip(text.trim(), QUERY_BYTES);
-        Self { shelves, text, patience, vector: None, warnings: Vec::new() }
+        Self { partitions, text, time_limit, vector: None, warnings: Vec::new() }
     }
 
     /// The best live entries, of those by `author` if there is one.
     pub async fn find<M: prost::Message + Default>(
         &mut self,
-        among: &[Shelf],
+        among: &[Partition],
         author: Option<&str>,
         limit: usize,
     ) -> Result<Vec<Hit<M>>> {
-        let states = states(&self.shelves.db, among).await?;
+        let states = states(&self.partitions.db, among).await?;
         let filled = among.iter().zip(states).filter(|(_, state)| state.last_seq > 0);
         let filled: Vec<_> = filled.collect();
         if filled.is_empty() || self.text.is_empty() {
@@ -58,14 +58,14 @@ impl<'a> Search<'a> {
 
     async fn rank<M: prost::Message + Default>(
         &mut self,
-        among: &[(&Shelf, ShelfState)],
+        among: &[(&Partition, PartitionState)],
         author: Option<&str>,
         limit: usize,
     ) -> Result<Vec<Hit<M>>> {
-        let (db, mut indexes) = (&self.shelves.db, Vec::new());
+        let (db, mut indexes) = (&self.partitions.db, Vec::new());
         let mut is_empty = true;
-        for &(shelf, state) in among {
-            let words = self.shelves.words.get(db, shelf, state).await?;
+        for &(partition, state) in among {
+            let words = self.partitions.words.get(db, partition, state).await?;
             is_empty &= words.read().await.items.is_empty();
             indexes.push(words);
         }
@@ -78,14 +78,14 @@ impl<'a> Search<'a> {
         for words in &indexes {
             guards.push(words.read().await);
         }
-        let shelves: Vec<_> =
+        let partitions: Vec<_> =
             among.iter().zip(&guards).map(|(it, words)| (it.0, &**words)).collect();
-        let ranked = Ranking::new(&shelves, self.text, author);
-        let ranked = ranked.best(&near, self.shelves.similarity, limit);
+        let ranked = Ranking::new(&partitions, self.text, author);
+        let ranked = ranked.best(&near, self.partitions.similarity, limit);
         drop(guards);
 
         let mut hits: Vec<Option<Hit<M>>> = ranked.iter().map(|_| None).collect();
-        for (index, (shelf, _)) in among.iter().enumerate() {
+        for (index, (partition, _)) in among.iter().enumerate() {
             let seqs = ranked.iter().filter(|hit| hit.entry.0 == index).map(|hit| hit.entry.1);
             let seqs: Vec<Value> = seqs.map(Value::from).collect();
             if seqs.is_empty() {
@@ -96,7 +96,7 @@ impl<'a> Search<'a> {
                  WHERE tenant = $1 AND shelf = $2 AND superseded_by IS NULL AND seq IN ({})",
                 placeholders(3, seqs.len())
             );
-            for row in db.query(sql, shelf.key(seqs)).await? {
+            for row in db.query(sql, partition.key(seqs)).await? {
                 let found = (index, row.get(0)?);
                 if let Some(rank) = ranked.iter().position(|hit| hit.entry == found) {
                     let Hit { score, relevant, .. } = ranked[rank];
@@ -108,13 +108,17 @@ impl<'a> Search<'a> {
     }
 
     /// The vectors nearest to the query's, or none if they cannot be had.
-    async fn nearest(&mut self, among: &[(&Shelf, ShelfState)], limit: usize) -> Vec<(Uuid, f32)> {
-        let indexer = &self.shelves.indexer;
+    async fn nearest(
+        &mut self,
+        among: &[(&Partition, PartitionState)],
+        limit: usize,
+    ) -> Vec<(Uuid, f32)> {
+        let indexer = &self.partitions.indexer;
         let Some(embedder) = &indexer.embedder else { return Vec::new() };
         let work = async {
             let mut complete = true;
-            for (shelf, state) in among {
-                complete &= indexer.catch_up(shelf, state.last_seq, BACKLOG).await?;
+            for (partition, state) in among {
+                complete &= indexer.catch_up(partition, state.last_seq, BACKLOG).await?;
             }
             let vector = match self.vector.take() {
                 Some(vector) => vector,
@@ -126,7 +130,7 @@ impl<'a> Search<'a> {
             let collection = indexer.index().await?.collection;
             Ok((collection.nearest(tenant, ids, vector, limit).await?, complete))
         };
-        let (near, warning) = match indexer.attempt(self.patience, work).await {
+        let (near, warning) = match indexer.attempt(self.time_limit, work).await {
             Ok((near, true)) => return near,
             Ok((near, false)) => (near, "search is partly lexical while indexing goes on".into()),
             // End users read warnings, so the cause is left to the status and the log.

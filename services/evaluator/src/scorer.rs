@@ -11,11 +11,11 @@ use crate::scoring::trace::Trace;
 use crate::scoring::{Checks, Verdict, judge};
 use crate::text::digest;
 
-pub struct Examiner<'a> {
+pub struct TraceScorer<'a> {
     pub peers: &'a Peers,
     /// Its user is the one whose words are judged, so that erasing them erases the judge's run.
     pub caller: &'a Caller,
-    /// Names what is examined, and so makes the judge's runs idempotent.
+    /// Names what is scored, and so makes the judge's runs idempotent.
     pub key: &'a str,
     /// The agent and version whose model judges, unless the checks name another.
     pub agent: (&'a str, i64),
@@ -27,7 +27,7 @@ pub struct Scores {
     pub judge_usage: Option<Usage>,
 }
 
-impl Examiner<'_> {
+impl TraceScorer<'_> {
     /// Fails only if trying again may help. Any other trouble is a score's error.
     pub async fn score(&self, checks: &Checks, trace: &Trace) -> Result<Scores, Status> {
         let mut scores = Scores::default();

@@ -1,10 +1,10 @@
-//! The part of a search that does no I/O. The items of its shelves are numbered as one series.
+//! The part of a search that does no I/O. The items of its partitions are numbered as one series.
 
 use reins_proto::time;
 use reins_search::{Query, bm25, fuse, top};
 use uuid::Uuid;
 
-use super::Shelf;
+use super::Partition;
 use super::search::Hit;
 use super::words::{Item, Words};
 
@@ -17,7 +17,7 @@ const TOPIC: f32 = 0.3;
 const NAMED: f32 = 1.5;
 
 pub(super) struct Ranking<'a> {
-    shelves: &'a [(&'a Shelf, &'a Words)],
+    partitions: &'a [(&'a Partition, &'a Words)],
     query: Query,
     items: Vec<&'a Item>,
     /// What each item's score is multiplied by. Zero hides it.
@@ -26,9 +26,9 @@ pub(super) struct Ranking<'a> {
 
 impl<'a> Ranking<'a> {
     /// With an `author`, the entries of others are hidden.
-    pub fn new(shelves: &'a [(&Shelf, &Words)], text: &str, author: Option<&str>) -> Self {
+    pub fn new(partitions: &'a [(&Partition, &Words)], text: &str, author: Option<&str>) -> Self {
         let (query, now, mut weights) = (Query::new(text), time::now(), Vec::new());
-        for (_, words) in shelves {
+        for (_, words) in partitions {
             let mut by_author = vec![1.0; words.authors.len()];
             for (name, (number, terms)) in &words.authors {
                 if author.is_some_and(|author| author != name) {
@@ -41,11 +41,11 @@ impl<'a> Ranking<'a> {
                 |item: &Item| if item.expires_at > now { by_author[item.author] } else { 0.0 };
             weights.extend(words.items.iter().map(weight));
         }
-        let items = shelves.iter().flat_map(|(_, words)| &words.items).collect();
-        Self { shelves, query, items, weights }
+        let items = partitions.iter().flat_map(|(_, words)| &words.items).collect();
+        Self { partitions, query, items, weights }
     }
 
-    /// The best entries, each as the index of its shelf and its `seq`.
+    /// The best entries, each as the index of its partition and its `seq`.
     pub fn best(
         self,
         near: &[(Uuid, f32)],
@@ -54,19 +54,19 @@ impl<'a> Ranking<'a> {
     ) -> Vec<Hit<(usize, i64)>> {
         let near = near.iter().filter_map(|&(point, cosine)| Some((self.number(point)?, cosine)));
         let near: Vec<_> = near.filter(|&(number, _)| self.weights[number] > 0.0).collect();
-        let lexicons: Vec<_> = self.shelves.iter().map(|(_, words)| &words.lexicon).collect();
+        let lexicons: Vec<_> = self.partitions.iter().map(|(_, words)| &words.lexicon).collect();
         let mut lexical = bm25(&lexicons, &self.query);
         lexical.iter_mut().zip(&self.weights).for_each(|(score, weight)| *score *= weight.min(1.0));
         let mut scores = self.in_context(&fuse(lexical, &near));
         scores.iter_mut().zip(&self.weights).for_each(|(score, weight)| *score *= weight);
 
         let is_relevant = |number: usize| {
-            let (shelf, item) = self.place(number);
+            let (partition, item) = self.place(number);
             let cosine = near.iter().find(|near| near.0 == number).map(|near| near.1);
             // What is not among the nearest is at best as near as the last of them.
             let at_best = cosine.or(near.last().map(|near| near.1));
             cosine.is_some_and(|cosine| cosine >= similarity)
-                || (lexicons[shelf].mentions(item, &self.query)
+                || (lexicons[partition].mentions(item, &self.query)
                     && at_best.is_none_or(|cosine| cosine >= similarity / 2.0))
         };
         let hits = top(&scores, limit).into_iter().map(|(number, score)| Hit {
@@ -97,8 +97,8 @@ impl<'a> Ranking<'a> {
 
     fn number(&self, point: Uuid) -> Option<usize> {
         let mut offset = 0;
-        for (shelf, words) in self.shelves {
-            if let Some(seq) = shelf.seq_of(point) {
+        for (partition, words) in self.partitions {
+            if let Some(seq) = partition.seq_of(point) {
                 return Some(offset + words.items.binary_search_by_key(&seq, |it| it.seq).ok()?);
             }
             offset += words.items.len();
@@ -106,12 +106,13 @@ impl<'a> Ranking<'a> {
         None
     }
 
-    /// The shelf of an item, and its number there.
+    /// The partition of an item, and its number there.
     fn place(&self, number: usize) -> (usize, usize) {
-        let (mut shelf, mut item) = (0, number);
-        while let Some(rest) = item.checked_sub(self.shelves[shelf].1.items.len()) {
-            (shelf, item) = (shelf + 1, rest);
+        let (mut partition, mut item) = (0, number);
+        while let Some(rest) = item.checked_sub(self.partitions[partition].1.items.len()) {
+            partition += 1;
+            item = rest;
         }
-        (shelf, item)
+        (partition, item)
     }
 }

@@ -1,49 +1,20 @@
-//! The two shapes of background work: trying again, and draining a queue that is a table.
+//! A durable queue: the rows of a table that wait for a task.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use reins_mesh::error::is_transient;
-use reins_store::{Batch, Db, params};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tonic::Status;
 
+use crate::{Batch, Db, Result, params};
+
 /// How soon work that another replica left is noticed.
 const POLL: Duration = Duration::from_secs(4);
 
-/// Pauses that double, from 50 ms to 5 s.
-#[derive(Default)]
-pub struct Backoff(u32);
-
-impl Backoff {
-    pub async fn pause(&mut self, task: &str, status: &Status) {
-        // A peer that is starting or restarting is no news.
-        if self.0 == 6 {
-            tracing::warn!(task, cause = status.message(), "failing, and trying again");
-        }
-        sleep(Duration::from_millis((50 << self.0.min(7)).min(5000))).await;
-        self.0 = self.0.saturating_add(1);
-    }
-}
-
-/// Repeats an idempotent `attempt` for as long as its failures are passing ones.
-pub async fn retry<T, F>(task: &str, attempt: impl Fn() -> F) -> Result<T, Status>
-where
-    F: Future<Output = Result<T, Status>>,
-{
-    let mut backoff = Backoff::default();
-    loop {
-        match attempt().await {
-            Err(status) if is_transient(&status) => backoff.pause(task, &status).await,
-            settled => return settled,
-        }
-    }
-}
-
-/// The rows of a table that wait for a task. A row waits once the time in its `due` column has
-/// come. Claiming it moves that time on, so a crash only delays it; the task ends by clearing it.
+/// A row waits once the time in its `due` column has come. Taking it moves that time on by `lease`,
+/// so a crash only delays it. Its task ends by clearing the time.
 pub struct Queue {
     pub table: &'static str,
     pub key: &'static str,
@@ -66,13 +37,13 @@ impl Queue {
         let mut tasks = JoinSet::new();
         let mut busy = HashMap::new();
         loop {
-            let claimed = self.claim(db, capacity - tasks.len()).await.unwrap_or_else(|error| {
+            let taken = self.take(db, capacity - tasks.len()).await.unwrap_or_else(|error| {
                 tracing::warn!(queue = self.table, %error, "cannot look for work");
                 Vec::new()
             });
-            let pause = if claimed.is_empty() { POLL } else { Duration::ZERO };
-            for key in claimed {
-                // A slow task can outlast its claim, which has now been renewed.
+            let pause = if taken.is_empty() { POLL } else { Duration::ZERO };
+            for key in taken {
+                // A slow task can outlast its lease, which has now been renewed.
                 if !busy.values().any(|running| *running == key) {
                     busy.insert(tasks.spawn(perform(key.clone())).id(), key);
                 }
@@ -94,7 +65,7 @@ impl Queue {
     }
 
     /// Reads before it writes, so that an idle service commits nothing.
-    pub async fn claim(&self, db: &Db, limit: usize) -> reins_store::Result<Vec<String>> {
+    pub async fn take(&self, db: &Db, limit: usize) -> Result<Vec<String>> {
         let Self { table, key, due, lease } = self;
         let waiting =
             format!("SELECT {key} FROM {table} WHERE {due} <= {{now}} ORDER BY {due} LIMIT $1");

@@ -11,9 +11,9 @@ use super::check;
 
 const F_SETSIG: libc::c_int = 10;
 
-pub struct Tether(PipeReader, PipeWriter);
+pub struct Watchdog(PipeReader, PipeWriter);
 
-impl Tether {
+impl Watchdog {
     pub(super) fn new() -> io::Result<Self> {
         io::pipe().map(|(reader, writer)| Self(reader, writer))
     }

@@ -28,7 +28,7 @@ def draft(given: Memory, source: str, field: str) -> Memory:
     return memory
 
 
-class Shelf:
+class Partition:
     def __init__(self) -> None:
         self.by_id: dict[str, Memory] = {}
 

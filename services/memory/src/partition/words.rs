@@ -1,25 +1,26 @@
-//! The lexical index: built in memory from SQL when a shelf is first searched, and dropped when it
-//! no longer is. It is per shelf, so nobody's words bear on another's ranking, and it needs no
+//! The lexical index: built in memory from SQL when a partition is first searched, and dropped when it
+//! no longer is. It is per partition, so nobody's words bear on another's ranking, and it needs no
 //! Qdrant.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
 use reins_search::{Lexicon, Query};
 use reins_store::{Db, Error, Result, Row};
 use tokio::sync::RwLock;
 use tokio::task::spawn_blocking;
 
-use super::{Shelf, ShelfState};
+use super::{Kind, Partition, PartitionState};
 
 /// Entries to read at a time.
 const PAGE: usize = 2000;
 /// How long an index is kept after its last search.
 const IDLE: Duration = Duration::from_secs(600);
-/// The most entries to keep indexed. Past it, the shelves searched longest ago are dropped.
-const CAPACITY: usize = 2_000_000;
+/// The most entries to keep indexed. Past it, the partitions searched longest ago are dropped.
+const CAPACITY: u32 = 2_000_000;
 /// The longest pause, in seconds, within one dialogue.
 const PAUSE: i64 = 1800;
 
@@ -45,30 +46,32 @@ pub(super) struct Item {
     pub replies: bool,
 }
 
-#[derive(Default)]
-pub(super) struct WordCache(Mutex<HashMap<Shelf, Cached>>);
+pub(super) struct WordCache(Cache<Partition, Cached>);
 
+#[derive(Clone, Default)]
 struct Cached {
     words: Arc<RwLock<Words>>,
-    used: Instant,
-    size: usize,
+    size: u32,
 }
 
 impl WordCache {
-    /// A shelf's index, at least as new as `state`.
+    pub fn new() -> Self {
+        let cache = Cache::builder().eviction_policy(EvictionPolicy::lru()).time_to_idle(IDLE);
+        Self(cache.weigher(|_, it: &Cached| it.size).max_capacity(CAPACITY.into()).build())
+    }
+
+    /// A partition's index, at least as new as `state`.
     pub async fn get(
         &self,
         db: &Db,
-        shelf: &Shelf,
-        state: ShelfState,
+        partition: &Partition,
+        state: PartitionState,
     ) -> Result<Arc<RwLock<Words>>> {
-        let shared = {
-            let mut cache = self.0.lock();
-            let words = cache.remove(shelf).map(|cached| cached.words).unwrap_or_default();
-            let (used, size) = (Instant::now(), state.last_seq as usize);
-            cache.insert(shelf.clone(), Cached { words: words.clone(), used, size });
-            words
-        };
+        let Cached { words: shared, size } = self.0.get_with_by_ref(partition, Cached::default);
+        let new_size = state.last_seq.min(CAPACITY.into()) as u32;
+        if size != new_size {
+            self.0.insert(partition.clone(), Cached { words: shared.clone(), size: new_size });
+        }
         if shared.read().await.is_current(state) {
             return Ok(shared);
         }
@@ -78,15 +81,15 @@ impl WordCache {
             *words = Words { numbering: state.numbering, ..Words::default() };
         }
         if words.removals < state.removals {
-            let live = shelf.live(db, 0, words.through).await?;
+            let live = partition.live(db, 0, words.through).await?;
             words.keep(&live);
             words.removals = state.removals;
         }
         while words.through < state.last_seq {
-            let (rows, shelf) =
-                (shelf.entries_after(db, words.through, PAGE).await?, shelf.clone());
+            let rows = partition.entries_after(db, words.through, PAGE).await?;
+            let kind = partition.kind;
             let added = spawn_blocking(move || {
-                rows.iter().try_for_each(|row| words.add(&shelf, row))?;
+                rows.iter().try_for_each(|row| words.add(kind, row))?;
                 if rows.len() < PAGE {
                     words.through = words.through.max(state.last_seq);
                 }
@@ -97,31 +100,24 @@ impl WordCache {
         Ok(shared)
     }
 
-    pub fn forget(&self, shelf: &Shelf) {
-        self.0.lock().remove(shelf);
+    pub fn forget(&self, partition: &Partition) {
+        self.0.invalidate(partition);
     }
 
     pub fn evict(&self) {
-        let mut cache = self.0.lock();
-        let mut kept: Vec<_> = cache.drain().filter(|(_, it)| it.used.elapsed() < IDLE).collect();
-        kept.sort_by_key(|(_, cached)| std::cmp::Reverse(cached.used));
-        let mut size = 0;
-        cache.extend(kept.into_iter().take_while(|(_, cached)| {
-            size += cached.size;
-            size - cached.size < CAPACITY
-        }));
+        self.0.run_pending_tasks();
     }
 }
 
 impl Words {
-    fn is_current(&self, state: ShelfState) -> bool {
+    fn is_current(&self, state: PartitionState) -> bool {
         self.numbering == state.numbering
             && self.through >= state.last_seq
             && self.removals >= state.removals
     }
 
-    fn add(&mut self, shelf: &Shelf, row: &Row) -> Result<()> {
-        let document = shelf.document(row)?;
+    fn add(&mut self, kind: &Kind, row: &Row) -> Result<()> {
+        let document = (kind.document)(row)?;
         let pause = document.spoken_at.zip(self.last_spoken_at).map(|(now, then)| now - then);
         let number = self.authors.len();
         let author = self.authors.entry(document.author);
@@ -133,7 +129,8 @@ impl Words {
             replies: pause.is_some_and(|pause| (0..=PAUSE).contains(&pause)),
         });
         self.lexicon.add_labelled(&document.text, &document.label);
-        (self.through, self.last_spoken_at) = (row.get(0)?, document.spoken_at);
+        self.through = row.get(0)?;
+        self.last_spoken_at = document.spoken_at;
         Ok(())
     }
 

@@ -1,48 +1,63 @@
-//! A shelf is a numbered series of searchable entries: one user's memories, a tenant's shared
-//! ones, or one user's episodes.
+//! The search index. A partition is a numbered series of searchable entries of one [`Kind`] and one
+//! owner, such as a user's memories. In SQL and in Qdrant its stored name is `shelf`.
 //!
 //! An entry's text never changes and its number, `seq`, is never used again. So an index needs to
 //! remember only how far it has got, and any replica can bring one up to date from SQL.
-//! Only an erased shelf that has been dropped, with all progress on it, starts again from one.
+//! Only an erased partition that has been dropped, with all progress on it, starts again from one.
 
 mod expiry;
 mod indexer;
+mod maintenance;
 mod probe;
 mod ranking;
 mod search;
-mod upkeep;
 mod words;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use reins_proto::time;
 use reins_search::Embedder;
-use reins_store::{Batch, Db, Result, Row, Value, params, placeholders};
+use reins_store::{Batch, Db, Error, Result, Row, Value, params, placeholders};
 use tokio::sync::{Mutex, MutexGuard};
 use uuid::Uuid;
 
 use self::indexer::Indexer;
 pub use self::search::Search;
 use self::words::WordCache;
+use crate::text;
 use crate::vectors::VectorStore;
-use crate::{episodes, memories, text};
-
-/// What a shelf holds. It is the first byte of the shelf's id.
-const MEMORIES: u8 = 1;
-const EPISODES: u8 = 2;
 
 const IDS_PER_QUERY: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Shelf {
+/// Stands for a kind that a newer version has stored. Its entries can expire, but cannot be read.
+static NEWER: Kind = Kind {
+    tag: 0,
+    document: |_| Err(Error::Invalid("a newer version of Reins stored the entry".into())),
+    is_embedded_eagerly: false,
+};
+
+/// All that the index knows about a kind of entry.
+#[derive(Debug)]
+pub struct Kind {
+    /// The first byte of its partitions' ids. It is stored.
+    pub tag: u8,
+    /// What to search of an entry, whose body is in the third column of the row.
+    pub document: fn(&Row) -> Result<Document>,
+    /// Whether its entries get their vectors in the background, and not at the first search.
+    pub is_embedded_eagerly: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Partition {
+    kind: &'static Kind,
     pub tenant: String,
     /// Twelve bytes, in hexadecimal.
     id: String,
 }
 
-/// A shelf's row. One that has never been written to has the default.
+/// A partition's row. One that has never been written to has the default.
 #[derive(Clone, Copy, Default)]
-pub struct ShelfState {
+pub struct PartitionState {
     pub last_seq: i64,
     pub removals: i64,
     pub erased_at: i64,
@@ -62,28 +77,19 @@ pub struct Document {
     pub author: String,
 }
 
-impl Shelf {
-    pub fn memories(tenant: &str, user: &str) -> Self {
-        Self::new(MEMORIES, &[tenant, user])
-    }
-
-    pub fn shared(tenant: &str) -> Self {
-        Self::new(MEMORIES, &[tenant])
-    }
-
-    pub fn episodes(tenant: &str, user: &str) -> Self {
-        Self::new(EPISODES, &[tenant, user])
-    }
-
-    fn new(kind: u8, owner: &[&str]) -> Self {
+impl Partition {
+    /// The `owner` is a tenant, and then whatever narrows it.
+    pub fn new(kind: &'static Kind, owner: &[&str]) -> Self {
         let mut id = text::hash::<12>(owner);
-        id[0] = kind;
-        Self { tenant: owner[0].to_owned(), id: hex::encode(id) }
+        id[0] = kind.tag;
+        Self { kind, tenant: owner[0].to_owned(), id: hex::encode(id) }
     }
 
-    /// The shelf in a row's first two columns.
-    fn from_row(row: &Row) -> Result<Self> {
-        Ok(Self { tenant: row.get(0)?, id: row.get(1)? })
+    /// The partition in a row's first two columns.
+    fn from_row(row: &Row, kinds: &[&'static Kind]) -> Result<Self> {
+        let id: String = row.get(1)?;
+        let kind = kinds.iter().find(|kind| id.starts_with(&hex::encode([kind.tag])));
+        Ok(Self { kind: kind.copied().unwrap_or(&NEWER), tenant: row.get(0)?, id })
     }
 
     /// The parameters `$1` and `$2`, followed by `more`.
@@ -91,11 +97,11 @@ impl Shelf {
         params![&self.tenant, &self.id].into_iter().chain(more).collect()
     }
 
-    pub async fn state(&self, db: &Db) -> Result<ShelfState> {
+    pub async fn state(&self, db: &Db) -> Result<PartitionState> {
         Ok(states(db, std::slice::from_ref(self)).await?[0])
     }
 
-    /// Makes the batch wait for other writers of the shelf, and them for it.
+    /// Makes the batch wait for other writers of the partition, and them for it.
     pub fn lock(&self, batch: &mut Batch) {
         batch.execute(
             "INSERT INTO shelves VALUES ($1, $2, 0, 0, 0)
@@ -171,44 +177,52 @@ impl Shelf {
         rows.iter().map(|row| row.get(0)).collect()
     }
 
-    /// Reads a row of [`Self::entries_after`].
-    fn document(&self, row: &Row) -> Result<Document> {
-        Ok(match self.point(0).as_bytes()[0] {
-            EPISODES => episodes::document(row.message(2)?),
-            _ => memories::document(row.message(2)?),
-        })
-    }
-
-    /// The id of an entry's vector: the shelf's id, then the entry's `seq`.
+    /// The id of an entry's vector: the partition's id, then the entry's `seq`.
     fn point(&self, seq: i64) -> Uuid {
-        let shelf = u128::from_str_radix(&self.id, 16).unwrap_or_default();
-        Uuid::from_u128(shelf << 32 | seq as u128)
+        let partition = u128::from_str_radix(&self.id, 16).unwrap_or_default();
+        Uuid::from_u128(partition << 32 | seq as u128)
     }
 
-    /// The `seq` that a vector's id names, if it is of this shelf.
+    /// The `seq` that a vector's id names, if it is of this partition.
     fn seq_of(&self, point: Uuid) -> Option<i64> {
         let seq = i64::from(point.as_u128() as u32);
         (self.point(seq) == point).then_some(seq)
     }
 }
 
-/// The states of one or two shelves of one tenant.
-async fn states(db: &Db, shelves: &[Shelf]) -> Result<Vec<ShelfState>> {
+impl PartialEq for Partition {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id && self.tenant == other.tenant
+    }
+}
+
+impl Eq for Partition {}
+
+impl Hash for Partition {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.id.hash(hasher);
+    }
+}
+
+/// The states of one or two partitions of one tenant.
+async fn states(db: &Db, partitions: &[Partition]) -> Result<Vec<PartitionState>> {
     let sql = "SELECT id, last_seq, removals, erased_at, {incarnation} FROM shelves
                WHERE tenant = $1 AND id IN ($2, $3)";
-    let mut states = vec![ShelfState::default(); shelves.len()];
-    for row in db.query(sql, shelves[0].key(params![&shelves[shelves.len() - 1].id])).await? {
+    let mut states = vec![PartitionState::default(); partitions.len()];
+    for row in
+        db.query(sql, partitions[0].key(params![&partitions[partitions.len() - 1].id])).await?
+    {
         let (id, last_seq, removals) = (row.get::<&str>(0)?, row.get(1)?, row.get(2)?);
-        let index = usize::from(id != shelves[0].id);
+        let index = usize::from(id != partitions[0].id);
         let erased_at: i64 = row.get(3)?;
         let numbering = text::hash(&[&erased_at.to_string(), row.get(4)?]);
-        states[index] = ShelfState { last_seq, removals, erased_at, numbering };
+        states[index] = PartitionState { last_seq, removals, erased_at, numbering };
     }
     Ok(states)
 }
 
-/// All shelves, with this replica's indexes of them.
-pub struct Shelves {
+/// All partitions, with this replica's indexes of them.
+pub struct Partitions {
     pub db: Db,
     words: WordCache,
     indexer: Indexer,
@@ -218,19 +232,20 @@ pub struct Shelves {
     pub writers: Locks,
 }
 
-impl Shelves {
+impl Partitions {
     pub fn new(
         db: Db,
+        kinds: &'static [&'static Kind],
         embedder: Option<Embedder>,
         store: Box<dyn VectorStore>,
         similarity: f32,
     ) -> Self {
-        let indexer = Indexer::new(db.clone(), embedder, store);
-        Self { db, words: WordCache::default(), indexer, similarity, writers: Locks::default() }
+        let indexer = Indexer::new(db.clone(), kinds, embedder, store);
+        Self { db, words: WordCache::new(), indexer, similarity, writers: Locks::default() }
     }
 }
 
-/// A lock for each shelf. Shelves may share one.
+/// A lock for each partition. Partitions may share one.
 pub struct Locks([Mutex<()>; 256]);
 
 impl Default for Locks {
@@ -240,9 +255,9 @@ impl Default for Locks {
 }
 
 impl Locks {
-    pub async fn lock(&self, shelf: &Shelf) -> MutexGuard<'_, ()> {
+    pub async fn lock(&self, partition: &Partition) -> MutexGuard<'_, ()> {
         let mut hasher = DefaultHasher::new();
-        shelf.hash(&mut hasher);
+        partition.hash(&mut hasher);
         self.0[hasher.finish() as usize % self.0.len()].lock().await
     }
 }

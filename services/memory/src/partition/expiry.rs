@@ -1,22 +1,22 @@
-//! What goes in time: expired entries, and the rows that erased shelves leave.
+//! What goes in time: expired entries, and the rows that erased partitions leave.
 
 use std::time::Duration;
 
 use reins_proto::time;
 use reins_store::{Batch, Result, params};
 
-use super::{Shelf, Shelves};
+use super::{Partition, Partitions};
 
 /// Rows to look at for one commit, so that other writers are not kept waiting.
 const CHUNK: i64 = 1000;
 /// How long after an erasure a run's write might still arrive, and much longer.
 const LATE_WRITES: Duration = Duration::from_secs(7 * 86_400);
 
-impl Shelves {
+impl Partitions {
     pub async fn expire(&self) -> Result<()> {
         let now = time::now();
         while self.delete_expired(now).await? {}
-        while self.release_erased(now - LATE_WRITES.as_millis() as i64).await? {}
+        while self.drop_erased(now - LATE_WRITES.as_millis() as i64).await? {}
         Ok(())
     }
 
@@ -31,16 +31,20 @@ impl Shelves {
         for row in &rows {
             let (mut batch, first, last) = (Batch::new(), row.get::<i64>(2)?, row.get::<i64>(3)?);
             let condition = "e.seq BETWEEN $3 AND $4 AND e.expires_at <= $5";
-            Shelf::from_row(row)?.delete(&mut batch, condition, params![first, last, now]);
+            Partition::from_row(row, self.indexer.kinds)?.delete(
+                &mut batch,
+                condition,
+                params![first, last, now],
+            );
             self.db.commit(batch).await?;
             self.withdrawn();
         }
         Ok(!rows.is_empty())
     }
 
-    /// Forgets some erasures from before `horizon`, and their shelves unless those are in use
+    /// Forgets some erasures from before `horizon`, and their partitions unless those are in use
     /// again. Every trial of an experiment erases a user of its own. False if there were none.
-    async fn release_erased(&self, horizon: i64) -> Result<bool> {
+    async fn drop_erased(&self, horizon: i64) -> Result<bool> {
         let sql = "SELECT tenant, id, erased_at, last_seq,
                        EXISTS (SELECT 1 FROM entries WHERE tenant = s.tenant AND shelf = s.id)
                        OR EXISTS (SELECT 1 FROM discards WHERE tenant = s.tenant AND shelf = s.id)
@@ -48,20 +52,21 @@ impl Shelves {
                    ORDER BY erased_at LIMIT $2";
         let keep = "UPDATE shelves SET erased_at = 0
                     WHERE tenant = $1 AND id = $2 AND erased_at = $3";
-        // A write that gets in first changes `last_seq`, and so keeps its shelf.
+        // A write that gets in first changes `last_seq`, and so keeps its partition.
         let delete = "DELETE FROM shelves
                       WHERE tenant = $1 AND id = $2 AND erased_at = $3 AND last_seq = $4";
         let unindex = "DELETE FROM indexed WHERE tenant = $1 AND shelf = $2
                        AND NOT EXISTS (SELECT 1 FROM shelves WHERE tenant = $1 AND id = $2)";
         let (rows, mut batch) = (self.db.query(sql, params![horizon, CHUNK]).await?, Batch::new());
         for row in &rows {
-            let (shelf, erased_at) = (Shelf::from_row(row)?, row.get::<i64>(2)?);
+            let (partition, erased_at) =
+                (Partition::from_row(row, self.indexer.kinds)?, row.get::<i64>(2)?);
             let (last_seq, in_use) = (row.get::<i64>(3)?, row.get::<bool>(4)?);
             if in_use {
-                batch.execute(keep, shelf.key(params![erased_at]));
+                batch.execute(keep, partition.key(params![erased_at]));
             } else {
-                batch.execute(delete, shelf.key(params![erased_at, last_seq]));
-                batch.execute(unindex, shelf.key(vec![]));
+                batch.execute(delete, partition.key(params![erased_at, last_seq]));
+                batch.execute(unindex, partition.key(vec![]));
             }
         }
         self.db.commit(batch).await?;

@@ -1,7 +1,7 @@
 //! Keeps the vector index in step with SQL.
 //!
-//! Whoever needs a shelf's vectors brings them up to date: a write, a search, or the background
-//! upkeep. Progress is recorded only once the index has made it durable, so after a crash or an
+//! Whoever needs a partition's vectors brings them up to date: a write, a search, or the background
+//! maintenance. Progress is recorded only once the index has made it durable, so after a crash or an
 //! outage the work is simply done again.
 
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use reins_store::{Batch, Db, params};
 use tokio::sync::Notify;
 
 use super::probe::Probe;
-use super::{Locks, Shelf};
+use super::{Kind, Locks, Partition};
 use crate::text;
 use crate::vectors::{Collection, VectorStore};
 
@@ -24,38 +24,57 @@ const BATCH: usize = 256;
 
 pub(super) struct Indexer {
     db: Db,
+    pub kinds: &'static [&'static Kind],
     pub embedder: Option<Embedder>,
     store: Box<dyn VectorStore>,
     /// The collection of this embedding model.
     name: String,
-    open: tokio::sync::Mutex<Option<Index>>,
+    open: tokio::sync::Mutex<Option<VectorIndex>>,
     /// Whether the model has been seen to be the one that filled the collection.
     checked: tokio::sync::Mutex<bool>,
     locks: Locks,
-    /// While this is set, requests go without vectors, and upkeep tries to clear it.
+    /// While this is set, requests go without vectors, and maintenance tries to clear it.
     failure: Mutex<Option<String>>,
-    /// Tells upkeep that there is work.
+    /// Tells maintenance that there is work.
     pub wake: Notify,
-    /// Whether that work includes looking for shelves that lack vectors, which reads them all.
+    /// Whether that work includes looking for partitions that lack vectors, which reads them all.
     pub behind: AtomicBool,
-    /// Whether vectors have changed since upkeep last looked.
+    /// Whether vectors have changed since maintenance last looked.
     pub changed: AtomicBool,
 }
 
 #[derive(Clone)]
-pub(super) struct Index {
+pub(super) struct VectorIndex {
     pub collection: Arc<dyn Collection>,
     /// What SQL calls it: the collection's name, a slash, and its identity.
     pub id: String,
 }
 
 impl Indexer {
-    pub fn new(db: Db, embedder: Option<Embedder>, store: Box<dyn VectorStore>) -> Self {
+    pub fn new(
+        db: Db,
+        kinds: &'static [&'static Kind],
+        embedder: Option<Embedder>,
+        store: Box<dyn VectorStore>,
+    ) -> Self {
         let model = embedder.as_ref().map_or("off", Embedder::model);
         let name = format!("memory-{}", hex::encode(text::hash::<6>(&[model])));
-        let ((open, checked, locks, failure, wake, changed), behind) =
-            (Default::default(), true.into());
-        Self { db, embedder, store, name, open, checked, locks, failure, wake, behind, changed }
+        let (open, checked, locks, failure, wake, changed) = Default::default();
+        let behind = true.into();
+        Self {
+            db,
+            kinds,
+            embedder,
+            store,
+            name,
+            open,
+            checked,
+            locks,
+            failure,
+            wake,
+            behind,
+            changed,
+        }
     }
 
     /// Why vectors cannot be used just now, although there is meant to be a model.
@@ -70,14 +89,14 @@ impl Indexer {
     /// Does some `work` with vectors for a request, or says why it could not.
     pub async fn attempt<T>(
         &self,
-        patience: Duration,
+        time_limit: Duration,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T, String> {
         if let Some(obstacle) = self.obstacle() {
             return Err(obstacle);
         }
-        let outcome = tokio::time::timeout(patience, work).await;
-        let slow = || anyhow!("the embedding model or Qdrant took over {patience:?}");
+        let outcome = tokio::time::timeout(time_limit, work).await;
+        let slow = || anyhow!("the embedding model or Qdrant took over {time_limit:?}");
         outcome.unwrap_or_else(|_| Err(slow())).map_err(|error| {
             self.fail(&error);
             self.request_sweep();
@@ -121,7 +140,7 @@ impl Indexer {
     }
 
     /// The index, for vectors of the present model. If another model filled it, it starts afresh.
-    pub async fn checked_index(&self) -> Result<Index> {
+    pub async fn checked_index(&self) -> Result<VectorIndex> {
         let mut checked = self.checked.lock().await;
         if !*checked {
             let probe = Probe::take(self.model()?).await?;
@@ -144,7 +163,7 @@ impl Indexer {
     }
 
     /// The index, which is created if need be. One that exists is opened without the model.
-    pub async fn index(&self) -> Result<Index> {
+    pub async fn index(&self) -> Result<VectorIndex> {
         let mut open = self.open.lock().await;
         if let Some(index) = &*open {
             return Ok(index.clone());
@@ -159,69 +178,85 @@ impl Indexer {
         let id = format!("{}/{}", self.name, collection.identity());
         // An earlier collection of this name took its vectors with it.
         self.db.commit(Self::forget_indexes(&self.name, &id)).await?;
-        Ok(open.insert(Index { collection, id }).clone())
+        Ok(open.insert(VectorIndex { collection, id }).clone())
     }
 
-    /// The `seq` up to which a shelf has its vectors, if it has been begun.
-    pub async fn progress(&self, index: &Index, shelf: &Shelf) -> Result<Option<i64>> {
+    /// The `seq` up to which a partition has its vectors, if it has been begun.
+    pub async fn progress(
+        &self,
+        index: &VectorIndex,
+        partition: &Partition,
+    ) -> Result<Option<i64>> {
         let sql =
             "SELECT through FROM indexed WHERE tenant = $1 AND shelf = $2 AND vector_index = $3";
-        let row = self.db.first(sql, shelf.key(params![&index.id])).await?;
+        let row = self.db.first(sql, partition.key(params![&index.id])).await?;
         Ok(row.map(|row| row.get(0)).transpose()?)
     }
 
-    /// Indexes a shelf up to `last_seq` and returns true, unless more than `most` entries are
-    /// missing. Those are left to upkeep.
-    pub async fn catch_up(&self, shelf: &Shelf, last_seq: i64, most: i64) -> Result<bool> {
+    /// Indexes a partition up to `last_seq` and returns true, unless more than `most` entries are
+    /// missing. Those are left to maintenance.
+    pub async fn catch_up(&self, partition: &Partition, last_seq: i64, most: i64) -> Result<bool> {
         let index = self.checked_index().await?;
-        let mut through = match self.progress(&index, shelf).await? {
+        let mut through = match self.progress(&index, partition).await? {
             Some(through) => through,
             // From here on, deleting an entry also discards its vector.
-            None => self.record(&index, shelf, 0).await?,
+            None => self.record(&index, partition, 0).await?,
         };
         if last_seq - through > most {
             self.request_sweep();
             return Ok(false);
         }
         while through < last_seq {
-            through = self.advance(&index, shelf, last_seq).await?;
+            through = self.advance(&index, partition, last_seq).await?;
         }
         Ok(true)
     }
 
-    /// Indexes a shelf's next batch, and returns how far that got.
-    pub async fn advance(&self, index: &Index, shelf: &Shelf, last_seq: i64) -> Result<i64> {
-        let _lock = self.locks.lock(shelf).await;
-        let from = self.progress(index, shelf).await?.unwrap_or(0);
+    /// Indexes a partition's next batch, and returns how far that got.
+    pub async fn advance(
+        &self,
+        index: &VectorIndex,
+        partition: &Partition,
+        last_seq: i64,
+    ) -> Result<i64> {
+        let _lock = self.locks.lock(partition).await;
+        let from = self.progress(index, partition).await?.unwrap_or(0);
         if from >= last_seq {
             return Ok(from);
         }
-        let rows = shelf.entries_after(&self.db, from, BATCH).await?;
+        let rows = partition.entries_after(&self.db, from, BATCH).await?;
         let seqs = rows.iter().map(|row| row.get(0)).collect::<Result<Vec<i64>, _>>()?;
-        let Some(&through) = seqs.last() else { return self.record(index, shelf, last_seq).await };
-        let texts = rows.iter().map(|row| Ok(shelf.document(row)?.text));
+        let Some(&through) = seqs.last() else {
+            return self.record(index, partition, last_seq).await;
+        };
+        let texts = rows.iter().map(|row| Ok((partition.kind.document)(row)?.text));
         let vectors = self.model()?.embed(&texts.collect::<Result<Vec<_>>>()?).await?;
-        let points = seqs.iter().map(|&seq| shelf.point(seq)).zip(vectors).collect();
-        index.collection.upsert(&shelf.tenant, &shelf.id, points).await?;
+        let points = seqs.iter().map(|&seq| partition.point(seq)).zip(vectors).collect();
+        index.collection.upsert(&partition.tenant, &partition.id, points).await?;
         self.changed.store(true, Ordering::Relaxed);
 
         // An entry that was deleted meanwhile may have had its vector discarded too early.
-        let live = shelf.live(&self.db, from, through).await?;
+        let live = partition.live(&self.db, from, through).await?;
         let gone = seqs.iter().filter(|seq| live.binary_search(seq).is_err());
-        let gone: Vec<_> = gone.map(|&seq| shelf.point(seq)).collect();
+        let gone: Vec<_> = gone.map(|&seq| partition.point(seq)).collect();
         if !gone.is_empty() {
             index.collection.delete(gone).await?;
         }
-        self.record(index, shelf, through).await
+        self.record(index, partition, through).await
     }
 
-    /// Notes progress, unless the shelf has been dropped meanwhile and is numbered afresh.
-    pub async fn record(&self, index: &Index, shelf: &Shelf, through: i64) -> Result<i64> {
+    /// Notes progress, unless the partition has been dropped meanwhile and is numbered afresh.
+    pub async fn record(
+        &self,
+        index: &VectorIndex,
+        partition: &Partition,
+        through: i64,
+    ) -> Result<i64> {
         let sql = "INSERT INTO indexed SELECT tenant, id, $3, $4 FROM shelves
                    WHERE tenant = $1 AND id = $2 AND last_seq >= $4
                    ON CONFLICT (tenant, shelf, vector_index) DO UPDATE SET through = $4
                    WHERE indexed.through < $4";
-        self.db.execute(sql, shelf.key(params![&index.id, through])).await?;
+        self.db.execute(sql, partition.key(params![&index.id, through])).await?;
         Ok(through)
     }
 
@@ -246,9 +281,9 @@ impl Indexer {
             }
             let (mut points, mut batch) = (Vec::new(), Batch::new());
             for row in rows.iter().take_while(|row| row.get(3) == Ok(id)) {
-                let (shelf, seq) = (Shelf::from_row(row)?, row.get(2)?);
-                points.push(shelf.point(seq));
-                batch.execute(done, shelf.key(params![seq, id]));
+                let (partition, seq) = (Partition::from_row(row, self.kinds)?, row.get(2)?);
+                points.push(partition.point(seq));
+                batch.execute(done, partition.key(params![seq, id]));
             }
             index.collection.delete(points).await?;
             self.changed.store(true, Ordering::Relaxed);

@@ -1,4 +1,4 @@
-//! What follows a change to a shelf, and the background work that finishes what a request could
+//! What follows a change to a partition, and the background work that finishes what a request could
 //! not: indexing, deleting vectors, and expiry.
 
 use std::sync::Arc;
@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
+use reins_mesh::retry::Backoff;
 use reins_store::params;
 use tokio::time::{sleep, timeout};
 
-use super::{MEMORIES, Shelf, Shelves};
+use super::{Partition, Partitions};
 
 /// How often expired entries and idle indexes are dropped.
 const TIDY: Duration = Duration::from_secs(60);
@@ -18,14 +19,14 @@ const SWEEP: Duration = Duration::from_secs(600);
 /// A write indexes this many older entries along with its own.
 const BACKLOG: i64 = 64;
 
-impl Shelves {
+impl Partitions {
     /// Gives vectors to the `count` entries that were just written. If that fails they can still
-    /// be found by their words, and upkeep takes over.
-    pub async fn written(&self, shelf: &Shelf, last_seq: i64, count: usize) {
+    /// be found by their words, and maintenance takes over.
+    pub async fn written(&self, partition: &Partition, last_seq: i64, count: usize) {
         if self.indexer.embedder.is_some() {
-            let patience = Duration::from_millis(10_000 + 250 * count as u64);
-            let indexing = self.indexer.catch_up(shelf, last_seq, count as i64 + BACKLOG);
-            if self.indexer.attempt(patience, indexing).await.is_err() {
+            let time_limit = Duration::from_millis(10_000 + 250 * count as u64);
+            let indexing = self.indexer.catch_up(partition, last_seq, count as i64 + BACKLOG);
+            if self.indexer.attempt(time_limit, indexing).await.is_err() {
                 self.indexer.request_sweep();
             }
         }
@@ -36,11 +37,11 @@ impl Shelves {
         self.indexer.wake.notify_one();
     }
 
-    /// Drops what the indexes hold of erased shelves, and returns whether nothing is left.
-    pub async fn erased(&self, shelves: &[Shelf; 2]) -> Result<bool> {
-        shelves.iter().for_each(|shelf| self.words.forget(shelf));
+    /// Drops what the indexes hold of erased partitions, and returns whether nothing is left.
+    pub async fn erased(&self, partitions: &[Partition; 2]) -> Result<bool> {
+        partitions.iter().for_each(|partition| self.words.forget(partition));
         let sql = "SELECT 1 FROM discards WHERE tenant = $1 AND shelf IN ($2, $3) LIMIT 1";
-        if self.db.first(sql, shelves[0].key(params![&shelves[1].id])).await?.is_none() {
+        if self.db.first(sql, partitions[0].key(params![&partitions[1].id])).await?.is_none() {
             return Ok(true);
         }
         self.withdrawn();
@@ -66,7 +67,8 @@ impl Shelves {
         if let Some(embedder) = &self.indexer.embedder {
             embedder.ready().await;
         }
-        let mut pause = Duration::ZERO;
+        let fresh = || Backoff::between(Duration::from_millis(250), Duration::from_secs(30));
+        let mut backoff = fresh();
         loop {
             if let Err(error) = self.indexer.recover().await {
                 self.indexer.fail(&error);
@@ -75,43 +77,46 @@ impl Shelves {
                 // One text that the model refuses must not take vectors from everyone.
                 let _ = self.indexer.recover().await;
             } else {
-                pause = Duration::ZERO;
+                backoff = fresh();
                 if timeout(SWEEP, self.indexer.wake.notified()).await.is_err() {
                     self.indexer.behind.store(true, Ordering::Relaxed);
                 }
                 continue;
             }
-            pause = (pause * 2).clamp(Duration::from_millis(250), Duration::from_secs(30));
-            sleep(pause).await;
+            backoff.wait().await;
         }
     }
 
-    /// Does whatever the vector index is owed. Episodes wait until someone searches them.
+    /// Applies pending deletions, and embeds the entries that have no vector yet.
     async fn sweep(&self) -> Result<()> {
         self.indexer.discard().await?;
         if !self.indexer.behind.swap(false, Ordering::Relaxed) {
             return Ok(());
         }
         self.indexer.retire_other_models().await?;
+        let wanted = self.indexer.kinds.iter().map(|kind| match kind.is_embedded_eagerly {
+            true => format!("s.id LIKE '{:02x}%'", kind.tag),
+            false => format!("s.id LIKE '{:02x}%' AND i.through IS NOT NULL", kind.tag),
+        });
+        let wanted = Vec::from_iter(wanted).join(" OR ");
         let sql = format!(
             "SELECT s.tenant, s.id, s.last_seq FROM shelves s LEFT JOIN indexed i
                ON i.tenant = s.tenant AND i.shelf = s.id AND i.vector_index LIKE $1
-             WHERE s.last_seq > COALESCE(i.through, 0)
-               AND (s.id LIKE '{MEMORIES:02x}%' OR i.through IS NOT NULL) LIMIT 1000"
+             WHERE s.last_seq > COALESCE(i.through, 0) AND ({wanted}) LIMIT 1000"
         );
         while self.indexer.embedder.is_some() {
             let behind = self.db.query(sql.clone(), params![self.indexer.pattern()]).await?;
             if behind.is_empty() {
                 break;
             }
-            // A batch of each in turn, so that a large shelf does not hold up the small ones.
+            // A batch of each in turn, so that a large partition does not hold up the small ones.
             let index = self.indexer.checked_index().await?;
             let mut outcome = Ok(0);
             for row in &behind {
-                let shelf = Shelf::from_row(row)?;
-                self.indexer.record(&index, &shelf, 0).await?;
-                let advanced = self.indexer.advance(&index, &shelf, row.get(2)?).await;
-                // One failure may be the shelf's own, and two in a round are likely everyone's.
+                let partition = Partition::from_row(row, self.indexer.kinds)?;
+                self.indexer.record(&index, &partition, 0).await?;
+                let advanced = self.indexer.advance(&index, &partition, row.get(2)?).await;
+                // One failure may be the partition's own, and two in a round are likely everyone's.
                 outcome = match outcome {
                     Ok(_) => advanced,
                     failed => advanced.map(|_| failed)?,
@@ -123,7 +128,7 @@ impl Shelves {
     }
 
     async fn keep_tidy(&self) {
-        let mut unsettled = false;
+        let mut had_changed = false;
         loop {
             sleep(TIDY).await;
             self.words.evict();
@@ -132,8 +137,9 @@ impl Shelves {
             }
             // Reorganising holds up writes, so it waits for a quiet spell.
             let changed = self.indexer.changed.swap(false, Ordering::Relaxed);
-            if std::mem::replace(&mut unsettled, changed)
-                && !changed
+            let has_gone_quiet = had_changed && !changed;
+            had_changed = changed;
+            if has_gone_quiet
                 && let Ok(index) = self.indexer.index().await
                 && let Err(error) = index.collection.optimize().await
             {
