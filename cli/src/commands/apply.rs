@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use prost::Message;
+use reins_contract::FIRST_RELEASE;
 use reins_proto::v1::resource_service_client::ResourceServiceClient;
 use reins_proto::v1::{ApplyResourcesRequest, ApplyResourcesResponse};
 
@@ -38,6 +40,14 @@ pub async fn apply(
     let request = ApplyResourcesRequest { resources: files.resources.clone(), validate_only };
     let mut client =
         ResourceServiceClient::new(connection).max_decoding_message_size(reins_mesh::MAX_MESSAGE);
+    // A 0.1.0 gateway drops the settings that it does not know. It also sends no version.
+    if let Err(unknown) = FIRST_RELEASE.check("ApplyResourcesRequest", &request.encode_to_vec()) {
+        let check = ApplyResourcesRequest { validate_only: true, ..request.clone() };
+        let checked = client.apply_resources(check).await.map_err(|it| files.explain(it))?;
+        if !checked.metadata().contains_key(reins_mesh::VERSION_HEADER) {
+            return Err(reins_mesh::too_old(reins_mesh::Service::Gateway, &unknown).into());
+        }
+    }
     Ok(client.apply_resources(request).await.map_err(|status| files.explain(status))?.into_inner())
 }
 

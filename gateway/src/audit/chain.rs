@@ -69,10 +69,10 @@ impl Signer {
 
 /// A link never replaces a file, so replicas that start together agree on one secret.
 fn create(path: &Path) -> anyhow::Result<()> {
-    let draft = path.with_added_extension(std::process::id().to_string());
-    reins_mesh::pki::write_private(&draft, random_hex())?;
-    let linked = fs::hard_link(&draft, path);
-    fs::remove_file(draft)?;
+    let temporary = path.with_added_extension(std::process::id().to_string());
+    reins_mesh::pki::write_private(&temporary, random_hex())?;
+    let linked = fs::hard_link(&temporary, path);
+    fs::remove_file(temporary)?;
     match linked {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error.into()),
         _ => Ok(()),

@@ -38,7 +38,7 @@ pub(crate) const TABLES: Migrations = Migrations {
 };
 
 const POLL: Duration = Duration::from_secs(1);
-/// With older news of revocations than this, no call is admitted.
+/// No call is admitted if the list of revoked keys was last read longer ago than this.
 const STALE: Duration = Duration::from_secs(3);
 /// How far each poll looks back, for revocations that committed out of order.
 const OVERLAP_MILLIS: i64 = 60_000;
@@ -199,8 +199,8 @@ impl Keyring {
 
 /// Completes `key`, and returns the statement that stores it.
 pub(crate) fn insert(key: &mut Key, secret: &str, from_file: bool) -> Batch {
-    let hash;
-    (key.id, hash) = fingerprint(secret);
+    let (id, hash) = fingerprint(secret);
+    key.id = id;
     key.create_time = Some(time::timestamp(time::now()));
     let mut batch = Batch::new();
     batch.require(

@@ -11,7 +11,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::BodyExt;
-use reins_mesh::Encoded;
+use reins_mesh::{Encoded, VERSION_HEADER};
 use tonic::Status;
 use tonic::codec::EncodeBody;
 
@@ -50,7 +50,9 @@ async fn serve(gateway: Arc<Gateway>, request: Request<Body>) -> Response<Body> 
         Ok(messages) => {
             let body = EncodeBody::new_server(Encoded, messages, None, Default::default(), None);
             let mut response = Response::new(Body::new(body));
-            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(GRPC));
+            let headers = response.headers_mut();
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static(GRPC));
+            headers.insert(VERSION_HEADER, HeaderValue::from_static(env!("CARGO_PKG_VERSION")));
             response
         }
         Err(status) => status.into_http(),

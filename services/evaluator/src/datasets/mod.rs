@@ -94,7 +94,7 @@ impl<'a> Cases<'a> {
         );
         let mut cases = Vec::new();
         for row in db.query(bodies, params![tenant, id, after, last]).await? {
-            let case: Case = row.message(2)?;
+            let case: Case = row.sealed(2)?;
             let named = !case.id.is_empty();
             cases.push(StoredCase {
                 ordinal: row.get(0)?,

@@ -125,7 +125,7 @@ pub async fn stage(
         let user = case.recording.as_ref().map(|recording| &recording.user);
         batch.execute(
             "INSERT INTO staged_cases VALUES ($1, $2, $3, $4, $5, {now}, $6) ON CONFLICT DO NOTHING",
-            params![tenant, upload_id, ordinal, case_id(&case), user, Value::message(&case)],
+            params![tenant, upload_id, ordinal, case_id(&case), user, Value::sealed(&case)],
         );
     }
     Ok(db.commit(batch).await.map(drop)?)

@@ -19,7 +19,7 @@ const COLUMNS: &str = "body, pinned, CASE WHEN lease_time IS NOT NULL THEN
     (SELECT COUNT(*) FROM trials WHERE experiment_id = experiments.id) END";
 
 fn experiment(row: &Row) -> Result<Experiment, Error> {
-    let stored: Experiment = row.message(0)?;
+    let stored: Experiment = row.sealed(0)?;
     let finished_trials = row.get::<Option<i32>>(2)?.unwrap_or(stored.finished_trials);
     Ok(Experiment { pinned: row.get(1)?, finished_trials, ..stored })
 }
@@ -136,8 +136,8 @@ pub async fn insert(db: &Db, job: &Job, request: &Request) -> Result<(), Error> 
     let mut params =
         params![id, tenant, request.key.as_deref(), spec.agent, spec.dataset, &job.set_id];
     params.push(Value::message(&job.caller));
-    params.push(Value::message(&job.filter_rules));
-    params.push(Value::message(&job.experiment));
+    params.push(Value::sealed(&job.filter_rules));
+    params.push(Value::sealed(&job.experiment));
     params.push(Value::message(&request.spec));
     db.execute(sql, params).await.map(drop)
 }
@@ -147,8 +147,8 @@ pub async fn job(db: &Db, id: &str) -> Result<Option<Job>, Error> {
     let sql = "SELECT body, set_id, caller, filter_rules FROM experiments
                WHERE id = $1 AND lease_time IS NOT NULL";
     let Some(row) = db.first(sql, params![id]).await? else { return Ok(None) };
-    let (experiment, set_id) = (row.message(0)?, row.get(1)?);
-    Ok(Some(Job { experiment, set_id, caller: row.message(2)?, filter_rules: row.message(3)? }))
+    let (experiment, set_id) = (row.sealed(0)?, row.get(1)?);
+    Ok(Some(Job { experiment, set_id, caller: row.message(2)?, filter_rules: row.sealed(3)? }))
 }
 
 /// Holds an experiment for `millis` more. False if it has ended.
@@ -162,7 +162,7 @@ pub async fn renew(db: &Db, id: &str, millis: i64) -> Result<bool, Error> {
 pub async fn save_outcome(db: &Db, experiment: &Experiment, running: bool) -> Result<(), Error> {
     let sql = "UPDATE experiments SET lease_time = NULL, body = $2
                WHERE id = $1 AND (lease_time IS NOT NULL) = $3";
-    db.execute(sql, params![&experiment.id, Value::message(experiment), running]).await.map(drop)
+    db.execute(sql, params![&experiment.id, Value::sealed(experiment), running]).await.map(drop)
 }
 
 pub async fn pin(db: &Db, tenant: &str, request: PinBaselineRequest) -> Result<Experiment, Status> {

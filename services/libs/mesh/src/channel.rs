@@ -161,14 +161,17 @@ impl Shared {
         *request.uri_mut() = Uri::from_parts(uri).map_err(|e| Status::internal(e.to_string()))?;
 
         let (buffered, newer) = versions::declare(request).await?;
+        let is_safe_to_pass_on = versions::is_safe_to_pass_on(*service, buffered.uri().path());
+        let candidates = self.candidates().await;
         // The copy is for the next replica, in case this one is too old for the request.
-        let spare = newer.is_some().then(|| buffered.clone());
+        let needs_spare = newer.is_some() || (is_safe_to_pass_on && candidates.len() > 1);
+        let spare = needs_spare.then(|| buffered.clone());
         let mut request = buffered.map(Body::new);
-        let mut too_old = None;
+        let (mut too_old, mut unread) = (None, None);
 
         let credentials = self.credentials.borrow().clone();
         let mut cause = String::from("the name has no address");
-        for endpoint in self.candidates().await {
+        for endpoint in candidates {
             // The second try is for a connection that closed just as it was chosen.
             for _ in 0..2 {
                 let mut sender = match endpoint.sender(*service, &credentials).await {
@@ -185,6 +188,14 @@ impl Shared {
                             too_old = newer.as_ref().map(|it| versions::too_old(*service, it));
                             break;
                         }
+                        Some(spare)
+                            if is_safe_to_pass_on
+                                && versions::cannot_read_row(response.headers()) =>
+                        {
+                            request = spare.clone().map(Body::new);
+                            unread = Some(response);
+                            break;
+                        }
                         _ => return Ok(response),
                     },
                     Err(failure) => failure,
@@ -196,6 +207,9 @@ impl Shared {
                     error::status(Code::Unavailable, "CONNECTION_LOST", message)
                 })?;
             }
+        }
+        if let Some(response) = unread {
+            return Ok(response);
         }
         let message = format!("cannot reach the {service} at {target}: {cause}");
         let mut status = too_old

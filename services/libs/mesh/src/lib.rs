@@ -29,7 +29,7 @@ pub use monitoring::MetricsArgs;
 pub use node::{Listen, Node, NodeArgs};
 pub use server::RemoteAddr;
 pub use service::Service;
-pub use versions::too_old;
+pub use versions::{VERSION_HEADER, too_old};
 
 /// The largest message between services. Pass it to `max_decoding_message_size` where a message
 /// can outgrow tonic's 4 MiB.

@@ -56,9 +56,9 @@ pub(crate) fn start(node: &Node) -> Result<()> {
 /// Replaces the file whole, since Prometheus reads it as soon as it changes.
 fn write_target(file: &Path, address: SocketAddr) -> std::io::Result<()> {
     file.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    let draft = file.with_extension("draft");
-    std::fs::write(&draft, format!("[{{\"targets\": [\"{address}\"]}}]\n"))?;
-    std::fs::rename(draft, file)
+    let temporary = file.with_extension("temporary");
+    std::fs::write(&temporary, format!("[{{\"targets\": [\"{address}\"]}}]\n"))?;
+    std::fs::rename(temporary, file)
 }
 
 /// Publishes when the last of `certificates` expires. `role` is `mesh`, `ca` or `public`.

@@ -112,12 +112,16 @@ fn params(subject: &str, names: Vec<String>, lifetime: Duration) -> Result<Certi
 pub fn write_private(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let write = || -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-        let draft = path.with_added_extension("new");
-        let mut file =
-            OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        let temporary = path.with_added_extension("new");
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&temporary)?;
         file.write_all(contents.as_ref())?;
         file.sync_data()?;
-        fs::rename(draft, path)
+        fs::rename(temporary, path)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

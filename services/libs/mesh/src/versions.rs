@@ -23,7 +23,7 @@ use crate::{Encoded, MAX_MESSAGE, Service, error};
 const ENCODING: &str = "grpc-encoding";
 const ACCEPTED_ENCODINGS: &str = "grpc-accept-encoding";
 /// Sent by every version that has a gate of its own.
-const VERSION: &str = "reins-version";
+pub const VERSION_HEADER: &str = "reins-version";
 /// The bytes before a message in a gRPC body.
 const FRAME_PREFIX: usize = 5;
 
@@ -35,7 +35,7 @@ pub(crate) async fn declare(
     let (mut head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
     let newer = check(&FIRST_RELEASE, head.uri.path(), &body).err();
-    head.headers.insert(VERSION, HeaderValue::from_static(env!("CARGO_PKG_VERSION")));
+    head.headers.insert(VERSION_HEADER, HeaderValue::from_static(env!("CARGO_PKG_VERSION")));
     if newer.is_some() {
         head.headers.insert(ENCODING, HeaderValue::from_static("gzip"));
     }
@@ -48,6 +48,23 @@ pub(crate) fn is_refusal(response: &HeaderMap) -> bool {
     code == Some(Code::Unimplemented) && response.contains_key(ACCEPTED_ENCODINGS)
 }
 
+/// Whether a call can go to another replica after [`cannot_read_row`]. A registry reads all that
+/// it needs before it runs a tool.
+pub(crate) fn is_safe_to_pass_on(service: Service, path: &str) -> bool {
+    let method = path.rsplit('/').next().unwrap_or_default();
+    service == Service::ToolRegistry || method.starts_with("Get") || method.starts_with("List")
+}
+
+/// Whether a response says that the replica cannot read what a newer one has stored. The second
+/// message is how 0.1.0 reports that.
+pub(crate) fn cannot_read_row(response: &HeaderMap) -> bool {
+    Status::from_header_map(response).is_some_and(|status| {
+        ["a newer version of Reins has stored", "a database query failed"]
+            .iter()
+            .any(|start| status.message().starts_with(start))
+    })
+}
+
 pub fn too_old(service: Service, unknown: &Unknown) -> Status {
     let message = format!("the {service} is too old to read {unknown}; finish the upgrade");
     error::status(Code::Unavailable, "NEWER_VERSION", message)
@@ -56,7 +73,8 @@ pub fn too_old(service: Service, unknown: &Unknown) -> Status {
 /// Passes a call from `peer` to `routes`, unless one of the two sides would misread it.
 pub(crate) async fn serve(routes: Routes, peer: Service, request: Request<Body>) -> Response<Body> {
     // Such a gateway passes on, in both directions and unfiltered, the fields that it does not know.
-    let is_old_gateway = peer == Service::Gateway && !request.headers().contains_key(VERSION);
+    let is_old_gateway =
+        peer == Service::Gateway && !request.headers().contains_key(VERSION_HEADER);
     let outcome = if is_old_gateway {
         serve_old_gateway(routes, request).await
     } else if request.headers().contains_key(ENCODING) {

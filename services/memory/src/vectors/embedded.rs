@@ -192,7 +192,7 @@ impl Collection for Local {
         limit: usize,
     ) -> Result<Vec<(Uuid, f32)>> {
         // An empty `should` would match everything.
-        ensure!(!partitions.is_empty(), "a search needs a shelf");
+        ensure!(!partitions.is_empty(), "a search needs a partition");
         let owned = |partition: &String| json!({"key": OWNER, "match": {"value": owner(tenant, partition)}});
         let filter = json!({"should": partitions.iter().map(owned).collect::<Vec<_>>()});
         let query = QueryEnum::Nearest(NamedQuery { query: vector.into(), using: None });

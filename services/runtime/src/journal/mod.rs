@@ -20,7 +20,7 @@ use reins_store::{Db, Migrations, Result, Value, params, placeholders};
 
 pub use self::append::Commit;
 pub use self::feed::Consumer;
-pub use self::ownership::{Acquired, Fence};
+pub use self::ownership::{Acquired, Fence, Owned};
 pub use self::runs::Conversation;
 pub use self::timeline::Timeline;
 use crate::metadata::RunMetadata;

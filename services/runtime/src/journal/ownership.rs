@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use reins_store::{Result, params};
+use reins_store::{Result, Value, params};
 
 use super::Journal;
 
@@ -37,6 +37,8 @@ pub struct Owned {
     pub fence: Fence,
     /// Whether the owner's lease is in force.
     pub leased: bool,
+    /// Whether its owner got it after it had been freed.
+    pub orphaned: bool,
 }
 
 impl Journal {
@@ -61,11 +63,12 @@ impl Journal {
     /// Every run that has an owner.
     pub async fn owned(&self) -> Result<Vec<Owned>> {
         let sql = "SELECT run_id, tenant, owner, epoch,
-                   owner IN (SELECT id FROM replicas WHERE expire_time >= {now})
+                   owner IN (SELECT id FROM replicas WHERE expire_time >= {now}), orphaned
                    FROM work WHERE owner IS NOT NULL";
         let owned = |row: &reins_store::Row| {
             let fence = Fence { owner: row.get::<&str>(2)?.into(), epoch: row.get(3)? };
-            Ok(Owned { id: row.get(0)?, tenant: row.get(1)?, fence, leased: row.get(4)? })
+            let (leased, orphaned) = (row.get(4)?, row.get(5)?);
+            Ok(Owned { id: row.get(0)?, tenant: row.get(1)?, fence, leased, orphaned })
         };
         self.db.query(sql, params![]).await?.iter().map(owned).collect()
     }
@@ -90,7 +93,23 @@ impl Journal {
         let sql = "UPDATE work SET owner = $2, epoch = epoch + 1, due_time = NULL
                    WHERE run_id = $1 AND owner IS NULL AND due_time <= {now}
                    RETURNING tenant, epoch, orphaned, rewinds";
-        let rows = self.db.execute(sql, params![id, &**replica]).await?;
+        self.become_owner(sql, params![id, &**replica], replica).await
+    }
+
+    /// Takes a run from a living owner, which is known not to be driving it.
+    pub async fn seize(&self, run: &Owned, replica: &Arc<str>) -> Result<Option<Acquired>> {
+        let sql = "UPDATE work SET owner = $2, epoch = epoch + 1, due_time = NULL
+                   WHERE run_id = $1 AND epoch = $3 RETURNING tenant, epoch, orphaned, rewinds";
+        self.become_owner(sql, params![&run.id, &**replica, run.fence.epoch], replica).await
+    }
+
+    async fn become_owner(
+        &self,
+        sql: &'static str,
+        values: Vec<Value>,
+        replica: &Arc<str>,
+    ) -> Result<Option<Acquired>> {
+        let rows = self.db.execute(sql, values).await?;
         let Some(row) = rows.first() else { return Ok(None) };
         let fence = Fence { owner: replica.clone(), epoch: row.get(1)? };
         Ok(Some(Acquired {

@@ -94,8 +94,11 @@ impl Machine {
                 {
                     self.lose(at.index, "the runtime stopped while the write was under way");
                 }
-                Phase::Waiting if call.pending().iter().any(has_expired) => {
-                    self.decide(at.index, false, "the request for approval expired");
+                Phase::Waiting => {
+                    let expired = call.pending().iter().find(|pending| has_expired(pending));
+                    if let Some(decision) = expired.and_then(|it| Decision::on_expiry(it.kind())) {
+                        self.decide(at.index, &decision);
+                    }
                 }
                 // The child wakes, and finds that out for itself.
                 Phase::Child { .. } if call.pending().iter().any(has_expired) => {
@@ -147,12 +150,12 @@ impl Machine {
         self.record(Wait::opening(pending, need.tool_version));
         if let Some(rehearsal) = &self.metadata.rehearsal {
             // The model would read a comment, and learn that it is under test.
-            self.decide(index, !rehearsal.deny_approvals, "");
+            let approved = !rehearsal.deny_approvals;
+            self.decide(index, &Decision::Approval { approved, comment: String::new() });
         }
     }
 
-    fn decide(&mut self, index: usize, approved: bool, comment: &str) {
-        let decision = Decision::Approval { approved, comment: comment.to_owned() };
+    fn decide(&mut self, index: usize, decision: &Decision) {
         let events = decision.events(&self.state.calls.all[index], "");
         events.into_iter().for_each(|event| self.record(event));
     }

@@ -3,7 +3,7 @@
 //! Every kind of wait works in the same way. An event opens it with a [`PendingCall`], which names
 //! its kind, who may complete it, and from when until when. A [`Decision`] completes it, on any
 //! replica and whoever owns the run. The same decision may be repeated, and the opposite is refused.
-//! All that differs between the kinds is in this file: which events they use, and their words.
+//! This file says which events each kind uses, in what words, and what its expiry means.
 
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
@@ -109,6 +109,18 @@ pub fn expiry(request: &PendingCall) -> Option<i64> {
 }
 
 impl Decision {
+    /// What is decided when nobody has answered a wait in time.
+    pub fn on_expiry(kind: PendingKind) -> Option<Self> {
+        match kind {
+            PendingKind::Approval | PendingKind::Unspecified => {
+                let comment = "the request for approval expired".into();
+                Some(Self::Approval { approved: false, comment })
+            }
+            // Only a person can say what became of a write.
+            PendingKind::UnknownOutcome => None,
+        }
+    }
+
     /// The kind of wait that it completes.
     pub fn kind(&self) -> PendingKind {
         match self {

@@ -10,7 +10,7 @@ use reins_store::Result;
 use tokio::time::{Instant, sleep};
 
 use super::Worker;
-use crate::journal::Consumer;
+use crate::journal::{Consumer, Fence, Owned};
 use crate::metrics;
 
 /// A run, and the epoch in which it is owned.
@@ -61,10 +61,10 @@ impl Worker {
             }
         };
         let reconcile = async {
-            let mut undriven = HashSet::new();
+            let (mut undriven, mut freed) = (HashSet::new(), HashMap::new());
             loop {
                 sleep(interval).await;
-                match self.reconcile(&undriven, &renewals, max_audit_backlog).await {
+                match self.reconcile(&undriven, &mut freed, &renewals, max_audit_backlog).await {
                     Ok(now_undriven) => undriven = now_undriven,
                     Err(error) => tracing::warn!(%error, "cannot check who owns the runs"),
                 }
@@ -76,8 +76,9 @@ impl Worker {
     /// Returns the runs that are recorded as this replica's and have no task. That is normal for a
     /// moment; one that is still `undriven` from last time has lost its task.
     async fn reconcile(
-        &self,
+        self: &Arc<Self>,
         undriven: &HashSet<OwnedRun>,
+        freed: &mut HashMap<String, Fence>,
         renewals: &Mutex<Renewals>,
         max_audit_backlog: i64,
     ) -> Result<HashSet<OwnedRun>> {
@@ -89,6 +90,7 @@ impl Worker {
         let (mut now_undriven, mut orphans) = (HashSet::new(), Vec::new());
         let mut elsewhere = HashMap::<String, usize>::new();
         let owned = journal.owned().await?;
+        self.seize_stuck(&owned, freed).await?;
         let judge_others = renewals.lock().are_steady();
         for run in owned {
             let key = (run.id.clone(), run.fence.epoch);
@@ -117,6 +119,26 @@ impl Worker {
         metrics::AUDIT_BACKLOG.set([], backlog as f64);
         self.runtime.admission.observe(elsewhere, backlog >= max_audit_backlog);
         Ok(now_undriven)
+    }
+
+    /// Reins 0.1.0 frees a run that it cannot read, and at once takes it back. Such a run keeps its
+    /// owner and changes its epoch. `freed` has the fences of the freed runs at the last look.
+    async fn seize_stuck(
+        self: &Arc<Self>,
+        owned: &[Owned],
+        freed: &mut HashMap<String, Fence>,
+    ) -> Result<()> {
+        let others = owned.iter().filter(|run| run.orphaned && run.fence.owner != self.replica);
+        let fences = others.clone().map(|run| (run.id.clone(), run.fence.clone())).collect();
+        let before = std::mem::replace(freed, fences);
+        for run in others.filter(|run| !self.runtime.unreadable.contains(&run.id)) {
+            if before.get(&run.id).is_some_and(|it| it.owner == run.fence.owner && *it != run.fence)
+                && let Some(acquired) = self.runtime.journal.seize(run, &self.replica).await?
+            {
+                self.resume(run.id.clone(), acquired);
+            }
+        }
+        Ok(())
     }
 }
 

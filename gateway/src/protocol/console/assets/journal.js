@@ -15,7 +15,7 @@ export class Journal {
   /** The journals of child runs, by id. */
   children = new Map();
   /** The reply that the model is writing. */
-  draft = null;
+  partial = null;
 
   constructor(id) {
     this.id = id;
@@ -29,7 +29,7 @@ export class Journal {
     if (event.sequence <= this.events.length) return;
     this.events.push(event);
     this.id ??= event.runAccepted.runId;
-    if (event.modelReplied || event.runEnded) this.draft = null;
+    if (event.modelReplied || event.runEnded) this.partial = null;
     const childId = event.childStarted?.runId;
     if (childId) this.children.set(childId, new Journal(childId));
   }
@@ -102,7 +102,7 @@ export class LiveRun extends EventTarget {
 
   #resume() {
     // A new stream sends the reply that is being written from its start.
-    if (this.journal.draft) this.journal.draft.isStale = true;
+    if (this.journal.partial) this.journal.partial.isStale = true;
     this.refresh().catch(() => {});
     return ["RunService/WatchRun", { runId: this.journal.id, afterSequence: this.journal.events.length }];
   }
@@ -112,9 +112,9 @@ export class LiveRun extends EventTarget {
     await follow(open, ({ event, delta }) => {
       if (event) journal.add(event);
       if (delta) {
-        const { step, attempt, text, isStale } = journal.draft ?? {};
+        const { step, attempt, text, isStale } = journal.partial ?? {};
         const continues = step === delta.step && attempt === delta.attempt && !isStale;
-        journal.draft = { ...delta, text: (continues ? text : "") + delta.text };
+        journal.partial = { ...delta, text: (continues ? text : "") + delta.text };
       }
       // A refresh that fails is made good by the next event, a reconnection or the end.
       if (event?.sequence > (this.run?.lastSequence ?? 0)) this.refresh().catch(() => {});

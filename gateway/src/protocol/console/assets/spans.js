@@ -30,7 +30,7 @@ export function spanOf(journal) {
     if (kind !== "toolsResolved") state.previous = state.time;
   }
   const isWriting = !root.end && state.context && [...calls.values()].every((call) => call.end);
-  if (isWriting) state.add(root, { ...step(state), start: state.previous, tone: "busy", note: journal.draft?.text ?? "" });
+  if (isWriting) state.add(root, { ...step(state), start: state.previous, tone: "busy", note: journal.partial?.text ?? "" });
   return root;
 }
 

@@ -52,8 +52,8 @@ impl Local {
         let mut rest = order.as_slice();
         while let Some(&first) = rest.first() {
             let size = (BATCH_BYTES / texts[first].len().max(1)).clamp(1, 16).min(rest.len());
-            let batch;
-            (batch, rest) = rest.split_at(size);
+            let batch = &rest[..size];
+            rest = &rest[size..];
             let embedded = self.run(batch.iter().map(|&index| texts[index].to_owned()).collect());
             for (&index, vector) in batch.iter().zip(embedded.await?) {
                 vectors[index] = vector;

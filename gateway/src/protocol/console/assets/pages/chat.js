@@ -115,7 +115,7 @@ function turn(input, live, following, signal) {
     if (!run) return;
     fill(calls, run.calls.map(callChip));
     pending.show(run.pendingCalls);
-    fill(answer, run.output || journal.ending?.output || journal.draft?.text || journal.events.at(-1)?.modelReplied?.message?.text);
+    fill(answer, run.output || journal.ending?.output || journal.partial?.text || journal.events.at(-1)?.modelReplied?.message?.text);
     if (drawnState === run.state) return;
     drawnState = run.state;
     fill(question, run.input);

@@ -57,12 +57,12 @@ function pendingCard(pending, onSettled, hasLink) {
   const isApproval = pending.kind === "PENDING_KIND_APPROVAL";
   const prompt = isApproval ? "Comment (the model reads it after a denial)" : "What to tell the model, such as the id of what was created";
   const note = h("input", { "aria-label": prompt, placeholder: prompt, autocomplete: "off" });
-  const settle = (method, request) => async () => {
+  const complete = (method, request) => async () => {
     await call(`RunService/${method}`, { runId, callId, ...request() });
     await onSettled();
   };
-  const decide = (decision) => settle("DecideCall", () => ({ decision, comment: note.value }));
-  const resolve = (resolution) => settle("ResolveCall", () => ({ resolution, output: note.value }));
+  const decide = (decision) => complete("DecideCall", () => ({ decision, comment: note.value }));
+  const resolve = (resolution) => complete("ResolveCall", () => ({ resolution, output: note.value }));
 
   return h("article.pending", { "aria-label": tool },
     h("header",
