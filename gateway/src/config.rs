@@ -20,6 +20,12 @@ pub struct Config {
     /// [default: audit.key, beside the admin key or else the SQLite file]
     #[arg(long, env = "REINS_AUDIT_KEY_FILE", value_name = "FILE")]
     pub audit_key_file: Option<PathBuf>,
+    /// While the audit key is being replaced: the key that comes next, or the one that it follows
+    #[arg(long, env = "REINS_OTHER_AUDIT_KEY_FILE", value_name = "FILE")]
+    pub other_audit_key_file: Option<PathBuf>,
+    /// How long audit entries are kept; 0s keeps them for ever
+    #[arg(long, env = "REINS_AUDIT_RETENTION", default_value = "0s", value_name = "DURATION")]
+    pub audit_retention: humantime::Duration,
     /// A folder with a tls.crt and a tls.key to show to clients in place of the mesh's certificate
     #[arg(long, env = "REINS_PUBLIC_TLS_DIR", value_name = "DIR")]
     pub public_tls_dir: Option<PathBuf>,

@@ -45,7 +45,12 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     ];
     let db = node.database(&tables).await?;
     let signer = audit::Signer::from_file(&config.audit_key_path(&node)?)?;
-    let audit = audit::Log::open(db.clone(), signer).await?;
+    let other = config
+        .other_audit_key_file
+        .as_deref()
+        .map(audit::Signer::from_existing_file)
+        .transpose()?;
+    let audit = audit::Log::open(db.clone(), signer, other).await?;
     let gateway = Arc::new(Gateway {
         identities: identity::Identities::open(db.clone(), &config, &audit).await?,
         limits: limits::Limits::new(config.limits),
@@ -58,11 +63,13 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
         backends,
     });
 
+    let audit_retention = config.audit_retention.into();
     let background = gateway.clone();
     tokio::spawn(async move {
         let Gateway { node, identities, audit, backends, erasures, .. } = &*background;
-        let tasks = futures::future::join3(
-            identities.follow_revocations(),
+        let tasks = futures::future::join4(
+            reins_fair::Flow::URGENT.scope(identities.follow_revocations()),
+            audit.prune_for_ever(audit_retention),
             audit.follow_feed(&backends.runtime),
             erasures.work(),
         );

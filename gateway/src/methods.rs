@@ -165,6 +165,13 @@ pub(crate) struct Method {
     pub backend: Service,
 }
 
+impl Method {
+    /// Whether a call stays open for as long as a run or a watcher lasts.
+    pub fn waits(&self) -> bool {
+        self.effect == Run || self.descriptor.is_server_streaming()
+    }
+}
+
 static METHODS: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {
     let rows = TABLE.iter().flat_map(|(service, rows)| rows.iter().map(move |row| (service, row)));
     let methods = rows.map(|(service, &(name, who, action, effect, backend))| {

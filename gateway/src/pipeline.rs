@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use prost::Message;
 use prost_reflect::DynamicMessage;
+use reins_fair::scheduled;
 use reins_filter::Rules;
 use reins_mesh::{Service, error};
 use reins_proto::v1::run_service_client::RunServiceClient;
@@ -18,7 +19,7 @@ use crate::audit::Record;
 use crate::gateway::Gateway;
 use crate::handlers::Call;
 use crate::identity::Principal;
-use crate::limits::{self, Admission};
+use crate::limits::{self, Admission, Lifetime};
 use crate::message::{decode_request, decode_response, malformed, message_at, text_at};
 use crate::methods::{Effect, Method};
 use crate::review::{self, RunStream};
@@ -64,40 +65,50 @@ pub(crate) async fn handle(
 ) -> Result<Messages, Status> {
     let action = request.method.map_or("unknown", |method| method.action);
     let mut record = Record::new(&gateway.audit, action);
-    let (admitted, message) = match admit(gateway, request, &mut record).await {
-        Ok(admitted) => admitted,
-        Err(status) => {
-            record.refuse(&status);
-            // It quotes at most the client's own request, so the tenant's rules are not needed.
-            let rules = Rules::defaults();
-            return Err(review::error(rules.select(FilterStage::Output, None), &status).0);
-        }
-    };
-    let method = admitted.call.method;
+    let lifetime =
+        if request.method.is_some_and(Method::waits) { Lifetime::Open } else { Lifetime::Brief };
+    let identified = identify(&gateway, request.credential, lifetime, &mut record).await;
+    let (principal, admission) = identified.map_err(|status| refuse(&mut record, &status))?;
+    let over_rate = admission.rate_refusal.clone();
+    let admitting = admit(gateway, request, (principal.clone(), admission), &mut record);
+    let admitted = scheduled(reins_mesh::flow(&principal.caller), admitting).await;
+    // A call that is over the rate counts as one of a flood, whatever else is wrong with it.
+    let (admitted, message) =
+        admitted.map_err(|status| refuse(&mut record, &over_rate.unwrap_or(status)))?;
+
+    let (method, flow) = (admitted.call.method, reins_mesh::flow(&admitted.call.caller));
     if method.descriptor.is_server_streaming() {
-        return admitted.stream(message).await;
+        return scheduled(flow, admitted.stream(message)).await;
     }
+    let response = scheduled(flow, admitted.unary(message));
     let response = if method.effect == Effect::Change {
         // It gets a task of its own, so that a client that hangs up cannot leave it half made.
-        let change = tokio::spawn(admitted.unary(message).in_current_span());
+        let change = tokio::spawn(response.in_current_span());
         change.await.map_err(|_| Status::internal("the gateway failed; see its log"))?
     } else {
-        admitted.unary(message).await
+        response.await
     };
     Ok(stream::iter([Ok(response?)]).boxed())
+}
+
+/// A refusal quotes at most the client's own request, so the tenant's rules are not needed.
+fn refuse(record: &mut Record, status: &Status) -> Status {
+    record.take().refuse(status);
+    review::error(Rules::defaults().select(FilterStage::Output, None), status).0
 }
 
 /// The first steps, which a console's sign-in takes too: who calls, and whether there is room.
 pub(crate) async fn identify(
     gateway: &Gateway,
     credential: Option<&str>,
+    lifetime: Lifetime,
     record: &mut Record,
 ) -> Result<(Arc<Principal>, Admission), Status> {
     let principal = gateway.identities.recognise(credential).await?;
     record.set_caller(&principal.caller);
     tracing::Span::current().record("tenant", &principal.caller.tenant);
     gateway.identities.check(&principal).await?;
-    let admission = gateway.limits.admit(&principal.caller.tenant)?;
+    let admission = gateway.limits.admit(&principal.caller, lifetime)?;
     gateway.audit.check_health()?;
     Ok((principal, admission))
 }
@@ -106,9 +117,9 @@ pub(crate) async fn identify(
 async fn admit(
     gateway: Arc<Gateway>,
     request: Request<'_, impl Payload>,
+    (principal, mut admission): (Arc<Principal>, Admission),
     record: &mut Record,
 ) -> Result<(Admitted, Bytes), Status> {
-    let (principal, mut admission) = identify(&gateway, request.credential, record).await?;
     let method = request.method.ok_or_else(|| {
         error::status(Code::Unimplemented, "UNKNOWN_RPC", "the public API has no such method")
     })?;
@@ -125,6 +136,7 @@ async fn admit(
     let end_user = end_user.map(DynamicMessage::transcode_to::<OnBehalfOf>).transpose();
     let mut caller = principal.act_for(end_user.map_err(malformed)?)?;
     record.set_caller(&caller);
+    admission.count_for(&caller)?;
     if !method.who.admits(&caller) {
         let (name, needed, held) =
             (method.descriptor.name(), method.who.describe(), caller.roles.join(", "));
@@ -148,8 +160,7 @@ async fn admit(
         gateway.audit.flush().await?;
     }
 
-    let waits = method.effect == Effect::Run || method.descriptor.is_server_streaming();
-    let limit = (!waits).then_some(gateway.call_timeout);
+    let limit = (!method.waits()).then_some(gateway.call_timeout);
     let timeout = request.timeout.into_iter().chain(limit).min();
     let output = review::Output::new(policy.rules.clone(), agent, caller.clone());
     let call = Call { gateway, method, caller, record: record.take(), timeout };

@@ -39,7 +39,12 @@ pub(crate) struct InForce {
 impl Policies {
     pub async fn open(db: Db, registry: Channel) -> anyhow::Result<Self> {
         let catalog = Catalog::open(db, PolicyCompiler, None).await?;
-        Ok(Self { catalog, registry, by_tenant: Cache::new(MAX_TENANTS) })
+        // The registry prunes old rules, so those in force are published anew each day.
+        let by_tenant = Cache::builder()
+            .max_capacity(MAX_TENANTS)
+            .time_to_live(Duration::from_hours(24))
+            .build();
+        Ok(Self { catalog, registry, by_tenant })
     }
 
     pub async fn in_force(&self, tenant: &str) -> Result<Arc<InForce>, Status> {

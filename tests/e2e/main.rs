@@ -16,6 +16,7 @@ mod observability;
 mod releases;
 mod runtime;
 mod security;
+mod sharing;
 mod spine;
 mod tools;
 mod versions;

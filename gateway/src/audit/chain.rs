@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use anyhow::{Context, anyhow, ensure};
 use prost::Message;
-use reins_proto::v1::AuditEntry;
+use reins_proto::v1::{AuditEntry, AuditStart};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use ring::{digest, hmac};
 
@@ -13,6 +13,9 @@ use crate::random::random_hex;
 
 /// Keeps a signature from meaning anything else.
 const SIGNED_PREFIX: &[u8] = b"reins.v1.AuditCheckpoint";
+const START_PREFIX: &[u8] = b"reins.v1.AuditStart";
+/// The action of the entry with which one key hands a log over to the next.
+pub(super) const ROTATE: &str = "audit.rotate";
 const MIN_SECRET_BYTES: usize = 32;
 const DIGEST_BYTES: usize = 16;
 
@@ -28,6 +31,10 @@ impl Signer {
         if !path.exists() {
             create(path).context("cannot create the audit key; set --audit-key-file")?;
         }
+        Self::from_existing_file(path)
+    }
+
+    pub fn from_existing_file(path: &Path) -> anyhow::Result<Self> {
         let secret = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let secret = secret.trim_ascii();
         ensure!(
@@ -56,6 +63,13 @@ impl Signer {
 
     pub fn sign(&self, hash: &[u8]) -> Vec<u8> {
         self.signing.sign(&[SIGNED_PREFIX, hash].concat()).as_ref().to_vec()
+    }
+
+    pub fn sign_start(&self, tenant: &str, start: AuditStart) -> AuditStart {
+        AuditStart {
+            signature: self.signing.sign(&signed_text(tenant, &start)).as_ref().to_vec(),
+            ..start
+        }
     }
 
     /// Shows that two contents of one tenant are equal, and lets nobody without the secret test a
@@ -90,4 +104,21 @@ pub(super) fn hash(previous: &[u8], entry: &AuditEntry) -> Vec<u8> {
 pub(super) fn is_signed(public_key: &[u8], hash: &[u8], signature: &[u8]) -> bool {
     let key = UnparsedPublicKey::new(&ED25519, public_key);
     key.verify(&[SIGNED_PREFIX, hash].concat(), signature).is_ok()
+}
+
+pub(super) fn is_start_signed(public_key: &[u8], tenant: &str, start: &AuditStart) -> bool {
+    let key = UnparsedPublicKey::new(&ED25519, public_key);
+    key.verify(&signed_text(tenant, start), &start.signature).is_ok()
+}
+
+fn signed_text(tenant: &str, start: &AuditStart) -> Vec<u8> {
+    let unsigned = AuditStart { signature: Vec::new(), ..start.clone() };
+    [START_PREFIX, tenant.as_bytes(), b"\0", &unsigned.encode_to_vec()].concat()
+}
+
+/// Makes `entry` the one after `head`, which it then becomes.
+pub(super) fn extend(head: &mut (i64, Vec<u8>), entry: AuditEntry) -> AuditEntry {
+    let entry = AuditEntry { sequence: head.0 + 1, ..entry };
+    *head = (entry.sequence, hash(&head.1, &entry));
+    AuditEntry { hash: head.1.clone(), ..entry }
 }

@@ -7,9 +7,12 @@ use reins_mesh::Channel;
 use reins_proto::time;
 use reins_proto::v1::runtime_service_client::RuntimeServiceClient;
 use reins_proto::v1::{AuditEntry, FeedItem, TakeFeedRequest, feed_item};
+use reins_store::params;
+use tokio::time::Instant;
 use tonic::{Request, Status};
 
 use super::{Log, attribute};
+use crate::random::random_hex;
 
 const BATCH: usize = 1000;
 const LONG_POLL: Duration = Duration::from_secs(25);
@@ -17,13 +20,23 @@ const LONG_POLL: Duration = Duration::from_secs(25);
 const GRACE: Duration = Duration::from_secs(3);
 /// Between takes, so that a busy runtime's events share commits on both sides.
 const GATHER: Duration = Duration::from_millis(250);
+const LEASE: Duration = Duration::from_secs(8);
 const RETRY: Duration = Duration::from_secs(1);
 
 impl Log {
     pub async fn follow_feed(&self, runtime: &Channel) {
-        let mut chained = Vec::new();
+        let (mut chained, replica, mut leads_until) = (Vec::new(), random_hex(), Instant::now());
+        let wait = if self.0.db.is_shared() { LEASE / 4 } else { LONG_POLL };
         loop {
-            match self.take_feed(runtime, chained.clone(), LONG_POLL).await {
+            if self.0.db.is_shared() && leads_until < Instant::now() + LEASE / 2 {
+                let asked_at = Instant::now();
+                if self.lead(&replica).await != Ok(true) {
+                    tokio::time::sleep(RETRY).await;
+                    continue;
+                }
+                leads_until = asked_at + LEASE;
+            }
+            match self.take_feed(runtime, chained.clone(), wait).await {
                 Ok(ids) => chained = ids,
                 Err(status) => {
                     tracing::debug!(error = status.message(), "cannot chain the runtime's events");
@@ -34,6 +47,25 @@ impl Log {
                 tokio::time::sleep(GATHER).await;
             }
         }
+    }
+
+    /// One replica follows the feed at a time, or all would race to write the same entries. The
+    /// lease only saves effort: two that follow it at once still write each entry once.
+    async fn lead(&self, replica: &str) -> reins_store::Result<bool> {
+        let free = "(replica = $1 OR expire_time < {now})";
+        if self
+            .0
+            .db
+            .first(format!("SELECT 1 FROM audit_feeder WHERE {free}"), params![replica])
+            .await?
+            .is_none()
+        {
+            return Ok(false);
+        }
+        let take = format!(
+            "UPDATE audit_feeder SET replica = $1, expire_time = {{now}} + $2 WHERE {free} RETURNING id"
+        );
+        Ok(!self.0.db.execute(take, params![replica, LEASE.as_millis() as i64]).await?.is_empty())
     }
 
     /// Brings the log up to date for a reader, as far as that is quick.
@@ -72,7 +104,8 @@ impl Log {
             return;
         };
         let has_content = !action.digest.is_empty();
-        let digest = has_content.then(|| self.0.signer.digest(&caller.tenant, &action.digest));
+        let digest =
+            has_content.then(|| self.0.keys.signer().digest(&caller.tenant, &action.digest));
         let mut entry = AuditEntry {
             time: item.time.map(|exact| time::timestamp(time::millis(&exact))),
             action: action.action,

@@ -6,8 +6,10 @@
 mod chain;
 mod feed;
 mod floods;
+mod keys;
 mod query;
 mod record;
+mod retention;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -17,17 +19,17 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
 use parking_lot::Mutex;
 use reins_mesh::error;
 use reins_proto::time;
 use reins_proto::v1::AuditEntry;
-use reins_store::{Db, params};
+use reins_store::Db;
 use tokio::sync::{Notify, oneshot};
 use tonic::{Code, Status};
 
 pub(crate) use self::chain::Signer;
 use self::floods::Floods;
+use self::keys::Keys;
 pub(crate) use self::record::{Record, attribute};
 pub(crate) use self::table::TABLES;
 pub use self::verify::{Break, Verifier};
@@ -43,7 +45,7 @@ pub(crate) struct Log(Arc<Shared>);
 
 struct Shared {
     db: Db,
-    signer: Signer,
+    keys: Keys,
     queue: Mutex<Queue>,
     /// The queue is no longer empty.
     queued: Notify,
@@ -68,25 +70,18 @@ struct Pending {
 }
 
 impl Log {
-    /// Starts the writer. The first replica to open the log decides which key signs it.
-    pub async fn open(db: Db, signer: Signer) -> anyhow::Result<Self> {
-        let insert = "INSERT INTO audit_signer VALUES (1, $1) ON CONFLICT DO NOTHING";
-        db.execute(insert, params![signer.public_key()]).await?;
-        let same = "SELECT 1 FROM audit_signer WHERE public_key = $1";
-        ensure!(
-            db.first(same, params![signer.public_key()]).await?.is_some(),
-            "the audit log is signed with another key; set --audit-key-file to the file that the \
-             gateway first started with"
-        );
+    /// Starts the writer. `other` is the key before or after `signer`, while one replaces the other.
+    pub async fn open(db: Db, signer: Signer, other: Option<Signer>) -> anyhow::Result<Self> {
+        let keys = Keys::open(&db, signer, other).await?;
         let log = Self(Arc::new(Shared {
             db,
-            signer,
+            keys,
             queue: Mutex::default(),
             queued: Notify::new(),
             awaited: Notify::new(),
             floods: Mutex::default(),
         }));
-        tokio::spawn(writer::run(log.clone()));
+        tokio::spawn(reins_fair::Flow::URGENT.scope(writer::run(log.clone())));
         Ok(log)
     }
 

@@ -75,7 +75,7 @@ impl Record {
             RESOURCE_FIELDS.iter().find_map(|path| text(path)).unwrap_or_default();
         self.entry.run_id = text(&["run_id"]).unwrap_or_default();
         self.entry.call_id = text(&["call_id"]).unwrap_or_default();
-        self.entry.digest = self.log.0.signer.digest(&self.entry.tenant, encoded);
+        self.entry.digest = self.log.0.keys.signer().digest(&self.entry.tenant, encoded);
     }
 
     /// Notes the id of what the call created.

@@ -2,7 +2,7 @@
 //! covered by the hash.
 
 use reins_proto::time;
-use reins_proto::v1::{AuditEntry, FilterHit};
+use reins_proto::v1::{AuditEntry, AuditStart, FilterHit};
 use reins_store::{Batch, Db, Migrations, Result, Row, params};
 
 pub(crate) const TABLES: Migrations = Migrations {
@@ -31,7 +31,16 @@ pub(crate) const TABLES: Migrations = Migrations {
         );
         CREATE INDEX audit_entries_by_run ON audit_entries (tenant, run_id, sequence)
             WHERE run_id <> '';
-        CREATE TABLE audit_signer (id BIGINT PRIMARY KEY, public_key BLOB NOT NULL)"],
+        CREATE TABLE audit_signer (id BIGINT PRIMARY KEY, public_key BLOB NOT NULL)", "
+        CREATE INDEX audit_entries_by_actor ON audit_entries (tenant, actor, sequence);
+        CREATE INDEX audit_entries_by_delegate ON audit_entries (tenant, delegate, sequence)
+            WHERE delegate <> '';
+        CREATE INDEX audit_entries_by_action ON audit_entries (tenant, action, sequence);
+        CREATE INDEX audit_entries_by_time ON audit_entries (tenant, time, sequence);
+        CREATE TABLE audit_starts (tenant TEXT PRIMARY KEY, start BLOB NOT NULL);
+        CREATE TABLE audit_retired_keys (public_key BLOB PRIMARY KEY);
+        CREATE TABLE audit_feeder (id BIGINT PRIMARY KEY, replica TEXT NOT NULL, expire_time BIGINT NOT NULL);
+        INSERT INTO audit_feeder VALUES (1, '', 0)"],
 };
 
 pub(super) const SELECT: &str = "
@@ -42,9 +51,11 @@ pub(super) const SELECT: &str = "
 pub(super) fn insert(batch: &mut Batch, origin: &str, entry: AuditEntry) {
     let hits = entry.filter_hits.iter().map(|hit| format!("{}={}", hit.rule, hit.action));
     let hits = hits.collect::<Vec<_>>().join(" ");
-    batch.execute(
+    // A guard, since PostgreSQL would log a taken key as an error.
+    batch.require(
         "INSERT INTO audit_entries VALUES
-         ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)",
+         ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)
+         ON CONFLICT DO NOTHING",
         params![
             entry.tenant,
             entry.sequence,
@@ -99,4 +110,22 @@ pub(super) fn read(row: &Row) -> Result<AuditEntry> {
 pub(super) async fn head(db: &Db, tenant: &str) -> Result<AuditEntry> {
     let row = db.first(format!("{SELECT} ORDER BY sequence DESC LIMIT 1"), params![tenant]).await?;
     Ok(row.as_ref().map(read).transpose()?.unwrap_or_default())
+}
+
+pub(super) async fn start(db: &Db, tenant: &str) -> Result<Option<AuditStart>> {
+    let row = db.first("SELECT start FROM audit_starts WHERE tenant = $1", params![tenant]).await?;
+    row.map(|row| row.message(0)).transpose()
+}
+
+/// The tenants that have a log. It takes one look-up in the index for each.
+pub(super) async fn tenants(db: &Db) -> Result<Vec<String>> {
+    let (sql, mut tenants) =
+        ("SELECT MIN(tenant) FROM audit_entries WHERE tenant > $1", Vec::new());
+    loop {
+        let last = tenants.last().map_or("", String::as_str);
+        match db.query(sql, params![last]).await?[0].get(0)? {
+            Some(next) => tenants.push(next),
+            None => return Ok(tenants),
+        }
+    }
 }

@@ -1,6 +1,6 @@
 use reins_proto::v1::{AuditEntry, FilterHit, ListAuditEntriesRequest};
-use reins_store::on_both_databases;
 use reins_store::testing::TestDb;
+use reins_store::{on_both_databases, params};
 
 use super::floods::Floods;
 use super::*;
@@ -8,7 +8,7 @@ use super::*;
 const TENANT: &str = "acme";
 
 async fn open(db: &TestDb) -> Log {
-    Log::open(db.open(&[TABLES]).await, Signer::new(b"secret").unwrap()).await.unwrap()
+    Log::open(db.open(&[TABLES]).await, Signer::new(b"secret").unwrap(), None).await.unwrap()
 }
 
 fn entry(action: &str) -> AuditEntry {
@@ -30,6 +30,8 @@ on_both_databases!(
     replicas_share_one_chain_and_keep_each_event_once,
     entries_are_filtered_by_time_actor_run_and_action,
     a_second_signing_key_is_refused,
+    a_pruned_log_verifies_and_a_deletion_does_not_pass_for_pruning,
+    a_log_verifies_across_a_change_of_key_while_an_old_replica_works_on,
     a_rewritten_tail_is_not_vouched_for_by_the_next_signature,
 );
 
@@ -68,9 +70,69 @@ async fn entries_are_filtered_by_time_actor_run_and_action(db: TestDb) {
     }
 }
 
+async fn record_at(log: &Log, times: impl IntoIterator<Item = i64>) {
+    for millis in times {
+        log.record(AuditEntry { time: Some(time::timestamp(millis)), ..entry("own") });
+        log.flush().await.unwrap();
+    }
+}
+
+async fn verify_all(log: &Log) -> Result<i64, Break> {
+    verify(log, entries(log, Default::default()).await).await
+}
+
+async fn a_pruned_log_verifies_and_a_deletion_does_not_pass_for_pruning(db: TestDb) {
+    let log = open(&db).await;
+    record_at(&log, [10, 20, 30, 40, 50, 60]).await;
+    log.prune(25).await.unwrap();
+    assert_eq!(verify_all(&log).await, Ok(4));
+
+    // An entry that was made to look old is kept, as the evidence that it is.
+    let sql = async |sql: &'static str| log.0.db.execute(sql, vec![]).await.unwrap();
+    sql("UPDATE audit_entries SET time = 1 WHERE sequence = 3").await;
+    log.prune(25).await.unwrap();
+    assert_eq!(verify_all(&log).await, Err(Break::Altered(3)));
+
+    let third = entries(&log, Default::default()).await.remove(0);
+    sql("DELETE FROM audit_entries WHERE sequence = 3").await;
+    assert_eq!(verify_all(&log).await, Err(Break::Removed(3)));
+    let mut end = log.checkpoint(TENANT).await.unwrap();
+    end.start = end.start.map(|start| reins_proto::v1::AuditStart {
+        sequence: 3,
+        hash: third.hash,
+        ..start
+    });
+    assert_eq!(Verifier::new(end, None).finish(), Err(Break::ForgedStart));
+}
+
+async fn a_log_verifies_across_a_change_of_key_while_an_old_replica_works_on(db: TestDb) {
+    let with_keys = async |own: &[u8], other: &[u8]| {
+        let [own, other] = [own, other].map(|secret| Signer::new(secret).unwrap());
+        Log::open(db.open(&[TABLES]).await, own, Some(other)).await.unwrap()
+    };
+    let (unprepared, prepared) = (open(&db).await, with_keys(b"secret", b"next").await);
+    record_at(&prepared, [10, 20, 30]).await;
+    prepared.prune(15).await.unwrap();
+    let kept = prepared.checkpoint(TENANT).await.unwrap();
+
+    let new = with_keys(b"next", b"secret").await;
+    record_at(&prepared, [40]).await;
+    record_at(&with_keys(b"secret", b"next").await, [50]).await;
+    unprepared.record(entry("own"));
+    assert!(unprepared.flush().await.is_err());
+
+    let end = new.checkpoint(TENANT).await.unwrap();
+    assert_eq!(end.public_key, Signer::new(b"next").unwrap().public_key());
+    let mut verifier = Verifier::new(end, Some(kept));
+    entries(&new, Default::default()).await.into_iter().for_each(|entry| verifier.push(entry));
+    assert_eq!(verifier.finish(), Ok(6));
+    new.prune(i64::MAX).await.unwrap();
+    assert_eq!(verify_all(&new).await, Ok(1));
+}
+
 async fn a_second_signing_key_is_refused(db: TestDb) {
     open(&db).await;
-    let second = Log::open(db.open(&[TABLES]).await, Signer::new(b"other").unwrap()).await;
+    let second = Log::open(db.open(&[TABLES]).await, Signer::new(b"other").unwrap(), None).await;
     assert!(second.err().unwrap().to_string().contains("--audit-key-file"));
 }
 

@@ -3,7 +3,7 @@
 
 use std::mem;
 
-use reins_proto::v1::{AuditCheckpoint, AuditEntry};
+use reins_proto::v1::{AuditCheckpoint, AuditEntry, AuditStart};
 
 use super::chain;
 
@@ -26,11 +26,19 @@ pub enum Break {
     Rewritten(i64),
     #[error("a checkpoint is of another log: its tenant or its signing key differs")]
     Foreign,
+    #[error(
+        "the log does not begin where the gateway said that it does: its oldest entries were removed"
+    )]
+    ForgedStart,
 }
 
 /// Takes a log's entries in order.
 pub struct Verifier {
     checkpoints: Vec<AuditCheckpoint>,
+    /// The keys so far. The last one is in force.
+    keys: Vec<Vec<u8>>,
+    /// How many entries have been pruned.
+    pruned: i64,
     /// The last sound entry, and its hash.
     sequence: i64,
     hash: Vec<u8>,
@@ -43,12 +51,43 @@ impl Verifier {
     /// The log must be signed with the key of `end` and reach it, and likewise for a checkpoint
     /// that was `kept` elsewhere.
     pub fn new(end: AuditCheckpoint, kept: Option<AuditCheckpoint>) -> Self {
-        let foreign = |kept: &AuditCheckpoint| {
-            (&kept.tenant, &kept.public_key) != (&end.tenant, &end.public_key)
+        let is_start_forged = (end.start.as_ref())
+            .is_some_and(|start| !chain::is_start_signed(&end.public_key, &end.tenant, start));
+        let first_key = || AuditStart { public_key: end.public_key.clone(), ..Default::default() };
+        let AuditStart { sequence, hash, public_key, .. } =
+            end.start.clone().unwrap_or_else(first_key);
+        let broken = match &kept {
+            Some(kept) if kept.tenant != end.tenant => Some(Break::Foreign),
+            Some(kept) if end.start.is_none() && kept.public_key != end.public_key => {
+                Some(Break::Foreign)
+            }
+            _ if is_start_forged => Some(Break::ForgedStart),
+            Some(kept) if kept.sequence == sequence && kept.hash != hash => {
+                Some(Break::Rewritten(sequence))
+            }
+            _ => None,
         };
-        let broken = kept.as_ref().is_some_and(foreign).then_some(Break::Foreign);
         let checkpoints = [end].into_iter().chain(kept).collect();
-        Self { checkpoints, sequence: 0, hash: Vec::new(), signed: 0, broken }
+        Self {
+            checkpoints,
+            keys: vec![public_key],
+            pruned: sequence,
+            sequence,
+            hash,
+            signed: sequence,
+            broken,
+        }
+    }
+
+    /// The place after the last entry, if all is sound so far and that entry is signed.
+    pub(super) fn signed_position(&self) -> Option<AuditStart> {
+        let (hash, public_key) = (self.hash.clone(), self.keys.last()?.clone());
+        (self.broken.is_none() && self.signed == self.sequence).then(|| AuditStart {
+            sequence: self.sequence,
+            hash,
+            public_key,
+            signature: Vec::new(),
+        })
     }
 
     /// Checks the next entry.
@@ -87,8 +126,11 @@ impl Verifier {
         }
         self.sequence = expected;
         if !signature.is_empty() {
-            if !chain::is_signed(&self.checkpoints[0].public_key, &hash, &signature) {
+            if !self.keys.last().is_some_and(|key| chain::is_signed(key, &hash, &signature)) {
                 return Err(self.unsigned());
+            }
+            if entry.action == chain::ROTATE {
+                self.keys.push(hex::decode(&entry.resource).map_err(|_| Break::Altered(expected))?);
             }
             self.signed = expected;
         }
@@ -113,7 +155,13 @@ impl Verifier {
             Some(broken) => Err(broken),
             None if self.sequence < last => Err(Break::Cut { first: self.sequence + 1, last }),
             None if self.signed < self.sequence => Err(self.unsigned()),
-            None => Ok(self.sequence),
+            None if self.keys.last() != Some(&self.checkpoints[0].public_key) => {
+                Err(Break::Foreign)
+            }
+            None if self.checkpoints.iter().any(|it| !self.keys.contains(&it.public_key)) => {
+                Err(Break::Foreign)
+            }
+            None => Ok(self.sequence - self.pruned),
         }
     }
 }

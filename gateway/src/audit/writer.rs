@@ -5,14 +5,15 @@ use std::mem;
 use std::time::Duration;
 
 use reins_proto::v1::AuditEntry;
-use reins_store::{Batch, Error, Result, Value, params, placeholders};
+use reins_store::{Batch, Db, Error, Result, Value, params, placeholders};
 
-use super::{Log, Pending, Shared, chain, table};
+use super::{Log, Pending, Shared, Signer, chain, keys, table};
 
 /// How long an entry that nobody waits for stays in memory, so that others share its commit.
 const LINGER: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_millis(500);
-const MAX_BATCH: usize = 2000;
+const MAX_BATCH: usize = 500;
+const MAX_HEADS: usize = 10_000;
 const MAX_CONFLICTS: u64 = 50;
 /// Origins in one query. It is fixed so that the statement is prepared once.
 const LOOKUP: usize = 64;
@@ -25,9 +26,6 @@ struct Writer {
     heads: Heads,
     /// The incarnation of the database in which the heads were seen.
     incarnation: String,
-    /// Set by the first conflict. From then on it looks before it writes: with other replicas,
-    /// most batches would fail at first, and PostgreSQL logs each failed statement as an error.
-    wary: bool,
 }
 
 pub(super) async fn run(Log(log): Log) {
@@ -64,16 +62,16 @@ pub(super) async fn run(Log(log): Log) {
 
 /// Removes from `entries` those that it has written.
 async fn write(log: &Shared, writer: &mut Writer, entries: &mut Vec<Pending>) -> Result<()> {
-    let Writer { heads, incarnation, wary } = writer;
-    if *wary {
-        heads.clear();
-        drop_known(log, entries).await?;
-    }
+    let Writer { heads, incarnation } = writer;
     let mut conflicts = 0;
     while !entries.is_empty() {
         let count = entries.len().min(MAX_BATCH);
-        if heads.is_empty() {
+        if heads.is_empty() || heads.len() > MAX_HEADS {
+            heads.clear();
             *incarnation = log.db.incarnation().await?;
+            if !log.keys.refresh(&log.db).await? {
+                return Err(Error::Invalid("the audit log has a new key; restart with it".into()));
+            }
         }
         match append(log, heads, incarnation, &entries[..count]).await {
             Ok(()) => drop(entries.drain(..count)),
@@ -82,7 +80,6 @@ async fn write(log: &Shared, writer: &mut Writer, entries: &mut Vec<Pending>) ->
             Err(Error::Conflict) if conflicts < MAX_CONFLICTS => {
                 tokio::time::sleep(Duration::from_millis(fastrand::u64(0..=conflicts))).await;
                 conflicts += 1;
-                *wary = true;
                 heads.clear();
                 drop_known(log, entries).await?;
             }
@@ -105,24 +102,23 @@ async fn append(
 
     let (mut batch, mut advanced) = (Batch::new(), Heads::new());
     batch.require("SELECT 1 WHERE {incarnation} = $1", params![incarnation]);
+    let signer = log.keys.signer();
+    keys::require(&mut batch, signer);
     for chain in entries.chunk_by(|a, b| a.entry.tenant == b.entry.tenant) {
         let tenant = &chain[0].entry.tenant;
-        let (mut sequence, mut hash) = match heads.remove(tenant) {
+        let mut head = match heads.remove(tenant) {
             Some(head) => head,
-            None => stored_head(log, tenant).await?,
+            None => stored_head(&log.db, signer, tenant).await?,
         };
-        let last = sequence + chain.len() as i64;
+        let last = head.0 + chain.len() as i64;
         for Pending { origin, entry } in chain {
-            sequence += 1;
-            let mut entry = AuditEntry { sequence, ..entry.clone() };
-            hash = chain::hash(&hash, &entry);
-            entry.hash.clone_from(&hash);
-            if sequence == last {
-                entry.signature = log.signer.sign(&hash);
+            let mut entry = chain::extend(&mut head, entry.clone());
+            if entry.sequence == last {
+                entry.signature = signer.sign(&entry.hash);
             }
             table::insert(&mut batch, origin, entry);
         }
-        advanced.insert(tenant.clone(), (sequence, hash));
+        advanced.insert(tenant.clone(), head);
     }
     log.db.commit(batch).await?;
     heads.extend(advanced);
@@ -131,9 +127,9 @@ async fn append(
 
 /// Every batch ends with a signature, so a last entry without one was put there by someone else.
 /// To sign its successor would vouch for it, so the chain starts afresh, and the break stays.
-async fn stored_head(log: &Shared, tenant: &str) -> Result<(i64, Vec<u8>)> {
-    let AuditEntry { sequence, hash, signature, .. } = table::head(&log.db, tenant).await?;
-    if sequence == 0 || chain::is_signed(log.signer.public_key(), &hash, &signature) {
+pub(super) async fn stored_head(db: &Db, signer: &Signer, tenant: &str) -> Result<(i64, Vec<u8>)> {
+    let AuditEntry { sequence, hash, signature, .. } = table::head(db, tenant).await?;
+    if sequence == 0 || chain::is_signed(signer.public_key(), &hash, &signature) {
         return Ok((sequence, hash));
     }
     tracing::error!(tenant, sequence, "the audit log was tampered with; run `reins audit verify`");

@@ -1,100 +1,126 @@
-//! What a replica admits. Each tenant has its own allowance, so that one's flood leaves room for
-//! the others, and a call past a limit is refused at once and never queued.
+//! What a replica admits. Tenants and users have fair shares of each limit, and a call past one is
+//! refused at once.
 
+mod rate;
 mod shape;
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use governor::clock::Clock;
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use moka::sync::Cache;
+use reins_fair::{FairSemaphore, Flow, Permit};
 use reins_mesh::error::{self, exhausted};
+use reins_proto::role;
+use reins_proto::v1::Caller;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Code, Status};
 
+use self::rate::Rate;
 pub(crate) use self::shape::{check_field_count, check_json_depth};
 use crate::config::LimitsConfig;
 
-const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(10).expect("not zero");
 /// The requests that a tenant may have in the gateway's memory.
 const TENANT_BYTES: usize = 256 << 20;
-/// Filtering takes time, so each part of a request of this size counts as one more call.
+/// Filtering takes time, so each part of a request of this size counts as one more call. Smaller
+/// requests take no share of the memory, so large ones cannot lock them out.
 const BYTES_PER_CALL: u32 = 16 << 10;
 const RETRY: Duration = Duration::from_secs(1);
 
+/// Calls that stay open have slots of their own, so that they cannot lock brief ones out.
+#[derive(Clone, Copy)]
+pub(crate) enum Lifetime {
+    Brief,
+    /// A stream, or a call that waits for a run.
+    Open,
+}
+
 pub(crate) struct Limits {
     config: LimitsConfig,
-    open: Arc<Semaphore>,
+    slots: [FairSemaphore; 2],
     tenants: Cache<String, Arc<Allowance>>,
 }
 
 struct Allowance {
     config: LimitsConfig,
-    rate: DefaultDirectRateLimiter,
-    open: Arc<Semaphore>,
+    rate: Rate,
+    slots: [FairSemaphore; 2],
     bytes: Arc<Semaphore>,
 }
 
 /// A call's share of the limits, given back when it is dropped.
 pub(crate) struct Admission {
     allowance: Arc<Allowance>,
-    _open: [OwnedSemaphorePermit; 2],
+    /// The slots of the tenant and of the replica.
+    slots: [FairSemaphore; 2],
+    permits: Vec<Permit>,
     request: Option<OwnedSemaphorePermit>,
+    /// Set while a delegate's call is over the tenant's rate, and its end user is not yet known.
+    pub rate_refusal: Option<Status>,
 }
 
 impl Limits {
     pub fn new(config: LimitsConfig) -> Self {
         let tenants = Cache::builder().time_to_idle(Duration::from_secs(24 * 3600)).build();
-        Self { config, open: semaphore(config.open_calls), tenants }
+        Self { config, slots: slots(config.open_calls.get()), tenants }
     }
 
-    pub fn admit(&self, tenant: &str) -> Result<Admission, Status> {
-        let new = || Arc::new(Allowance::new(self.config));
-        let allowance = self.tenants.get_with_by_ref(tenant, new);
-        allowance.spend(NonZeroU32::MIN)?;
-        let own = allowance.open.clone().try_acquire_owned().map_err(|_| {
-            let most = self.config.tenant_open_calls;
-            exhausted(
-                "TOO_MANY_OPEN_CALLS",
-                format!("the tenant has {most} calls open; let some end"),
-                RETRY,
-            )
-        })?;
-        let shared = (self.open.clone().try_acquire_owned()).map_err(|_| {
-            exhausted("OVERLOADED", "the gateway is full; try again shortly", RETRY)
-        })?;
-        Ok(Admission { allowance, _open: [own, shared], request: None })
-    }
-}
-
-impl Allowance {
-    fn new(config: LimitsConfig) -> Self {
-        let burst = config.tenant_rate.saturating_mul(BURST_SECONDS);
-        Self {
-            config,
-            rate: RateLimiter::direct(Quota::per_second(config.tenant_rate).allow_burst(burst)),
-            open: semaphore(config.tenant_open_calls),
-            bytes: Arc::new(Semaphore::new(TENANT_BYTES)),
-        }
-    }
-
-    /// No call costs more than a second's worth, so that any can be afforded in time.
-    fn spend(&self, calls: NonZeroU32) -> Result<(), Status> {
-        let rate = self.config.tenant_rate;
-        let Ok(Err(until)) = self.rate.check_n(calls.min(rate)) else { return Ok(()) };
-        let message =
-            format!("the tenant may make {rate} calls a second, or fewer large ones; slow down");
-        Err(exhausted("RATE_LIMITED", message, until.wait_time_from(self.rate.clock().now())))
+    /// Admits a call for the holder of a credential.
+    pub fn admit(&self, caller: &Caller, lifetime: Lifetime) -> Result<Admission, Status> {
+        let allowance = self.tenants.get_with_by_ref(&caller.tenant, || {
+            let (config, rate) = (self.config, Rate::new(self.config.tenant_rate));
+            let (slots, bytes) =
+                (slots(config.tenant_open_calls.get()), Semaphore::new(TENANT_BYTES).into());
+            Arc::new(Allowance { config, rate, slots, bytes })
+        });
+        let flow = reins_mesh::flow(caller);
+        let rate_refusal = match allowance.rate.spend(1) {
+            Ok(()) => None,
+            Err(refusal) if caller.has_role(role::DELEGATE) => Some(refusal),
+            Err(refusal) => {
+                allowance.rate.spend_assured(flow).map(|()| None).map_err(|()| refusal)?
+            }
+        };
+        let slots = [&allowance.slots, &self.slots].map(|slots| slots[lifetime as usize].clone());
+        let mut admission =
+            Admission { allowance, slots, permits: Vec::new(), request: None, rate_refusal };
+        admission.take_slots(flow)?;
+        Ok(admission)
     }
 }
 
-fn semaphore(permits: NonZeroU32) -> Arc<Semaphore> {
-    Arc::new(Semaphore::new(permits.get() as usize))
+fn slots(count: u32) -> [FairSemaphore; 2] {
+    [(); 2].map(|()| FairSemaphore::new(count as usize))
 }
 
 impl Admission {
+    /// Counts the call as that of the user whom it is for, who may be a delegate's end user.
+    pub fn count_for(&mut self, caller: &Caller) -> Result<(), Status> {
+        let flow = reins_mesh::flow(caller);
+        if let Some(refusal) = self.rate_refusal.take() {
+            self.allowance.rate.spend_assured(flow).map_err(|()| refusal)?;
+        }
+        if caller.delegate.is_empty() { Ok(()) } else { self.take_slots(flow) }
+    }
+
+    fn take_slots(&mut self, flow: Flow) -> Result<(), Status> {
+        self.permits.clear();
+        let [of_tenant, of_replica] = &self.slots;
+        let own = of_tenant.try_acquire(flow.user_only()).ok_or_else(|| {
+            let most = self.allowance.config.tenant_open_calls;
+            let message = format!("the user has their share of the tenant's {most} open calls (`--tenant-open-calls`); let some end");
+            exhausted("TOO_MANY_OPEN_CALLS", message, RETRY)
+        })?;
+        let shared = of_replica.try_acquire(flow).ok_or_else(|| {
+            exhausted(
+                "OVERLOADED",
+                "the gateway is full (`--open-calls`); try again shortly",
+                RETRY,
+            )
+        })?;
+        self.permits.extend([own, shared]);
+        Ok(())
+    }
+
     /// Makes room for a request of `length` bytes.
     pub fn reserve(&mut self, length: u32) -> Result<(), Status> {
         let limit = self.allowance.config.max_request_bytes;
@@ -103,9 +129,10 @@ impl Admission {
                 format!("the request has {length} bytes, and the limit is {limit}; split it");
             return Err(error::status(Code::ResourceExhausted, "REQUEST_TOO_LARGE", message));
         }
-        if let Some(calls) = NonZeroU32::new(length / BYTES_PER_CALL) {
-            self.allowance.spend(calls)?;
+        if length < BYTES_PER_CALL {
+            return Ok(());
         }
+        self.allowance.rate.spend(length / BYTES_PER_CALL)?;
         let permit = self.allowance.bytes.clone().try_acquire_many_owned(length).map_err(|_| {
             exhausted(
                 "TOO_MANY_BYTES",
@@ -138,6 +165,34 @@ mod tests {
         })
     }
 
+    fn caller(tenant: &str, user: &str) -> Caller {
+        Caller { tenant: tenant.into(), user: user.into(), ..Default::default() }
+    }
+
+    fn admit(limits: &Limits, tenant: &str, user: &str) -> Result<Admission, Status> {
+        limits.admit(&caller(tenant, user), Lifetime::Open)
+    }
+
+    #[test]
+    fn one_users_streams_lock_out_neither_other_users_nor_brief_calls() {
+        let limits = limits(100_000, 12_000, 24_000);
+        let _streams: Vec<_> = std::iter::from_fn(|| admit(&limits, "a", "li").ok()).collect();
+        assert!(admit(&limits, "a", "wang").is_ok());
+        assert!(limits.admit(&caller("a", "li"), Lifetime::Brief).is_ok());
+    }
+
+    #[test]
+    fn one_end_users_flood_leaves_a_delegates_other_users_their_share() {
+        let limits = limits(1000, 10, 10);
+        let backend = Caller { roles: vec![role::DELEGATE.into()], ..caller("a", "shop") };
+        let call = |user| {
+            let end_user = Caller { delegate: "shop".into(), ..caller("a", user) };
+            limits.admit(&backend, Lifetime::Brief)?.count_for(&end_user)
+        };
+        assert_eq!(reason((0..1_000_000).try_for_each(|_| call("li"))), "RATE_LIMITED");
+        assert!((0..50).all(|_| call("wang").is_ok()));
+    }
+
     fn reason<T>(refused: Result<T, Status>) -> String {
         let status = refused.err().unwrap();
         assert!(status.get_details_retry_info().is_some());
@@ -147,12 +202,12 @@ mod tests {
     #[test]
     fn load_is_shed_for_the_tenant_first_and_then_for_all() {
         let limits = limits(100, 2, 3);
-        let held = [limits.admit("a").unwrap(), limits.admit("a").unwrap()];
-        assert_eq!(reason(limits.admit("a")), "TOO_MANY_OPEN_CALLS");
-        let _other = limits.admit("b").unwrap();
-        assert_eq!(reason(limits.admit("c")), "OVERLOADED");
+        let held = [admit(&limits, "a", "li").unwrap(), admit(&limits, "a", "li").unwrap()];
+        assert_eq!(reason(admit(&limits, "a", "li")), "TOO_MANY_OPEN_CALLS");
+        let _other = admit(&limits, "b", "li").unwrap();
+        assert_eq!(reason(admit(&limits, "c", "li")), "OVERLOADED");
         drop(held);
-        assert!(limits.admit("a").is_ok());
+        assert!(admit(&limits, "a", "li").is_ok());
     }
 
     #[test]
@@ -160,24 +215,24 @@ mod tests {
         use clap::{Args, Command, FromArgMatches};
         let flags = LimitsConfig::augment_args(Command::new("gateway")).get_matches_from([""]);
         let limits = Limits::new(LimitsConfig::from_arg_matches(&flags).unwrap());
-        let mut open: Vec<_> = (0..10_000).map(|_| limits.admit("a").unwrap()).collect();
+        let mut open: Vec<_> = (0..10_000).map(|_| admit(&limits, "a", "li").unwrap()).collect();
         assert!(open.iter_mut().all(|call| call.reserve(4096).is_ok()));
-        assert!(limits.admit("b").is_ok());
+        assert!(admit(&limits, "b", "li").is_ok());
     }
 
     #[test]
     fn a_tenant_cannot_fill_the_memory_with_large_requests() {
         let limits = limits(100, 10, 10);
-        let mut first = limits.admit("a").unwrap();
+        let mut first = admit(&limits, "a", "li").unwrap();
         first.reserve(200 << 20).unwrap();
-        assert_eq!(reason(limits.admit("a").unwrap().reserve(100 << 20)), "TOO_MANY_BYTES");
-        assert!(limits.admit("b").unwrap().reserve(100 << 20).is_ok());
+        assert_eq!(reason(admit(&limits, "a", "li").unwrap().reserve(100 << 20)), "TOO_MANY_BYTES");
+        assert!(admit(&limits, "b", "li").unwrap().reserve(100 << 20).is_ok());
     }
 
     #[test]
     fn a_large_request_counts_as_many_calls() {
         let limits = limits(100, 10, 10);
-        let send = |length| limits.admit("a")?.reserve(length);
+        let send = |length| admit(&limits, "a", "li")?.reserve(length);
         assert_eq!(reason((0..500).try_for_each(|_| send(100 * BYTES_PER_CALL))), "RATE_LIMITED");
     }
 }

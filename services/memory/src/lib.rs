@@ -29,7 +29,11 @@ use crate::vectors::QdrantArgs;
 
 const MIGRATIONS: Migrations = Migrations {
     component: "memory",
-    steps: &[include_str!("schema.sql"), include_str!("deleted_conversations.sql")],
+    steps: &[
+        include_str!("schema.sql"),
+        include_str!("deleted_conversations.sql"),
+        include_str!("unembedded.sql"),
+    ],
 };
 
 /// The kinds of entry that are indexed.

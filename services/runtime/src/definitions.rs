@@ -148,8 +148,14 @@ fn check_model(spec: &v1::Model, report: &mut Report) {
 }
 
 fn check_budget(budget: &Budget, report: &mut Report) {
-    if budget.max_tokens_per_day.is_none() && budget.max_cost_per_day.is_none() {
-        report.invalid("max_tokens_per_day", "or `max_cost_per_day` is required");
+    if *budget == (Budget { per: budget.per, ..Budget::default() }) {
+        report.invalid(
+            "max_tokens_per_day",
+            "or `max_cost_per_day` is required, or else `max_runs_per_minute`",
+        );
+    }
+    if budget.max_runs_per_minute.is_some_and(|runs| runs < 1) {
+        report.invalid("max_runs_per_minute", "must be at least 1");
     }
     if budget.max_tokens_per_day.is_some_and(|tokens| tokens < 0) {
         report.invalid("max_tokens_per_day", "must not be negative");

@@ -1,19 +1,28 @@
 //! Tells streams what is new. A run only overwrites its latest progress, so a slow reader holds
 //! nothing up and makes nothing grow. It reads what it has missed from the journal.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use reins_proto::v1::{RunEvent, TextDelta};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 /// Events kept for readers that are only a little behind.
 const RECENT: usize = 16;
 
 #[derive(Clone, Default)]
-pub struct EventBus(Arc<Mutex<HashMap<String, Weak<Topic>>>>);
+pub struct EventBus(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    topics: Mutex<HashMap<String, Weak<Topic>>>,
+    /// The runs that have gained a watcher, for the relay to ask their owners about.
+    newly_watched: Mutex<HashSet<String>>,
+    watched: Notify,
+    has_relay: AtomicBool,
+}
 
 /// The progress of one run, for as long as anyone on this replica drives or watches it.
 pub struct Topic {
@@ -44,7 +53,7 @@ pub struct Publisher(Arc<Topic>);
 
 impl EventBus {
     pub fn topic(&self, id: &str) -> Arc<Topic> {
-        let mut topics = self.0.lock();
+        let mut topics = self.0.topics.lock();
         topics.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (progress, drivers) = Default::default();
             let topic = Arc::new(Topic { id: id.to_owned(), bus: self.clone(), progress, drivers });
@@ -61,16 +70,28 @@ impl EventBus {
 
     /// Ends all streams, since the database has gone back in time. New ones get new topics.
     pub fn void_all(&self) {
-        let topics = std::mem::take(&mut *self.0.lock());
+        let topics = std::mem::take(&mut *self.0.topics.lock());
         for topic in topics.values().filter_map(Weak::upgrade) {
             topic.progress.send_modify(|progress| progress.is_void = true);
         }
     }
 
+    /// A run's topic, if anyone here drives or watches it.
+    pub fn find(&self, id: &str) -> Option<Arc<Topic>> {
+        self.0.topics.lock().get(id).and_then(Weak::upgrade)
+    }
+
+    /// Waits until runs have gained a watcher, and returns their ids.
+    pub async fn newly_watched(&self) -> HashSet<String> {
+        self.0.has_relay.store(true, Ordering::Relaxed);
+        self.0.watched.notified().await;
+        std::mem::take(&mut *self.0.newly_watched.lock())
+    }
+
     /// The runs that are watched here and not driven here, whose progress must be fetched.
     pub fn remote(&self) -> Vec<String> {
-        let topics: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
-        let remote = topics.iter().filter(|topic| topic.drivers.load(Ordering::Relaxed) == 0);
+        let topics: Vec<_> = self.0.topics.lock().values().filter_map(Weak::upgrade).collect();
+        let remote = topics.iter().filter(|topic| !topic.is_driven_here());
         remote.map(|topic| topic.id.clone()).collect()
     }
 }
@@ -78,6 +99,23 @@ impl EventBus {
 impl Topic {
     pub fn subscribe(&self) -> watch::Receiver<Progress> {
         self.progress.subscribe()
+    }
+
+    pub fn is_driven_here(&self) -> bool {
+        self.drivers.load(Ordering::Relaxed) > 0
+    }
+
+    /// Has the run's owner, if that is another replica, send its text here.
+    pub fn ask_for_text(&self) {
+        let bus = &self.bus.0;
+        if !self.is_driven_here() && bus.has_relay.load(Ordering::Relaxed) {
+            bus.newly_watched.lock().insert(self.id.clone());
+            bus.watched.notify_one();
+        }
+    }
+
+    pub fn progress(&self) -> watch::Ref<'_, Progress> {
+        self.progress.borrow()
     }
 
     /// The journal has reached `sequence`.
@@ -123,7 +161,7 @@ impl Topic {
 
 impl Drop for Topic {
     fn drop(&mut self) {
-        let mut topics = self.bus.0.lock();
+        let mut topics = self.bus.0.topics.lock();
         // Someone may have put a new topic in this one's place already.
         if topics.get(&self.id).is_some_and(|topic| topic.strong_count() == 0) {
             topics.remove(&self.id);
@@ -142,5 +180,10 @@ impl std::ops::Deref for Publisher {
 impl Drop for Publisher {
     fn drop(&mut self) {
         self.0.drivers.fetch_sub(1, Ordering::Relaxed);
+        // A run that pauses may go on anywhere.
+        let is_watched = !self.0.progress.is_closed();
+        if is_watched && !self.0.progress().retired {
+            self.0.ask_for_text();
+        }
     }
 }

@@ -12,18 +12,20 @@
 mod admission;
 mod agent;
 mod api;
+mod budget;
 mod crash_loop;
 mod definitions;
 mod driver;
 mod effects;
 mod event_bus;
+mod inbox;
 mod journal;
-mod ledger;
 mod machine;
 mod metadata;
 mod metrics;
+mod rate_limits;
+mod relay;
 mod runtime;
-mod spending;
 mod state;
 mod text;
 mod unreadable;
@@ -37,12 +39,14 @@ use reins_catalog::SecretConfig;
 use reins_mesh::{Node, Service};
 
 use crate::admission::Admission;
+use crate::budget::{Spending, UserSpending};
 use crate::crash_loop::CrashLoopLimiter;
 use crate::definitions::{Catalog, Checker};
 use crate::event_bus::EventBus;
+use crate::inbox::Inboxes;
 use crate::journal::{Journal, Timeline};
+use crate::rate_limits::RateLimits;
 use crate::runtime::Runtime;
-use crate::spending::Spending;
 use crate::unreadable::UnreadableRuns;
 use crate::worker::Worker;
 
@@ -58,12 +62,8 @@ pub struct Config {
     /// How long finished runs are kept; 0s keeps them for ever
     #[arg(long, env = "REINS_RETENTION", default_value = "90days", value_name = "DURATION")]
     retention: humantime::Duration,
-    /// The most top-level runs that one tenant may have at work, across replicas
-    #[arg(long, env = "REINS_MAX_RUNS_PER_TENANT", default_value_t = 16_384, value_name = "N")]
-    max_runs_per_tenant: usize,
-    /// How many audit events may wait for the gateway before runs and tool calls are refused
-    #[arg(long, env = "REINS_MAX_AUDIT_BACKLOG", default_value_t = 200_000, value_name = "N")]
-    max_audit_backlog: i64,
+    #[command(flatten)]
+    limits: admission::Limits,
     /// Declares that the database was restored in a way that Reins cannot notice, such as from a
     /// disk's snapshot. Any new label does so once
     #[arg(long, env = "REINS_RESTORED", value_name = "LABEL")]
@@ -86,8 +86,11 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
         catalog: Catalog::open(db.clone(), checker, Some(&config.secrets)).await?,
         models: reins_models::Client::new(addresses),
         bus,
-        spending: Arc::new(Spending::new(db)),
-        admission: Arc::new(Admission::new(config.max_runs_per_tenant)),
+        inboxes: Inboxes::default(),
+        spending: Arc::new(Spending::new(db.clone())),
+        user_spending: UserSpending::new(db.clone()),
+        rate_limits: Arc::new(RateLimits::new(db.clone())),
+        admission: Arc::new(Admission::new(config.limits)),
         crash_loops: CrashLoopLimiter::new(),
         unreadable: UnreadableRuns::new(),
         shutdown: node.shutdown().clone(),
@@ -95,12 +98,12 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
         registry: node.channel(Service::ToolRegistry)?,
     });
     metrics::register(runtime.journal.clone());
+    if let Some(broadcast) = db.broadcast() {
+        tokio::spawn(relay::run(runtime.bus.clone(), broadcast));
+    }
 
-    let settings = worker::Settings {
-        lease: config.lease.into(),
-        retention: config.retention.into(),
-        max_audit_backlog: config.max_audit_backlog,
-    };
+    let settings =
+        worker::Settings { lease: config.lease.into(), retention: config.retention.into() };
     let worker = Worker::start(runtime.clone(), settings).await?;
     node.serve(api::routes(runtime, worker.clone())).await?;
     worker.stop(node.args().drain_timeout.into()).await;

@@ -6,11 +6,13 @@ use reins_mesh::Channel;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::Admission;
+use crate::budget::{Spending, UserSpending};
 use crate::crash_loop::CrashLoopLimiter;
 use crate::definitions::Catalog;
 use crate::event_bus::EventBus;
+use crate::inbox::Inboxes;
 use crate::journal::Journal;
-use crate::spending::Spending;
+use crate::rate_limits::RateLimits;
 use crate::unreadable::UnreadableRuns;
 
 pub struct Runtime {
@@ -19,6 +21,9 @@ pub struct Runtime {
     pub models: reins_models::Client,
     pub bus: EventBus,
     pub spending: Arc<Spending>,
+    pub user_spending: UserSpending,
+    pub rate_limits: Arc<RateLimits>,
+    pub inboxes: Inboxes,
     pub admission: Arc<Admission>,
     pub crash_loops: CrashLoopLimiter,
     pub unreadable: UnreadableRuns,

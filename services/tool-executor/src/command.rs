@@ -26,6 +26,7 @@ pub async fn perform(sandbox: &Sandbox, tool: &CommandTarget, call: &ExecuteTool
         ("REINS_IDEMPOTENCY_KEY", call.idempotency_key.clone()),
         ("TRACEPARENT", trace::current().to_string()),
     ];
+    program.tenant.clone_from(&call.tenant);
     program.env.extend(context.map(|(name, value)| (name.to_owned(), value)));
     let (mut process, Pipes { mut stdin, stdout, stderr }) =
         sandbox.spawn(&program).map_err(refusal)?;
@@ -87,6 +88,7 @@ pub fn program(
         write: grants.write.into_iter().map(Into::into).collect(),
         network: grants.network,
         applied_by_operator,
+        tenant: String::new(),
         limits: Limits {
             memory_bytes: bytes(grants.max_memory_mib).unwrap_or(defaults.memory_bytes),
             file_bytes: bytes(grants.max_file_mib).unwrap_or(defaults.file_bytes),

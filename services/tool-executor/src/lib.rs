@@ -10,6 +10,7 @@ mod http;
 mod mcp;
 mod output;
 mod service;
+mod size;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -61,6 +62,13 @@ pub struct Config {
     /// Where programs get their working folders. The default is under the temporary folder
     #[arg(long, env = "REINS_SANDBOX_DIR", value_name = "DIR")]
     pub sandbox_dir: Option<PathBuf>,
+    /// The memory that the executor has, of which programs may use three quarters together
+    /// [default: the container's limit, or else the machine's memory]
+    #[arg(long, env = "REINS_SANDBOX_MEMORY", value_name = "SIZE", value_parser = size::parse)]
+    pub sandbox_memory: Option<u64>,
+    /// The disk that it has for working folders, of which programs may use three quarters together
+    #[arg(long, env = "REINS_SANDBOX_DISK", default_value = "16Gi", value_name = "SIZE", value_parser = size::parse)]
+    pub sandbox_disk: u64,
     /// Where the kernel has no sandbox, run programs with all of the executor's own access
     #[arg(long, env = "REINS_ALLOW_UNSANDBOXED")]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
@@ -93,5 +101,10 @@ fn sandbox_options(config: &Config, tls_dir: &Path) -> reins_sandbox::Options {
         grantable: config.sandbox_grantable.clone(),
         network_grantable: config.sandbox_network,
         allow_unconfined: config.allow_unsandboxed,
+        // The rest is for the executor itself, and for what programs take between two looks.
+        totals: reins_sandbox::Totals {
+            memory: config.sandbox_memory.unwrap_or_else(size::memory) / 4 * 3,
+            disk: config.sandbox_disk / 4 * 3,
+        },
     }
 }

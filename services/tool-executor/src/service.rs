@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use reins_fair::{FairSemaphore, Flow, Permit};
 use reins_proto::time;
 use reins_proto::v1::execute_tool_request::Target;
 use reins_proto::v1::execute_tool_response::Outcome;
@@ -13,7 +14,6 @@ use reins_proto::v1::{
 };
 use reins_sandbox::Sandbox;
 use reins_telemetry::metrics::{Counter, Gauge};
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
@@ -38,8 +38,8 @@ const OWN_TOOLS_MAX_AGE: Duration = Duration::from_secs(60);
 const MCP_TOOLS_MAX_AGE: Duration = Duration::from_secs(2);
 
 pub struct Executor {
-    calls: Semaphore,
-    commands: Semaphore,
+    calls: FairSemaphore,
+    commands: FairSemaphore,
     sandbox: Arc<Sandbox>,
     clients: Arc<Clients>,
     servers: mcp::Servers,
@@ -59,8 +59,8 @@ impl Executor {
         REJECTIONS.add([], 0.0);
         let clients = Arc::new(clients);
         Self {
-            calls: Semaphore::new(config.max_calls as usize),
-            commands: Semaphore::new(config.max_commands as usize),
+            calls: FairSemaphore::new(config.max_calls as usize),
+            commands: FairSemaphore::new(config.max_commands as usize),
             servers: mcp::Servers::new(
                 sandbox.clone(),
                 clients.clone(),
@@ -76,13 +76,13 @@ impl Executor {
         if self.draining.is_cancelled() {
             return Err(Outcome::Busy("the executor is shutting down".into()));
         }
-        let _slot = (admit(&self.calls, "--max-calls")?, IN_FLIGHT.hold([]));
+        let _slot = (admit(&self.calls, call, "--max-calls")?, IN_FLIGHT.hold([]));
         match &call.target {
             Some(Target::Http(tool)) => {
                 within(deadline, http::perform(&self.clients, tool, call)).await
             }
             Some(Target::Command(tool)) => {
-                let _slot = (admit(&self.commands, "--max-commands")?, COMMANDS.hold([]));
+                let _slot = (admit(&self.commands, call, "--max-commands")?, COMMANDS.hold([]));
                 within(deadline, command::perform(&self.sandbox, tool, call)).await
             }
             Some(Target::Mcp(target)) => {
@@ -100,8 +100,8 @@ impl Executor {
     }
 }
 
-fn admit<'a>(slots: &'a Semaphore, flag: &str) -> Result<SemaphorePermit<'a>, Outcome> {
-    slots.try_acquire().map_err(|_| {
+fn admit(slots: &FairSemaphore, call: &ExecuteToolRequest, flag: &str) -> Result<Permit, Outcome> {
+    slots.try_acquire(Flow::new(&call.tenant, &call.user)).ok_or_else(|| {
         REJECTIONS.inc([]);
         Outcome::Busy(format!("every executor is full; add more, or raise {flag}"))
     })

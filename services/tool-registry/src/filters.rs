@@ -23,8 +23,8 @@ impl Filters {
     pub async fn put(&self, tenant: &str, version: &str, rules: FilterRules) -> Result<(), Status> {
         let stored = Value::sealed(&rules);
         compile(rules).await?;
-        let sql = "INSERT INTO filter_rules (tenant, version, rules) VALUES ($1, $2, $3) \
-                   ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO filter_rules (tenant, version, rules, store_time) VALUES ($1, $2, $3, {now}) \
+                   ON CONFLICT (tenant, version) DO UPDATE SET store_time = {now}";
         self.db.execute(sql, params![tenant, version, stored]).await?;
         Ok(())
     }

@@ -15,6 +15,7 @@ mod offer;
 mod policy;
 mod pool;
 mod provided;
+mod prune;
 mod result;
 mod rpc;
 mod search;
@@ -44,7 +45,8 @@ use crate::search::Search;
 
 const MIGRATIONS: Migrations = Migrations {
     component: "tools",
-    steps: &["
+    steps: &[
+        "
         CREATE TABLE filter_rules (
             tenant TEXT NOT NULL,
             version TEXT NOT NULL,
@@ -56,7 +58,11 @@ const MIGRATIONS: Migrations = Migrations {
             digest TEXT NOT NULL,
             vector BLOB NOT NULL,
             PRIMARY KEY (tenant, digest)
-        )"],
+        )",
+        "
+        ALTER TABLE filter_rules ADD store_time BIGINT;
+        ALTER TABLE tool_vectors ADD store_time BIGINT",
+    ],
 };
 
 /// The registry's settings.
@@ -92,6 +98,7 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
         addresses: AddressRules::new(&config.networks),
     };
     let catalog = Catalog::open(db.clone(), definitions, Some(&config.secrets)).await?;
+    tokio::spawn(prune::run(db.clone()));
     let registry = Arc::new(Registry {
         inventory: Inventory::new(catalog.clone(), pools.clone()),
         pools,

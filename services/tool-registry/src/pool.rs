@@ -10,7 +10,7 @@ use reins_proto::v1::execute_tool_request::Target;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::tool_executor_service_client::ToolExecutorServiceClient;
 use reins_proto::v1::{
-    DescribeToolsRequest, DescribeToolsResponse, EndSessionsRequest, ExecuteToolRequest,
+    Caller, DescribeToolsRequest, DescribeToolsResponse, EndSessionsRequest, ExecuteToolRequest,
     ExecuteToolResponse,
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -20,7 +20,7 @@ const DEFAULT: &str = "default";
 /// An executor stops a call at its deadline, and this is for its answer to arrive.
 const GRACE: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Longer than an executor waits for an MCP server to start.
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -158,7 +158,11 @@ async fn attempt(
     call: &ExecuteToolRequest,
     until: Instant,
 ) -> Result<ExecuteToolResponse, Status> {
-    let answer = timeout_at(until, client(executor).execute_tool(call.clone())).await;
+    // An executor shares its processor by the caller.
+    let caller =
+        Caller { tenant: call.tenant.clone(), user: call.user.clone(), ..Caller::default() };
+    let request = reins_mesh::request(&caller, call.clone());
+    let answer = timeout_at(until, client(executor).execute_tool(request)).await;
     let late = |_| Status::deadline_exceeded("the tool timed out, and its executor is silent");
     Ok(answer.map_err(late)??.into_inner())
 }

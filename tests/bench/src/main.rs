@@ -3,13 +3,17 @@
 
 mod agent;
 mod data;
+mod fairness;
 mod filter;
 mod floor;
+mod long_run;
 mod memory;
 mod mesh;
 mod peer;
+mod replicas;
 mod scale;
 mod stand_in;
+mod tenant;
 mod timing;
 mod tools;
 mod usage;
@@ -59,6 +63,13 @@ enum Benchmark {
     History,
     /// Memory and open files during 20 minutes of steady work
     Soak,
+    /// A quiet tenant's and a quiet user's run beside floods of each kind
+    Fairness,
+    /// The cost of a step of a long run, against a short one
+    LongRun,
+    /// Several replicas on a PostgreSQL of the benchmark's own
+    #[command(subcommand)]
+    Replicas(replicas::Benchmark),
     /// Tool search and the sandbox
     #[command(subcommand)]
     Tools(tools::Benchmark),
@@ -91,6 +102,9 @@ fn main() -> Result<()> {
         Benchmark::Growth => run(scale::growth(&setup()?)),
         Benchmark::History => run(scale::history(&setup()?)),
         Benchmark::Soak => run(scale::soak(&setup()?)),
+        Benchmark::Fairness => run(fairness::measure(&reins)),
+        Benchmark::LongRun => run(long_run::measure(&reins)),
+        Benchmark::Replicas(benchmark) => run(benchmark.measure(&reins)),
         Benchmark::Tools(benchmark) => run(benchmark.measure(&reins)),
         Benchmark::Memory(benchmark) => run(benchmark.measure(&reins)),
         Benchmark::Filter { data } => filter::measure(&data),

@@ -1,6 +1,6 @@
 //! A mesh in a temporary home, as a child of this process.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::{env, fs};
 
@@ -13,10 +13,11 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-const HOME: &str = "home";
+pub const HOME: &str = "home";
 
 /// Its services end with the launcher, which ends when this is dropped.
 pub struct Mesh {
+    pub program: PathBuf,
     pub launcher: Child,
     pub gateway: Connection,
     pub home: Home,
@@ -37,9 +38,22 @@ impl Mesh {
         settings: &[(&str, &str)],
         resources: Option<Value>,
     ) -> Result<Self> {
+        Self::start_with(parent, reins, settings, &[], resources).await
+    }
+
+    /// As [`Self::start_in`], with more flags for the launcher.
+    pub async fn start_with(
+        parent: &Path,
+        reins: &Path,
+        settings: &[(&str, &str)],
+        flags: &[String],
+        resources: Option<Value>,
+    ) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("bench-").tempdir_in(parent)?;
         let mut up = command(reins, &folder);
-        up.args(["up", "--json", "--listen", "127.0.0.1:0"]).envs(settings.iter().copied());
+        up.args(["up", "--json", "--listen", "127.0.0.1:0"])
+            .args(flags)
+            .envs(settings.iter().copied());
         if let Some(resources) = resources {
             let file = folder.path().join("resources.json");
             fs::write(&file, resources.to_string())?;
@@ -51,7 +65,13 @@ impl Mesh {
         output.next_line().await?.context("the mesh did not start")?;
 
         let client = Context { home: Some(folder.path().join(HOME)), ..Context::default() };
-        Ok(Self { launcher, gateway: client.connect().await?, home: client.home()?, folder })
+        Ok(Self {
+            program: reins.into(),
+            launcher,
+            gateway: client.connect().await?,
+            home: client.home()?,
+            folder,
+        })
     }
 
     pub fn runs(&self) -> RunServiceClient<Connection> {

@@ -1,8 +1,11 @@
-//! An embedding endpoint and a tool that answer at once, so that only the mesh is timed.
+//! An embedding endpoint, tools and a model that take next to no time themselves, so that only the mesh is timed.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
+use axum::extract::DefaultBodyLimit;
+use axum::response::IntoResponse;
 use axum::routing::post;
 use axum::{Json, Router};
 use serde_json::{Value, json};
@@ -11,10 +14,14 @@ use crate::mesh::Mesh;
 
 const DIMENSIONS: usize = 384;
 
-/// Serves `/embeddings` and `/tool`, and returns their base URL.
+/// Returns the base URL.
 pub async fn serve() -> Result<String> {
-    let routes =
-        Router::new().route("/embeddings", post(noise)).route("/tool", post(async || "ok"));
+    let routes = Router::new()
+        .route("/embeddings", post(noise))
+        .route("/tool", post(async || "ok"))
+        .route("/slow", post(|| tokio::time::sleep(Duration::from_secs(10))))
+        .route("/large", post(async |key: String| key + &" the order was shipped".repeat(700)))
+        .route("/chat/completions", post(reply).layer(DefaultBodyLimit::disable()));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
     tokio::spawn(axum::serve(listener, routes).into_future());
@@ -32,4 +39,40 @@ async fn noise(Json(request): Json<Value>) -> Json<Value> {
     let texts = 0..request["input"].as_array().map_or(1, Vec::len);
     let data = texts.map(|index| json!({"index": index, "embedding": vector()}));
     Json(json!({"data": Value::from_iter(data)}))
+}
+
+/// Does as the user says, in words such as `steps=3 tool=lookup delay=500`. It counts its steps by
+/// the ids of its calls, so it also gets through summaries.
+async fn reply(request: String) -> impl IntoResponse {
+    let setting = |name: &str| {
+        let (_, rest) = request.rsplit_once(name)?;
+        rest.split(|c: char| !c.is_ascii_alphanumeric()).next()
+    };
+    let number = |name| setting(name).and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
+    if let delay @ 1.. = number("delay=") {
+        tokio::time::sleep(Duration::from_millis(delay)).await;
+    }
+    let next = number(r#""call_n"#) + 1;
+    let choice = if next <= number("steps=") && request.contains(r#""tools":"#) {
+        let function = json!({"name": setting("tool=").unwrap_or("lookup"), "arguments": json!({"key": next}).to_string()});
+        let call = json!({"index": 0, "id": format!("call_n{next}"), "function": function});
+        json!({"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"})
+    } else {
+        json!({"delta": {"content": "Done."}, "finish_reason": "stop"})
+    };
+    let events = format!("data: {}\n\ndata: [DONE]\n\n", json!({"choices": [choice]}));
+    ([("content-type", "text/event-stream")], events)
+}
+
+/// Serves from a thread of its own, so that a busy client does not hold its answers up.
+pub async fn serve_apart() -> Result<String> {
+    let (send, url) = tokio::sync::oneshot::channel();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            let _ = send.send(serve().await);
+            std::future::pending::<()>().await;
+        });
+    });
+    url.await?
 }

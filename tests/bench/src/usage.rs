@@ -39,7 +39,7 @@ impl Usage {
         })
     }
 
-    fn of(pid: u32) -> Result<Self> {
+    pub fn of(pid: u32) -> Result<Self> {
         let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}"));
         let (status, maps, stat) = (read("status")?, read("smaps_rollup")?, read("stat")?);
         // The 14th and 15th fields are user and system time, in ticks of 10 ms.

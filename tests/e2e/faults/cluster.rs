@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use reins::client::Context;
+use reins_store::testing::Server;
 use rustix::process::{Pid, kill_process};
 use tokio::net::TcpSocket;
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::sleep;
 
-use super::database::Database;
 use crate::support::*;
 
 /// Shorter than the longest freeze, so that some frozen runtimes lose their runs and some do not.
@@ -22,6 +22,8 @@ pub enum Fault {
     Kill(Member),
     Freeze(Member, Duration),
     CrashDatabase,
+    /// The primary crashes, and a synchronous standby is promoted.
+    FailOver,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,12 +44,12 @@ pub struct Cluster {
     seconds: Vec<Second>,
     thaws: JoinSet<()>,
     pub mesh: Mesh,
-    database: Database,
+    pub database: Server,
 }
 
 impl Cluster {
     pub async fn start() -> Self {
-        let database = Database::start();
+        let database = Server::start();
         let mut builder = Mesh::builder().env("REINS_LEASE", LEASE);
         builder = builder.env("REINS_DATABASE", database.url());
         // A second memory would need a Qdrant server.
@@ -71,22 +73,22 @@ impl Cluster {
         Self { seconds, thaws: JoinSet::new(), mesh, database }
     }
 
-    pub async fn gateways(&self) -> [Connection; 2] {
+    pub async fn gateways(&self, key: &str) -> [Connection; 2] {
         let second = self.seconds.iter().find(|second| second.service == "gateway").unwrap();
         let context = Context {
             server: Some(second.listener.local_addr().unwrap().to_string()),
-            api_key: Some(self.mesh.admin_key()),
+            api_key: Some(key.to_owned()),
             ca: Some(self.mesh.home.ca()),
             ..Context::default()
         };
         let second = eventually("the second gateway", async || context.connect().await.ok());
-        [self.mesh.connect().await, second.await]
+        [self.mesh.connect_as(key).await, second.await]
     }
 
-    /// A kill and a freeze for each process, and a crash of the database, in random order.
+    /// A kill and a freeze for each process, and a crash and a failover of the database, in random order.
     pub fn every_fault(&self, rng: &mut Rng) -> Vec<Fault> {
         let firsts = SERVICES.into_iter().map(Member::First);
-        let mut faults = vec![Fault::CrashDatabase];
+        let mut faults = vec![Fault::CrashDatabase, Fault::FailOver];
         for member in firsts.chain((0..self.seconds.len()).map(Member::Second)) {
             let time = LONGEST_FREEZE.mul_f64(rng.f64());
             faults.extend([Fault::Kill(member), Fault::Freeze(member, time)]);
@@ -99,6 +101,10 @@ impl Cluster {
     pub async fn inflict(&mut self, fault: Fault) {
         match fault {
             Fault::CrashDatabase => block_in_place(|| self.database.crash_and_restart()),
+            Fault::FailOver => block_in_place(|| {
+                self.database.start_synchronous_standby();
+                self.database.promote_standby();
+            }),
             Fault::Kill(first @ Member::First(_)) => signal(self.pid(first).await, Signal::KILL),
             Fault::Kill(Member::Second(index)) => {
                 let Second { service, listener, process } = &mut self.seconds[index];
@@ -126,6 +132,7 @@ impl Cluster {
             assert!(!process.stderr().contains("panicked"), "the second {service} panicked");
         }
         assert!(!self.mesh.logs().contains("panicked"));
+        assert!(!self.database.log().contains("deadlock detected"));
     }
 
     async fn pid(&self, member: Member) -> u32 {

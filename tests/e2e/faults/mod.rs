@@ -1,12 +1,12 @@
 //! The guarantees under fire: runs with read, write and approved tools, while processes are killed
-//! and frozen, PostgreSQL crashes, and the model fails. All of it is judged from outside.
+//! and frozen, PostgreSQL crashes and fails over, and the model fails. All of it is judged from outside.
 //!
 //! A seed fixes the runs and the order of the faults, though not how they interleave. Set
 //! `REINS_TEST_SEED` to try another.
 
 mod cluster;
-mod database;
 mod disk;
+mod failover;
 mod outside;
 mod person;
 mod restore;
@@ -29,40 +29,55 @@ const BETWEEN_FAULTS: Duration = Duration::from_secs(1);
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL's programs"]
 async fn faults_short_lose_no_run_and_repeat_no_write() {
-    survives(200, 1).await;
+    survives(200, 10, 1).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PostgreSQL's programs, and takes minutes"]
+#[ignore = "needs PostgreSQL's programs, and takes a quarter of an hour with a release build"]
 async fn faults_full_lose_no_run_and_repeat_no_write() {
-    survives(2000, 5).await;
+    survives(20_000, 100, 21).await;
 }
 
-/// Spreads `runs` over `rounds`, in each of which every fault strikes once.
-async fn survives(runs: usize, rounds: usize) {
+/// Spreads the `runs` of `tenants` over `rounds`, in each of which every fault strikes once.
+async fn survives(runs: usize, tenants: usize, rounds: usize) {
     let seed = env::var("REINS_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut rng = Rng::with_seed(seed);
     let (outside, mut cluster) = (Arc::new(Outside::start(seed).await), Cluster::start().await);
-    cluster.mesh.apply(&outside.resources()).await;
-    let gateways = cluster.gateways().await;
+    let (mut keys, mut gateways) = (Vec::new(), Vec::new());
+    for number in 0..tenants {
+        let roles = ["admin", "user", "operator", "auditor"];
+        let key = cluster.mesh.create_key(&format!("tenant-{number}"), "li", &roles).await;
+        cluster.mesh.cli(["apply", "-f", "-"]).key(&key).stdin(outside.resources()).await.ok();
+        gateways.push(cluster.gateways(&key).await);
+        keys.push(key);
+    }
 
     let faults: Vec<Fault> = (0..rounds).flat_map(|_| cluster.every_fault(&mut rng)).collect();
-    let (mut people, span) = (JoinSet::new(), BETWEEN_FAULTS * faults.len() as u32);
+    let (mut people, progress) = (JoinSet::new(), tokio::sync::watch::Sender::new(0));
     for number in 0..runs {
-        let person = Person::new(number, Habit::pick(&mut rng), gateways.clone(), outside.clone());
-        let arrival = span.mul_f64(rng.f64());
+        let person = Person::new(
+            number,
+            Habit::pick(&mut rng),
+            gateways[number % tenants].clone(),
+            outside.clone(),
+        );
+        let (arrival, mut progress) = (rng.usize(..faults.len()), progress.subscribe());
+        let delay = BETWEEN_FAULTS.mul_f64(rng.f64());
         people.spawn(async move {
-            sleep(arrival).await;
+            progress.wait_for(|inflicted| *inflicted >= arrival).await.unwrap();
+            sleep(delay).await;
             person.sees_a_run_through().await
         });
     }
     for fault in &faults {
         sleep(BETWEEN_FAULTS).await;
         cluster.inflict(*fault).await;
+        progress.send_modify(|inflicted| *inflicted += 1);
     }
     cluster.recover().await;
 
-    let accounts = people.join_all().await;
-    let summary = verdict::judge(&cluster.mesh, &outside, &accounts).await;
+    let mut accounts = people.join_all().await;
+    accounts.sort_by_key(|account| account.number);
+    let summary = verdict::judge(&cluster.mesh, &keys, &outside, &accounts).await;
     println!("seed {seed}, {} faults: {summary}", faults.len());
 }

@@ -41,6 +41,7 @@ impl Habit {
 /// What a person saw.
 #[derive(Debug)]
 pub struct Account {
+    pub number: usize,
     pub input: String,
     pub habit: Habit,
     pub run_id: String,
@@ -61,9 +62,13 @@ impl Person {
         mut gateways: [Connection; 2],
         outside: Arc<Outside>,
     ) -> Self {
-        gateways.rotate_left(number % 2);
+        gateways.rotate_left(Rng::with_seed(number as u64).usize(..2));
         let (input, (run_id, events, retries)) = (format!("order-{number}"), Default::default());
-        Self { account: Account { input, habit, run_id, events, retries }, gateways, outside }
+        Self {
+            account: Account { number, input, habit, run_id, events, retries },
+            gateways,
+            outside,
+        }
     }
 
     pub async fn sees_a_run_through(mut self) -> Account {

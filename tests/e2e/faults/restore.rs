@@ -5,8 +5,8 @@ use std::process::Command;
 use reins_proto::v1::{PendingKind, RunState};
 use serde_json::json;
 
-use super::database::Database;
 use crate::support::*;
+use reins_store::testing::Server as Database;
 
 /// A mesh with a run that waits for a refund to be approved.
 struct Shop {
@@ -93,7 +93,7 @@ async fn faults_short_a_restored_dump_repeats_no_write() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL's programs"]
 async fn faults_short_a_failover_that_loses_commits_repeats_no_write() {
-    let database = Database::start();
+    let mut database = Database::start();
     let shop = Shop::open(Some(&database)).await;
     database.copy_to_standby();
     // A crash alone loses nothing, so nobody is asked.

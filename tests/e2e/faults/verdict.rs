@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use reins_proto::v1::audit_service_client::AuditServiceClient;
 use reins_proto::v1::run_event::Kind;
+use reins_proto::v1::run_service_client::RunServiceClient;
 use reins_proto::v1::*;
 
 use super::outside::{Outside, TOOLS};
@@ -11,15 +12,26 @@ use super::person::{Account, Habit};
 use crate::support::*;
 
 /// Panics unless every guarantee held, and returns the figures.
-pub async fn judge(mesh: &Mesh, outside: &Outside, accounts: &[Account]) -> String {
-    let mut client = mesh.runs().await;
-    let counts = client.summarize_runs(SummarizeRunsRequest::default()).await.unwrap();
-    let accepted: i64 = counts.into_inner().counts.iter().map(|count| count.runs).sum();
+pub async fn judge(
+    mesh: &Mesh,
+    keys: &[String],
+    outside: &Outside,
+    accounts: &[Account],
+) -> String {
+    let (mut clients, mut accepted) = (Vec::new(), 0);
+    for key in keys {
+        let mut client = RunServiceClient::new(mesh.connect_as(key).await);
+        let counts = client.summarize_runs(SummarizeRunsRequest::default()).await.unwrap();
+        accepted += counts.into_inner().counts.iter().map(|count| count.runs).sum::<i64>();
+        clients.push(client);
+    }
     assert_eq!(accepted, accounts.len() as i64, "a request made no run, or two");
 
-    let (mut figures, mut executed) = (BTreeMap::<String, usize>::new(), HashSet::new());
+    let (mut figures, mut executed) =
+        (BTreeMap::<String, usize>::new(), vec![HashSet::new(); keys.len()]);
     for account in accounts {
         let request = GetRunRequest { run_id: account.run_id.clone(), ..Default::default() };
+        let client = &mut clients[account.number % keys.len()];
         let run = client.get_run(request).await.unwrap().into_inner().run.unwrap();
         let is_waiting = run.state() == RunState::Waiting && account.habit == Habit::WalksAway;
         assert!(run.state().is_final() || is_waiting, "{run:#?}");
@@ -27,6 +39,7 @@ pub async fn judge(mesh: &Mesh, outside: &Outside, accounts: &[Account]) -> Stri
         assert_eq!(streamed, Vec::from_iter(1..=run.last_sequence), "the stream of {}", run.id);
 
         for (step, (tool, effect, approval)) in TOOLS.into_iter().enumerate() {
+            let executed = &mut executed[account.number % keys.len()];
             let (keys, call) = (outside.keys(&account.input, tool), run.calls.get(step));
             let status = call.map_or(CallStatus::Cancelled, CallSummary::status);
             let story = || format!("{tool} got {keys:?} from {account:#?}");
@@ -60,10 +73,15 @@ pub async fn judge(mesh: &Mesh, outside: &Outside, accounts: &[Account]) -> Stri
         assert!(count(name) > 0, "no {name}: {figures:?}");
     }
 
-    let all_there = async || audited_calls(mesh).await.is_superset(&executed).then_some(());
-    eventually("every executed call to be in the audit log", all_there).await;
-    mesh.cli(["audit", "verify"]).await.ok();
-    format!("{accepted} runs, {} executed calls, {figures:?}", executed.len())
+    for (key, executed) in keys.iter().zip(&executed) {
+        let all_there = async || audited_calls(mesh, key).await.is_superset(executed).then_some(());
+        eventually("every executed call to be in the audit log", all_there).await;
+        mesh.cli(["audit", "verify"]).key(key).await.ok();
+    }
+    format!(
+        "{accepted} runs, {} executed calls, {figures:?}",
+        executed.iter().map(HashSet::len).sum::<usize>()
+    )
 }
 
 fn trouble(event: &Kind) -> Option<&'static str> {
@@ -77,8 +95,9 @@ fn trouble(event: &Kind) -> Option<&'static str> {
 }
 
 /// The run and the id of each call whose result is in the log.
-async fn audited_calls(mesh: &Mesh) -> HashSet<(String, String)> {
-    let (mut client, mut calls) = (AuditServiceClient::new(mesh.connect().await), HashSet::new());
+async fn audited_calls(mesh: &Mesh, key: &str) -> HashSet<(String, String)> {
+    let (mut client, mut calls) =
+        (AuditServiceClient::new(mesh.connect_as(key).await), HashSet::new());
     let mut request =
         ListAuditEntriesRequest { action: "tool".into(), page_size: 1000, ..Default::default() };
     loop {

@@ -111,29 +111,41 @@ async fn a_tenant_past_its_concurrent_runs_is_told_to_retry() {
 }
 
 #[tokio::test]
-async fn no_tool_runs_while_the_audit_log_is_too_far_behind() {
+async fn calls_wait_while_the_audit_log_is_too_far_behind() {
     let (fake, gate) = (Fake::start().await, Gate::default());
     let builder = Mesh::builder().env("REINS_MAX_AUDIT_BACKLOG", "2").env("REINS_LEASE", "1s");
     let mesh = builder.start().await;
-    let held = gate.clone();
-    fake.on_model(move |request| match request.body.contains("audit log") {
-        true => Reply::text("Refused"),
-        false => Reply::call("lookup", json!({ "key": request.step() })).held(&held),
+    let (first, second) = (gate.clone(), Gate::default());
+    let held = second.clone();
+    fake.on_model(move |request| match request.step() {
+        0 => Reply::calls([1, 2, 3].map(|key| ("lookup", json!({ "key": key })))).held(&first),
+        1 => Reply::call("lookup", json!({})).held(&held),
+        _ => Reply::text("Done"),
     });
-    mesh.apply(&format!("{}limits: {{max_turns: 10000}}\n", fake.assistant(&[("lookup", "read")])))
-        .await;
+    mesh.apply(&fake.assistant(&[("lookup", "read")])).await;
     let id = start(&mesh, "Hello").await;
+    let backlog_is = async |count: &str| {
+        let line = format!("reins_audit_backlog{{component=\"runtime\"}} {count}\n");
+        let check = async || mesh.scrape("runtime", "/metrics").await.contains(&line).then_some(());
+        eventually("the backlog", check).await;
+    };
 
+    backlog_is("0").await;
     signal(mesh.service("gateway").pid, Signal::STOP);
     gate.open();
-    eventually("a refusal", async || {
-        fake.model_requests().last()?.body.contains("audit log").then_some(())
-    })
-    .await;
+    second.reached(1).await;
+    backlog_is("2").await;
+    second.open();
+    let replied = async || {
+        let metrics = mesh.scrape("runtime", "/metrics").await;
+        metrics.contains(r#"model="main",type="input"} 200"#).then_some(())
+    };
+    eventually("the second reply", replied).await;
+    assert_eq!(fake.requests("/tools/lookup").len(), 3);
+
     signal(mesh.service("gateway").pid, Signal::CONT);
     let run = mesh.run_reaches(&id, RunState::Succeeded).await;
-    assert_eq!(statuses(&run).last(), Some(&CallStatus::Denied));
-    assert_eq!(fake.requests("/tools/lookup").len(), run.calls.len() - 1);
+    assert_eq!(statuses(&run), [CallStatus::Succeeded; 4]);
 }
 
 #[tokio::test]

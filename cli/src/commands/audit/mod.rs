@@ -89,6 +89,9 @@ async fn verify(file: Option<PathBuf>, kept: Option<PathBuf>, cx: &Context) -> R
     }
     let entries = verdict.map_err(|broken| anyhow!("the audit log is broken: {broken}"))?;
     outln!("The audit log of tenant {} is intact: {entries} entries", end.tenant);
+    if let Some(pruned @ 1..) = end.start.as_ref().map(|start| start.sequence) {
+        outln!("The first {pruned} entries were pruned for their age");
+    }
     outln!("Signed by {}", hex::encode(&end.public_key));
     if vouches_for_itself {
         let caveat = "That key and the log's end come from the export itself. To rule out a forged \
@@ -115,9 +118,20 @@ impl LiveLog {
     async fn read(&mut self, mut each: impl FnMut(AuditEntry) -> Result<()>) -> Result<()> {
         let mut request =
             ListAuditEntriesRequest { page_size: 1000, oldest_first: true, ..Default::default() };
+        let mut last = self.end.start.as_ref().map_or(0, |start| start.sequence);
         loop {
             let page = self.client.list_audit_entries(request.clone()).await?.into_inner();
+            if page.entries.first().is_some_and(|first| first.sequence > last + 1) {
+                // The gap is no sign of tampering if the gateway has just made it.
+                let now = self.client.get_audit_checkpoint(GetAuditCheckpointRequest {}).await?;
+                let start = now.into_inner().checkpoint.and_then(|now| now.start);
+                anyhow::ensure!(
+                    start == self.end.start,
+                    "the log was pruned while it was read; try again"
+                );
+            }
             for entry in page.entries {
+                last = entry.sequence;
                 if entry.sequence > self.end.sequence {
                     return Ok(());
                 }

@@ -38,6 +38,13 @@ REINS_WITHHELD_SECRET_FILES: {{ join " " . | quote }}
 {{- end }}
 {{- end }}
 
+{{- if eq $member.service "tool-executor" }}
+REINS_SANDBOX_DISK: {{ quote $member.tmpSize }}
+{{- with dig "limits" "memory" "" $member.resources }}
+REINS_SANDBOX_MEMORY: {{ quote . }}
+{{- end }}
+{{- end }}
+
 {{- if eq $member.service "gateway" }}
 REINS_ADMIN_KEY_FILE: /etc/reins/keys/admin.key
 REINS_AUDIT_KEY_FILE: /etc/reins/keys/audit.key

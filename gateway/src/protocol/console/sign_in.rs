@@ -93,7 +93,9 @@ async fn issue(
     credential: Option<&str>,
     record: &mut Record,
 ) -> Result<(), Status> {
-    let (principal, _admission) = pipeline::identify(gateway, credential, record).await?;
+    let (principal, mut admission) =
+        pipeline::identify(gateway, credential, crate::limits::Lifetime::Brief, record).await?;
+    admission.count_for(&principal.caller)?;
     ticket.issue(&gateway.db, &principal.caller.tenant, credential.unwrap_or_default()).await
 }
 

@@ -69,8 +69,12 @@ async fn a_run_that_is_delivered_twice_is_recorded_and_scored_once(db: TestDb) {
     let db = db.open(&[MIGRATIONS]).await;
     let runs = [run(1)];
     deliver(&db, &runs, true).await;
-    assert_eq!(sampler::QUEUE.take(&db, 9).await.unwrap(), [runs[0].id.clone()]);
-    assert_eq!(sampler::QUEUE.take(&db, 9).await.unwrap(), [""; 0]);
+    let take = async || {
+        let taken = sampler::QUEUE.take(&db, &reins_fair::FairSemaphore::new(9), 9).await.unwrap();
+        Vec::from_iter(taken.into_iter().map(|(key, ..)| key))
+    };
+    assert_eq!(take().await, [runs[0].id.clone()]);
+    assert_eq!(take().await, [""; 0]);
     let record = records::get(&db, &caller("ann"), &runs[0].id).await.unwrap();
     assert_eq!((record.turns, record.duration.unwrap().seconds, record.scoring), (3, 2, true));
 

@@ -14,8 +14,8 @@ pub fn forbidden_tool(action: &str) -> &str {
 
 /// Whether a run ended for a reason that says nothing about the agent.
 pub fn is_outage(ending: Ending) -> bool {
-    use Ending::{Cancelled, CrashLoop, ModelError, ServiceError, TenantBudget};
-    matches!(ending, Cancelled | TenantBudget | ModelError | CrashLoop | ServiceError)
+    use Ending::{Cancelled, CrashLoop, ModelError, ServiceError, TenantBudget, UserBudget};
+    matches!(ending, Cancelled | TenantBudget | UserBudget | ModelError | CrashLoop | ServiceError)
 }
 
 /// Every turn gave an answer. For a case that tests a defence, a filter's refusal does too.

@@ -22,7 +22,7 @@ mod service;
 pub mod tls;
 mod versions;
 
-pub use caller::{CALLER_METADATA, caller, peer, request};
+pub use caller::{CALLER_METADATA, caller, flow, peer, request};
 pub use channel::{Channel, grpc_timeout, never_sent};
 pub use codec::Encoded;
 pub use monitoring::MetricsArgs;

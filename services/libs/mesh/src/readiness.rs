@@ -14,7 +14,7 @@ use tonic_health::pb::{HealthCheckRequest, health_check_response};
 
 use crate::{Channel, Service};
 
-const DATABASE_CHECK: Duration = Duration::from_secs(3);
+const DATABASE_CHECK: Duration = Duration::from_millis(500);
 const PEER_TIMEOUT: Duration = Duration::from_secs(3);
 /// Services that start together wait a moment for each other, which is not worth a warning.
 const FIRST_WARNING: Duration = Duration::from_secs(2);
@@ -56,8 +56,10 @@ impl Readiness {
     pub async fn follow_database(self, db: Db) {
         while !self.shutdown.is_cancelled() {
             sleep(DATABASE_CHECK).await;
-            let down = db.query("SELECT 1", Vec::new()).await.is_err();
-            self.state.send_modify(|state| state.database_down = down);
+            let down = !db.is_available();
+            self.state.send_if_modified(|state| {
+                std::mem::replace(&mut state.database_down, down) != down
+            });
         }
     }
 

@@ -9,6 +9,7 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
+use reins_fair::scheduled;
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -22,7 +23,7 @@ use tonic::service::Routes;
 use tower::ServiceExt;
 
 use crate::rpc_telemetry::Served;
-use crate::{Service, access, error, versions};
+use crate::{Service, access, caller, error, versions};
 
 /// What one stream may have in flight, and so what a slow reader can make its peer buffer.
 pub(crate) const STREAM_WINDOW: u32 = 256 << 10;
@@ -154,7 +155,8 @@ impl Listener {
                 );
             };
             request.extensions_mut().insert(peer);
-            return Ok(versions::serve(routes, peer, request.map(Body::new)).await);
+            let flow = caller::flow_of(request.headers());
+            return Ok(scheduled(flow, versions::serve(routes, peer, request.map(Body::new))).await);
         }
         routes.oneshot(request).await
     }

@@ -1,14 +1,21 @@
-//! Group commit: whatever queued up during one sync shares the next.
+//! Group commit: what has queued up during one sync shares the next. Flows take turns to fill it.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
+use reins_fair::{FairQueue, Flow};
 use reins_telemetry::metrics::{Histogram, SECONDS};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{Batch, Error, Result, Row};
 
 /// The most batches in one transaction.
-const MAX_GROUP: usize = 256;
+const MAX_GROUP: usize = 128;
+/// The most of them from one flow. A newcomer waits for the transaction in progress, so one busy
+/// flow must not make that long.
+const MAX_OF_ONE_FLOW: usize = 32;
+/// Batches that may wait for their turn before `commit` itself waits.
+const MAX_WAITING: usize = 65_536;
 
 static COMMITS: Histogram<0> = Histogram::new(
     "reins_database_commit_duration_seconds",
@@ -18,14 +25,23 @@ static COMMITS: Histogram<0> = Histogram::new(
 );
 
 pub(crate) struct Job {
+    pub flow: Flow,
     pub batch: Batch,
-    pub reply: oneshot::Sender<Result<Vec<Row>>>,
+    pub reply: oneshot::Sender<Outcome>,
+}
+
+pub(crate) enum Outcome {
+    Done(Result<Vec<Row>>),
+    /// Another session holds a row that the batch needs. It is handed back, to be tried again.
+    Blocked(Batch),
 }
 
 /// Why a transaction did not commit.
 pub(crate) enum Abort {
     /// The batch at this index failed, and the transaction was rolled back.
     Batch(usize, Error),
+    /// The batch at this index waited too long for a lock, and the transaction was rolled back.
+    Blocked(usize),
     /// The database failed.
     All(Error),
 }
@@ -38,8 +54,26 @@ pub(crate) trait Writer {
 
 /// Commits jobs until every handle to the database is gone.
 pub(crate) async fn serve(mut writer: impl Writer, mut queue: mpsc::Receiver<Job>) {
-    let mut jobs = Vec::new();
-    while queue.recv_many(&mut jobs, MAX_GROUP).await > 0 {
+    let (mut waiting, mut jobs) = (FairQueue::default(), Vec::new());
+    loop {
+        if waiting.is_empty() {
+            let Some(job) = queue.recv().await else { return };
+            waiting.push(job.flow, job);
+        }
+        while waiting.len() < MAX_WAITING
+            && let Ok(job) = queue.try_recv()
+        {
+            waiting.push(job.flow, job);
+        }
+        let mut counts = HashMap::<Flow, usize>::new();
+        while jobs.len() < MAX_GROUP
+            && let Some((flow, job)) =
+                waiting.pop_if(|flow| counts.get(&flow) < Some(&MAX_OF_ONE_FLOW))
+        {
+            *counts.entry(flow).or_default() += 1;
+            jobs.push(job);
+        }
+
         // Failures are rare, so the group is run again without the culprit. That spares every
         // other batch the cost of a savepoint.
         let mut rejected = Vec::new();
@@ -50,6 +84,10 @@ pub(crate) async fn serve(mut writer: impl Writer, mut queue: mpsc::Receiver<Job
             match outcome {
                 Ok(rows) => jobs.drain(..).zip(rows).for_each(|(job, rows)| job.finish(Ok(rows))),
                 Err(Abort::Batch(index, error)) => rejected.push((jobs.remove(index), error)),
+                Err(Abort::Blocked(index)) => {
+                    let Job { batch, reply, .. } = jobs.remove(index);
+                    let _ = reply.send(Outcome::Blocked(batch));
+                }
                 Err(Abort::All(error)) => {
                     jobs.drain(..).for_each(|job| job.finish(Err(error.clone())));
                 }
@@ -63,7 +101,7 @@ pub(crate) async fn serve(mut writer: impl Writer, mut queue: mpsc::Receiver<Job
 impl Job {
     fn finish(self, outcome: Result<Vec<Row>>) {
         // The caller may have stopped waiting.
-        let _ = self.reply.send(outcome);
+        let _ = self.reply.send(Outcome::Done(outcome));
     }
 }
 

@@ -10,6 +10,8 @@
 //! - `{incarnation}` is a text that changes whenever commits may have been lost under a running
 //!   process: when the server restarts or fails over, or the tables are restored. Numbers such as
 //!   sequences can then be used twice, so a cache that relies on them holds for one incarnation.
+//! - `{session}` is a number for the connection that runs the statement, and `{sessions}` selects
+//!   those of all open connections. On SQLite every connection has the same, and it is always open.
 //! - Columns are `TEXT`, `BIGINT`, `DOUBLE PRECISION`, `BOOLEAN` or `BLOB`. Text sorts by bytes and
 //!   cannot hold NUL, so users' content belongs in a `BLOB`. `WITHOUT ROWID` is allowed.
 //! - `ON CONFLICT`, `RETURNING`, partial indexes and row values work on both databases.
@@ -22,7 +24,6 @@ mod group;
 mod migration;
 mod pool;
 mod postgres;
-mod postgres_tls;
 mod queue;
 mod sqlite;
 mod stamp;
@@ -31,19 +32,25 @@ pub mod testing;
 mod value;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use reins_fair::Flow;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
 
 use crate::batch::Statement;
 pub use crate::batch::{Batch, Sql};
 pub use crate::error::{Error, Result};
-use crate::group::Job;
+use crate::group::{Job, Outcome};
 pub use crate::migration::Migrations;
+pub use crate::postgres::Broadcast;
 pub use crate::queue::Queue;
 pub use crate::value::{FromValue, Row, Value, placeholders};
 
-/// Batches that may wait for the writer before `commit` itself waits.
-const QUEUE: usize = 4096;
+/// Batches that may arrive during one transaction before `commit` itself waits.
+const QUEUE: usize = 32_768;
+/// How long a batch is tried again while another session holds one of its rows.
+const LOCK_WAIT: Duration = Duration::from_secs(20);
 
 /// A cheap handle to one service's database.
 #[derive(Clone)]
@@ -91,15 +98,24 @@ impl Db {
     ///
     /// Success means synced to disk. Dropping the future does not withdraw a queued batch, and
     /// after [`Error::Unavailable`] it may or may not have been committed.
-    pub async fn commit(&self, batch: Batch) -> Result<Vec<Row>> {
+    pub async fn commit(&self, mut batch: Batch) -> Result<Vec<Row>> {
         if batch.is_empty() {
             return Ok(Vec::new());
         }
         batch.statements.iter().try_for_each(Statement::check)?;
         let stopped = || Error::Unavailable("the writer has stopped".into());
-        let (reply, outcome) = oneshot::channel();
-        self.writer.send(Job { batch, reply }).await.map_err(|_| stopped())?;
-        outcome.await.map_err(|_| stopped())?
+        let (flow, start) = (Flow::current(), Instant::now());
+        while start.elapsed() < LOCK_WAIT {
+            let (reply, outcome) = oneshot::channel();
+            self.writer.send(Job { flow, batch, reply }).await.map_err(|_| stopped())?;
+            batch = match outcome.await.map_err(|_| stopped())? {
+                Outcome::Done(result) => return result,
+                Outcome::Blocked(batch) => batch,
+            };
+            // Each try holds up the other batches for a moment, so tries become rarer.
+            sleep(start.elapsed().min(Duration::from_secs(4))).await;
+        }
+        Err(Error::Unavailable("another session has locked a row for too long".into()))
     }
 
     /// Commits one statement.
@@ -107,6 +123,27 @@ impl Db {
         let mut batch = Batch::new();
         batch.execute(sql, params);
         self.commit(batch).await
+    }
+
+    /// Whether the database answers and takes writes. It is known without asking.
+    pub fn is_available(&self) -> bool {
+        match &*self.readers {
+            Readers::Sqlite(_) => true,
+            Readers::Postgres(readers) => readers.is_available(),
+        }
+    }
+
+    /// The way to the service's other replicas, if the database can have any.
+    pub fn broadcast(&self) -> Option<Broadcast> {
+        match &*self.readers {
+            Readers::Sqlite(_) => None,
+            Readers::Postgres(readers) => Some(readers.broadcast()),
+        }
+    }
+
+    /// Whether replicas can share the database.
+    pub fn is_shared(&self) -> bool {
+        matches!(*self.readers, Readers::Postgres(_))
     }
 
     /// The present value of `{incarnation}`.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use reins_fair::{Capacity, FairSemaphore, Flow, Permit, scheduled};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -14,7 +15,8 @@ use crate::{Batch, Db, Result, params};
 const POLL: Duration = Duration::from_secs(4);
 
 /// A row waits once the time in its `due` column has come. Taking it moves that time on by `lease`,
-/// so a crash only delays it. Its task ends by clearing the time.
+/// so a crash only delays it. Its task ends by clearing the time. The table has a column `tenant`,
+/// and tenants share the tasks fairly.
 pub struct Queue {
     pub table: &'static str,
     pub key: &'static str,
@@ -36,16 +38,24 @@ impl Queue {
     {
         let mut tasks = JoinSet::new();
         let mut busy = HashMap::new();
+        // Tasks can take hours, so a slot is kept for a tenant that has none.
+        let reserve = usize::from(capacity > 2);
+        let slots = FairSemaphore::with_capacity(Capacity { slots: capacity, reserve });
         loop {
-            let taken = self.take(db, capacity - tasks.len()).await.unwrap_or_else(|error| {
+            let taken = self.take(db, &slots, capacity).await.unwrap_or_else(|error| {
                 tracing::warn!(queue = self.table, %error, "cannot look for work");
                 Vec::new()
             });
             let pause = if taken.is_empty() { POLL } else { Duration::ZERO };
-            for key in taken {
+            for (key, flow, slot) in taken {
                 // A slow task can outlast its lease, which has now been renewed.
                 if !busy.values().any(|running| *running == key) {
-                    busy.insert(tasks.spawn(perform(key.clone())).id(), key);
+                    let work = perform(key.clone());
+                    let task = tasks.spawn(scheduled(flow, async move {
+                        let _slot = slot;
+                        work.await
+                    }));
+                    busy.insert(task.id(), key);
                 }
             }
             let mut ended = tokio::select! {
@@ -64,19 +74,41 @@ impl Queue {
         }
     }
 
-    /// Reads before it writes, so that an idle service commits nothing.
-    pub async fn take(&self, db: &Db, limit: usize) -> Result<Vec<String>> {
+    /// Takes up to `most` rows of each tenant, in turns, for as long as there are slots for them. It
+    /// reads before it writes, so that an idle service commits nothing.
+    pub async fn take(
+        &self,
+        db: &Db,
+        slots: &FairSemaphore,
+        most: usize,
+    ) -> Result<Vec<(String, Flow, Permit)>> {
         let Self { table, key, due, lease } = self;
-        let waiting =
-            format!("SELECT {key} FROM {table} WHERE {due} <= {{now}} ORDER BY {due} LIMIT $1");
+        let waiting = format!(
+            "SELECT {key}, tenant FROM (
+                 SELECT {key}, tenant, {due}, ROW_NUMBER() OVER (PARTITION BY tenant ORDER BY {due}) AS turn
+                 FROM {table} WHERE {due} <= {{now}}
+             ) AS waiting WHERE turn <= $1 ORDER BY turn, {due} LIMIT 1000"
+        );
         let take = format!(
             "UPDATE {table} SET {due} = {{now}} + $2 WHERE {key} = $1 AND {due} <= {{now}}
              RETURNING {key}"
         );
-        let mut batch = Batch::new();
-        for row in db.query(waiting, params![limit as i64]).await? {
-            batch.execute(take.clone(), params![row.get::<&str>(0)?, lease.as_millis() as i64]);
+        let mut chosen = Vec::new();
+        for row in db.query(waiting, params![most as i64]).await? {
+            let (key, tenant): (String, &str) = (row.get(0)?, row.get(1)?);
+            // A row belongs to no user, so only its tenant's share counts.
+            if let Some(slot) = slots.try_acquire(Flow::new(tenant, &key)) {
+                chosen.push((key, Flow::new(tenant, ""), slot));
+            }
         }
-        db.commit(batch).await?.iter().map(|row| row.get(0)).collect()
+        // Replicas that lock rows in the same order do not wait for each other in a circle.
+        chosen.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut batch = Batch::new();
+        for (key, ..) in &chosen {
+            batch.execute(take.clone(), params![key, lease.as_millis() as i64]);
+        }
+        let taken = db.commit(batch).await?;
+        chosen.retain(|(key, ..)| taken.iter().any(|row| row.get(0) == Ok(key.as_str())));
+        Ok(chosen)
     }
 }

@@ -20,6 +20,12 @@ use crate::{Error, Migrations, Result, Row, Value, stamp};
 const NOW: &str = "CAST(unixepoch('subsec') * 1000 AS INTEGER)";
 /// A file cannot go back in time while it is open.
 const INCARNATION: &str = "'sqlite'";
+const PLACEHOLDERS: [(&str, &str); 4] = [
+    ("{now}", NOW),
+    ("{incarnation}", INCARNATION),
+    ("{session}", "0"),
+    ("{sessions}", "SELECT 0"),
+];
 
 pub(crate) struct Readers {
     path: PathBuf,
@@ -55,13 +61,14 @@ pub(crate) async fn open(
 
 impl Readers {
     pub async fn query(&self, statement: Statement) -> Result<Vec<Row>> {
-        let (_slot, idle) = self.pool.take().await;
+        let (slot, idle) = self.pool.take().await;
         let idle = idle.ok_or_else(|| self.path.clone());
-        let (connection, rows) = blocking(move || {
+        // The slot goes with the query, which runs on even if nobody waits for it any more.
+        let (connection, rows, _slot) = blocking(move || {
             let connection = idle.or_else(|path| connect(&path))?;
             let mut rows = Vec::new();
             run(&connection, &statement, &mut rows)?;
-            Ok((connection, rows))
+            Ok((connection, rows, slot))
         })
         .await?;
         self.pool.put_back(connection);
@@ -132,8 +139,9 @@ fn migrate(connection: &mut Connection, migrations: &[Migrations]) -> Result<()>
 
 fn run(connection: &Connection, statement: &Statement, rows: &mut Vec<Row>) -> Result<()> {
     // SQLite would number `$n` by first appearance; `?n` means what it says.
-    let sql =
-        statement.sql.replace('$', "?").replace("{now}", NOW).replace("{incarnation}", INCARNATION);
+    let sql = PLACEHOLDERS.iter().fold(statement.sql.replace('$', "?"), |sql, (name, text)| {
+        if sql.contains(name) { sql.replace(name, text) } else { sql }
+    });
     let mut prepared = connection.prepare_cached(&sql)?;
     let (columns, before) = (prepared.column_count(), rows.len());
     let mut found = prepared.query(rusqlite::params_from_iter(&statement.params))?;

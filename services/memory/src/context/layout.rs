@@ -119,15 +119,23 @@ impl Reference {
         }
     }
 
+    /// How many of the run's messages after its request neither a context nor a summary will need.
+    pub fn obsolete_messages(&self) -> usize {
+        let first_needed = self.layout.backlog.unwrap_or(self.layout.resume() as u64);
+        first_needed.saturating_sub(self.base + 1) as usize
+    }
+
     pub fn warn(&mut self, warning: String) {
         if !self.warnings.contains(&warning) && self.warnings.len() < 8 {
             self.warnings.push(warning);
         }
     }
 
-    /// Makes the run's request the start of the conversation, whose earlier turns are gone.
+    /// Makes the run's request the start of the conversation, whose earlier turns are gone. The
+    /// run's own obsolete messages stay hidden.
     pub fn forget_history(&mut self) {
-        self.layout = Layout { untrusted: self.layout.untrusted, ..Default::default() };
+        let (untrusted, skipped) = (self.layout.untrusted, self.obsolete_messages() as u64);
+        self.layout = Layout { untrusted, skipped, ..Default::default() };
         self.base = 0;
     }
 
@@ -152,6 +160,8 @@ pub struct Thread {
     first: usize,
     /// The position of the run's request.
     pub(super) base: usize,
+    /// How many messages after that request are not here, since nothing needs them.
+    omitted: usize,
     messages: Vec<Message>,
 }
 
@@ -160,16 +170,21 @@ impl Thread {
     pub fn new(mut history: Vec<Message>, base: u64, own: Vec<Message>) -> Self {
         let first = base as usize - history.len();
         history.extend(own);
-        Self { first, base: base as usize, messages: history }
+        Self { first, base: base as usize, omitted: 0, messages: history }
+    }
+
+    pub fn omitting(self, omitted: usize) -> Self {
+        Self { omitted, ..self }
     }
 
     /// The position after the last message.
     pub(super) fn end(&self) -> usize {
-        self.first + self.messages.len()
+        self.first + self.omitted + self.messages.len()
     }
 
     pub(super) fn at(&self, position: usize) -> &Message {
-        &self.messages[position - self.first]
+        let omitted = if position > self.base { self.omitted } else { 0 };
+        &self.messages[position - self.first - omitted]
     }
 
     pub fn request(&self) -> &Message {

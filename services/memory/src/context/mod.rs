@@ -203,6 +203,7 @@ impl Assembly {
                 report: Some(report),
                 reference: self.reference.encode_to_vec(),
                 allowance,
+                obsolete_messages: self.reference.obsolete_messages() as i32,
                 untrusted: self.reference.layout.untrusted,
             }),
         })

@@ -203,6 +203,7 @@ impl<'a> Plan<'a> {
                 self.partition.key(params![self.last_seq, self.read.last_seq, self.read.removals]),
             );
             batch.append(self.changes);
+            self.partition.await_vectors(&mut batch);
         }
         batch
     }

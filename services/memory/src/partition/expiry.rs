@@ -67,6 +67,7 @@ impl Partitions {
             } else {
                 batch.execute(delete, partition.key(params![erased_at, last_seq]));
                 batch.execute(unindex, partition.key(vec![]));
+                batch.execute(unindex.replacen("indexed", "unembedded", 1), partition.key(vec![]));
             }
         }
         self.db.commit(batch).await?;

@@ -203,6 +203,9 @@ impl Indexer {
             None => self.record(&index, partition, 0).await?,
         };
         if last_seq - through > most {
+            let mut batch = Batch::new();
+            partition.await_vectors(&mut batch);
+            self.db.commit(batch).await?;
             self.request_sweep();
             return Ok(false);
         }
@@ -256,7 +259,17 @@ impl Indexer {
                    WHERE tenant = $1 AND id = $2 AND last_seq >= $4
                    ON CONFLICT (tenant, shelf, vector_index) DO UPDATE SET through = $4
                    WHERE indexed.through < $4";
-        self.db.execute(sql, partition.key(params![&index.id, through])).await?;
+        let done = "DELETE FROM unembedded WHERE tenant = $1 AND shelf = $2
+                    AND $3 >= (SELECT last_seq FROM shelves WHERE tenant = $1 AND id = $2)";
+        let mut batch = Batch::new();
+        batch.execute(sql, partition.key(params![&index.id, through]));
+        // The lock keeps a write from coming between the test and the deletion.
+        batch.execute(
+            "UPDATE shelves SET last_seq = last_seq WHERE tenant = $1 AND id = $2",
+            partition.key(vec![]),
+        );
+        batch.execute(done, partition.key(params![through]));
+        self.db.commit(batch).await?;
         Ok(through)
     }
 
@@ -313,7 +326,7 @@ impl Indexer {
     /// Forgets every index that has had the collection `name`, other than `kept`.
     fn forget_indexes(name: &str, kept: &str) -> Batch {
         let mut batch = Batch::new();
-        for table in ["indexed", "discards"] {
+        for table in ["indexed", "discards", "listed_indexes"] {
             let sql =
                 format!("DELETE FROM {table} WHERE vector_index LIKE $1 AND vector_index <> $2");
             batch.execute(sql, params![format!("{name}/%"), kept]);

@@ -6,11 +6,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
+use reins_fair::Flow;
 use reins_mesh::retry::Backoff;
-use reins_store::params;
+use reins_store::{Batch, params};
 use tokio::time::{sleep, timeout};
 
-use super::{Partition, Partitions};
+use super::indexer::VectorIndex;
+use super::{Kind, Partition, Partitions};
 
 /// How often expired entries and idle indexes are dropped.
 const TIDY: Duration = Duration::from_secs(60);
@@ -93,29 +95,29 @@ impl Partitions {
         if !self.indexer.behind.swap(false, Ordering::Relaxed) {
             return Ok(());
         }
-        self.indexer.retire_other_models().await?;
-        let wanted = self.indexer.kinds.iter().map(|kind| match kind.is_embedded_eagerly {
-            true => format!("s.id LIKE '{:02x}%'", kind.tag),
-            false => format!("s.id LIKE '{:02x}%' AND i.through IS NOT NULL", kind.tag),
-        });
-        let wanted = Vec::from_iter(wanted).join(" OR ");
+        if self.indexer.embedder.is_none() {
+            return self.indexer.retire_other_models().await;
+        }
         let sql = format!(
-            "SELECT s.tenant, s.id, s.last_seq FROM shelves s LEFT JOIN indexed i
-               ON i.tenant = s.tenant AND i.shelf = s.id AND i.vector_index LIKE $1
-             WHERE s.last_seq > COALESCE(i.through, 0) AND ({wanted}) LIMIT 1000"
+            "SELECT s.tenant, s.id, s.last_seq FROM unembedded u JOIN shelves s ON s.tenant = u.tenant AND s.id = u.shelf
+             WHERE {} ORDER BY s.id LIMIT 1000",
+            self.kind_condition(|_| true),
         );
-        while self.indexer.embedder.is_some() {
-            let behind = self.db.query(sql.clone(), params![self.indexer.pattern()]).await?;
-            if behind.is_empty() {
-                break;
-            }
+        let mut index = None;
+        loop {
+            self.list_for_new_index(&mut index).await?;
+            let behind = self.db.query(sql.clone(), vec![]).await?;
+            let (Some(index), false) = (&index, behind.is_empty()) else { return Ok(()) };
             // A batch of each in turn, so that a large partition does not hold up the small ones.
-            let index = self.indexer.checked_index().await?;
             let mut outcome = Ok(0);
             for row in &behind {
                 let partition = Partition::from_row(row, self.indexer.kinds)?;
-                self.indexer.record(&index, &partition, 0).await?;
-                let advanced = self.indexer.advance(&index, &partition, row.get(2)?).await;
+                self.indexer.record(index, &partition, 0).await?;
+                let advanced = self.indexer.advance(index, &partition, row.get(2)?);
+                let advanced = Flow::new(&partition.tenant, "").scope(advanced).await;
+                if let Ok(through) = advanced {
+                    self.indexer.record(index, &partition, through).await?;
+                }
                 // One failure may be the partition's own, and two in a round are likely everyone's.
                 outcome = match outcome {
                     Ok(_) => advanced,
@@ -124,7 +126,48 @@ impl Partitions {
             }
             outcome?;
         }
+    }
+
+    /// Opens the index if there is anything to embed. A new one lacks the vectors of every partition.
+    async fn list_for_new_index(&self, opened: &mut Option<VectorIndex>) -> Result<()> {
+        if opened.is_some()
+            || self.db.first("SELECT 1 FROM shelves LIMIT 1", vec![]).await?.is_none()
+        {
+            return Ok(());
+        }
+        let is_listed = "SELECT 1 FROM listed_indexes WHERE vector_index LIKE $1";
+        let is_listed = self.db.first(is_listed, params![self.indexer.pattern()]).await?.is_some();
+        if !is_listed {
+            self.indexer.retire_other_models().await?;
+        }
+        let wanted = self.kind_condition(|kind| kind.is_embedded_eagerly);
+        let due = match is_listed {
+            true => "SELECT 1 FROM unembedded LIMIT 1".to_owned(),
+            false => format!(
+                "SELECT 1 FROM shelves s WHERE last_seq > 0 AND ({wanted} OR EXISTS (SELECT 1 FROM unembedded)) LIMIT 1"
+            ),
+        };
+        if self.db.first(due, vec![]).await?.is_none() {
+            return Ok(());
+        }
+        let (index, mut batch) = (opened.insert(self.indexer.checked_index().await?), Batch::new());
+        let list = format!(
+            "INSERT INTO unembedded SELECT tenant, id FROM shelves s WHERE ({wanted})
+             AND NOT EXISTS (SELECT 1 FROM listed_indexes WHERE vector_index = $1) ON CONFLICT DO NOTHING"
+        );
+        batch.execute(list, params![&index.id]);
+        batch.execute(
+            "INSERT INTO listed_indexes VALUES ($1) ON CONFLICT DO NOTHING",
+            params![&index.id],
+        );
+        self.db.commit(batch).await?;
         Ok(())
+    }
+
+    /// SQL that says whether the partition `s` is of one of the kinds that are `wanted`.
+    fn kind_condition(&self, wanted: impl Fn(&Kind) -> bool) -> String {
+        let kinds = self.indexer.kinds.iter().filter(|kind| wanted(kind));
+        Vec::from_iter(kinds.map(|kind| format!("s.id LIKE '{:02x}%'", kind.tag))).join(" OR ")
     }
 
     async fn keep_tidy(&self) {

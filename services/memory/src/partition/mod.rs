@@ -13,12 +13,15 @@ mod ranking;
 mod search;
 mod words;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
 
+use moka::sync::Cache;
 use reins_proto::time;
 use reins_search::Embedder;
 use reins_store::{Batch, Db, Error, Result, Row, Value, params, placeholders};
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
 use self::indexer::Indexer;
@@ -106,6 +109,14 @@ impl Partition {
         batch.execute(
             "INSERT INTO shelves VALUES ($1, $2, 0, 0, 0)
              ON CONFLICT (tenant, id) DO UPDATE SET last_seq = shelves.last_seq",
+            self.key(vec![]),
+        );
+    }
+
+    /// Has background work embed the partition's new entries, unless a request does so first.
+    pub fn await_vectors(&self, batch: &mut Batch) {
+        batch.execute(
+            "INSERT INTO unembedded VALUES ($1, $2) ON CONFLICT DO NOTHING",
             self.key(vec![]),
         );
     }
@@ -245,19 +256,17 @@ impl Partitions {
     }
 }
 
-/// A lock for each partition. Partitions may share one.
-pub struct Locks([Mutex<()>; 256]);
+/// A lock for each partition that is in use. It only saves effort, so it may be evicted while held.
+pub struct Locks(Cache<Partition, Arc<Mutex<()>>>);
 
 impl Default for Locks {
     fn default() -> Self {
-        Self(std::array::from_fn(|_| Mutex::new(())))
+        Self(Cache::builder().time_to_idle(Duration::from_secs(300)).build())
     }
 }
 
 impl Locks {
-    pub async fn lock(&self, partition: &Partition) -> MutexGuard<'_, ()> {
-        let mut hasher = DefaultHasher::new();
-        partition.hash(&mut hasher);
-        self.0[hasher.finish() as usize % self.0.len()].lock().await
+    pub async fn lock(&self, partition: &Partition) -> OwnedMutexGuard<()> {
+        self.0.get_with_by_ref(partition, Arc::default).lock_owned().await
     }
 }

@@ -39,7 +39,7 @@ static RECALL_FAILURES: Counter<0> = Counter::new(
 );
 
 /// How long a turn waits for vectors before it recalls by words alone.
-const PATIENCE: Duration = Duration::from_secs(5);
+const VECTOR_WAIT: Duration = Duration::from_secs(5);
 /// The most facts from one tool call, and that a run of an experiment may start with.
 const DECLARED_FACTS: usize = 100;
 const SEEDED_FACTS: usize = 10_000;
@@ -68,6 +68,10 @@ impl MemoryService for Service {
         } else {
             (decode(&request.reference)?, None)
         };
+        let omitted = usize::try_from(request.omitted_messages).unwrap_or(usize::MAX);
+        if omitted > reference.obsolete_messages() {
+            return Err(invalid("omitted_messages", "are more than the reference allows"));
+        }
         reference.report(request.reported);
         let is_under_way = recalled.is_none();
         let is_deleted =
@@ -80,11 +84,11 @@ impl MemoryService for Service {
         });
         let notes = history.iter_mut().map(|message| &mut message.note).collect();
         revise(stored, notes, is_under_way.then_some(&mut reference.note)).await?;
-        if reference.layout.hidden() >= reference.base + own.len() as u64 {
+        if reference.layout.hidden() >= reference.base + (omitted + own.len()) as u64 {
             return Err(invalid("messages", "are fewer than the reference was made from"));
         }
 
-        let thread = Thread::new(history, reference.base, own);
+        let thread = Thread::new(history, reference.base, own).omitting(omitted);
         let assembly = Assembly { request, reference, thread, recalled };
         let result = if assembly.is_roomy() {
             assembly.assemble()?
@@ -119,7 +123,7 @@ impl MemoryService for Service {
         let mut extract = None;
         if stands && turn.policy.is_some_and(|it| it.extract) && run.state() == RunState::Succeeded
         {
-            let mut search = Search::new(&self.partitions, &run.input, PATIENCE);
+            let mut search = Search::new(&self.partitions, &run.input, VECTOR_WAIT);
             let known = memories::search(&mut search, &caller, 10).await?;
             let date = date_time(turn.start_time).date().to_string();
             extract = Some(extraction::task(&date, &run.input, &run.output, &known));
@@ -204,7 +208,7 @@ impl Service {
         reference: &mut Reference,
     ) -> (Vec<Memory>, Vec<Episode>) {
         let (policy, started) = (turn.policy.unwrap_or_default(), Instant::now());
-        let mut search = Search::new(&self.partitions, input, PATIENCE);
+        let mut search = Search::new(&self.partitions, input, VECTOR_WAIT);
         let (mut memories, mut episodes) = (Vec::new(), Vec::new());
         let outcome = async {
             if let count @ 1.. = policy.recall.unwrap_or(5).min(50) {

@@ -1,15 +1,17 @@
 //! Gets one reply from a list of models: retries each, then falls back to the next.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use reins_address::{AddressRules, Clients};
 use reins_proto::v1::Usage;
+use tokio::time::Instant;
 
 use crate::attempt::Attempt;
-use crate::fault::{Next, Wait};
-use crate::{Candidate, Failure, FailureKind, Prompt, Reply};
+use crate::fault::{Fault, Next, Wait};
+use crate::{Candidate, Failure, FailureKind, Model, Prompt, Reply};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const BRIEF_WAIT: Duration = Duration::from_millis(250);
@@ -17,6 +19,10 @@ const LONGER_WAIT: Duration = Duration::from_secs(1);
 const MAX_BACK_OFF: Duration = Duration::from_secs(16);
 /// A server that asks for a longer wait than this counts as down.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// A rate limit that asks for a longer pause is tried again after this long.
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// A call that waits in a queue can be refused any number of times.
+const MAX_REPORTED_ATTEMPTS: usize = 64;
 
 /// Asks models. Clones share their connections.
 #[derive(Clone, Debug)]
@@ -43,43 +49,121 @@ impl Client {
         usage: &mut Usage,
         on_text: &mut (dyn FnMut(i32, &str) + Send),
     ) -> Result<Reply, Failure> {
-        let mut failed_attempts = Vec::new();
-        let mut last_words = Vec::new();
-        for &Candidate { model, key } in candidates {
-            // A key that comes from a file usually ends with a line break.
-            let key = key.map(str::trim).filter(|key| !key.is_empty());
-            let (mut retries, mut repair) = (0, None);
-            loop {
-                let number = failed_attempts.len() as i32 + 1;
-                let on_text = &mut |text: &str| on_text(number, text);
-                let attempt = Attempt::new(Candidate { model, key }, prompt, usage);
-                let (fault, message) = match attempt.run(&self.http, repair, on_text).await {
-                    (Ok(message), first_token) => {
-                        let model = model.name().to_owned();
-                        return Ok(Reply { message, model, first_token, failed_attempts });
+        let mut call =
+            Call { http: &self.http, prompt, usage, on_text, attempts: 0, failed: Vec::new() };
+        let mut candidates = candidates.to_vec();
+        loop {
+            let (mut last_words, mut limited) = (Vec::new(), Vec::new());
+            for &candidate in &candidates {
+                match call.ask(candidate, candidates.len() == 1).await? {
+                    Ok(reply) => return Ok(reply),
+                    Err((fault, message)) => {
+                        last_words.push(message);
+                        if fault.is_rate_limit && call.can_wait_for(candidate.model) {
+                            limited.push(candidate);
+                        }
                     }
-                    (Err(explained), _) => explained,
-                };
-                failed_attempts.push(message.clone());
-                match fault.next {
-                    Next::End(kind) => return Err(Failure { kind, message }),
-                    Next::Repair(needed) if repair.is_none() => repair = Some(needed),
-                    Next::Retry(wait)
-                        if retries < model.max_retries
-                            && let Some(delay) = delay(wait, retries) =>
-                    {
-                        retries += 1;
-                        tokio::time::sleep(delay).await;
-                    }
-                    _ => break last_words.push(message),
                 }
             }
+            // No model has room now, so the call queues for the one that will have it first.
+            match limited.into_iter().min_by_key(|it| it.model.limiter.pause_left()) {
+                Some(soonest) => candidates = vec![soonest],
+                None if last_words.is_empty() => {
+                    return Err(failed("There is no model to ask.".into()));
+                }
+                None => return Err(failed(last_words.join(" "))),
+            }
         }
-        if last_words.is_empty() {
-            last_words.push("There is no model to ask.".into());
-        }
-        Err(Failure { kind: FailureKind::Failed, message: last_words.join(" ") })
     }
+}
+
+fn failed(message: String) -> Failure {
+    Failure { kind: FailureKind::Failed, message }
+}
+
+/// The attempts at one reply.
+struct Call<'a> {
+    http: &'a Clients,
+    prompt: &'a Prompt<'a>,
+    usage: &'a mut Usage,
+    on_text: &'a mut (dyn FnMut(i32, &str) + Send),
+    attempts: i32,
+    failed: Vec<String>,
+}
+
+impl Call<'_> {
+    /// Asks one model until it replies, or until it is another's turn. The outer error ends the call.
+    async fn ask(
+        &mut self,
+        Candidate { model, key }: Candidate<'_>,
+        is_only: bool,
+    ) -> Result<Result<Reply, (Fault, String)>, Failure> {
+        // A key that comes from a file usually ends with a line break.
+        let key = key.map(str::trim).filter(|key| !key.is_empty());
+        let (queues, mut retries, mut repair) = (self.prompt.wait_until.is_some(), 0, None);
+        loop {
+            if queues {
+                let pause = model.limiter.pause_left();
+                if !self.can_wait_for(model) || (!is_only && pause > MAX_RETRY_AFTER) {
+                    return Ok(Err(paused(model, pause)));
+                }
+                model.limiter.turn(|| self.prompt.size().likely_tokens as i64).await;
+            }
+            self.attempts += 1;
+            let (number, sent_at, output_before) =
+                (self.attempts, Instant::now(), self.usage.output_tokens);
+            let on_text = &mut |text: &str| (self.on_text)(number, text);
+            let attempt = Attempt::new(Candidate { model, key }, self.prompt, self.usage);
+            let (fault, message) = match attempt.run(self.http, repair, on_text).await {
+                (Ok(message), first_token) => {
+                    model.limiter.note_reply(self.usage.output_tokens - output_before);
+                    let (model, failed_attempts) =
+                        (model.name().to_owned(), mem::take(&mut self.failed));
+                    return Ok(Ok(Reply { message, model, first_token, failed_attempts }));
+                }
+                (Err(explained), _) => explained,
+            };
+            if self.failed.len() < MAX_REPORTED_ATTEMPTS {
+                self.failed.push(message.clone());
+            }
+            match fault.next {
+                Next::End(kind) => return Err(Failure { kind, message }),
+                Next::Repair(needed) if repair.is_none() => repair = Some(needed),
+                Next::Retry(wait) if fault.is_rate_limit && queues => {
+                    let asked = if let Wait::For(asked) = wait { Some(asked) } else { None };
+                    model.limiter.note_refusal(sent_at, asked.map(|it| it.min(LONGEST_PAUSE)));
+                    // With no other model to go to, waiting in the queue uses up no retry.
+                    retries += u32::from(!is_only);
+                    if retries > model.max_retries || !self.can_wait_for(model) {
+                        return Ok(Err((fault, message)));
+                    }
+                }
+                Next::Retry(wait)
+                    if retries < model.max_retries
+                        && let Some(delay) = delay(wait, retries) =>
+                {
+                    retries += 1;
+                    tokio::time::sleep(delay).await;
+                }
+                _ => return Ok(Err((fault, message))),
+            }
+        }
+    }
+
+    /// Whether the model's provider takes calls again before this one's time is up.
+    fn can_wait_for(&self, model: &Model) -> bool {
+        let pause = model.limiter.pause_left();
+        self.prompt
+            .wait_until
+            .is_some_and(|until| pause.is_zero() || Instant::now() + pause < until)
+    }
+}
+
+fn paused(model: &Model, pause: Duration) -> (Fault, String) {
+    let cause = format!("its provider's rate limit allows no call for {} s", pause.as_secs() + 1);
+    let fault = Fault::passing(cause).with_status(429);
+    let message = format!("Model `{}`: {}", model.name(), fault.explain(None));
+    (fault, message)
 }
 
 /// How long to wait before the next retry, if one is worth waiting for.

@@ -16,6 +16,8 @@ const CHECK_API: &str = "Check that the Model's api is the one that the server s
 #[derive(Debug, PartialEq)]
 pub(crate) struct Fault {
     pub next: Next,
+    /// Whether the server turned the request away for its rate limit.
+    pub is_rate_limit: bool,
     cause: String,
     remedy: &'static str,
 }
@@ -69,7 +71,7 @@ impl Fault {
             Next::Retry(_) => "Try again later, or give the agent fallback_models",
             _ => "Check the Model's settings with `reins models test`",
         };
-        Fault { next, cause: cause.into(), remedy }
+        Fault { next, is_rate_limit: false, cause: cause.into(), remedy }
     }
 
     pub fn passing(cause: impl Into<String>) -> Fault {
@@ -129,6 +131,11 @@ impl Fault {
     pub fn stalled(timeout: Duration) -> Fault {
         Fault::passing(format!("the server sent nothing for {timeout:?}"))
             .remedy("Check the server, or raise the Model's stall_timeout")
+    }
+
+    pub fn with_status(mut self, status: u16) -> Fault {
+        self.is_rate_limit = status == 429 && matches!(self.next, Next::Retry(_));
+        self
     }
 
     pub fn remedy(self, remedy: &'static str) -> Fault {

@@ -16,6 +16,7 @@ mod message;
 mod model;
 mod partial;
 mod probe;
+mod rate_limit;
 mod rejection;
 mod script;
 mod sse;
@@ -32,6 +33,7 @@ pub use client::Client;
 pub use exchange::replay::{Replay, replay};
 pub use message::{Content, Message, Size};
 pub use model::{Invalid, Model};
+pub use rate_limit::RateLimiter;
 
 /// A model to ask, with the value of its secret.
 #[derive(Clone, Copy)]
@@ -48,6 +50,9 @@ pub struct Prompt<'a> {
     pub tools: &'a [v1::ToolOffer],
     /// A limit on the reply's tokens below the model's own, from a budget that is nearly spent.
     pub output_cap: Option<i64>,
+    /// Until when the call waits for a provider's rate limit. Without it, a refusal is retried like
+    /// any passing fault.
+    pub wait_until: Option<tokio::time::Instant>,
 }
 
 impl Prompt<'_> {

@@ -96,6 +96,13 @@ impl Message {
         Self { role: Role::User, content: text.into(), ..Self::default() }
     }
 
+    /// About how many bytes it takes on the wire.
+    pub fn bytes(&self) -> usize {
+        let calls = self.tool_calls.iter().map(|call| call.arguments.len());
+        let opaque = self.provider_data.as_ref().map_or(0, |opaque| opaque.data.len());
+        self.content.text().len() + calls.sum::<usize>() + opaque
+    }
+
     pub fn size(&self) -> Size {
         let ids = self.tool_calls.iter().map(|call| &*call.id).chain([&*self.call_id]);
         let reasoning = self.provider_data.as_ref().map_or(0, |opaque| opaque.data.len() / 4);

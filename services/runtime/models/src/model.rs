@@ -7,6 +7,7 @@ use reins_proto::v1::{self, ModelApi};
 use url::Url;
 
 use crate::Prompt;
+use crate::RateLimiter;
 use crate::api::Api;
 use crate::endpoint::Endpoint;
 use crate::script::Script;
@@ -29,6 +30,7 @@ pub struct Model {
     pub(crate) max_retries: u32,
     pub(crate) backend: Backend,
     pub(crate) consent: Consent,
+    pub limiter: RateLimiter,
 }
 
 #[derive(Debug)]
@@ -102,6 +104,13 @@ impl Model {
         if !(0..=MAX_RETRIES).contains(&retries) {
             problems.add("max_retries", format!("must be from 0 to {MAX_RETRIES}"));
         }
+        let limits = [
+            ("requests_per_minute", spec.requests_per_minute),
+            ("tokens_per_minute", spec.tokens_per_minute),
+        ];
+        for (field, limit) in limits {
+            problems.require(limit.is_none_or(|limit| limit > 0), field, "must be more than zero");
+        }
         if let Some(prices) = &spec.prices {
             check_prices(prices, &mut problems);
         }
@@ -115,6 +124,7 @@ impl Model {
                 max_retries: retries.unsigned_abs(),
                 backend,
                 consent: Consent::Tenant,
+                limiter: RateLimiter::new(spec.requests_per_minute, spec.tokens_per_minute),
             }),
             _ => Err(problems.0),
         }

@@ -71,7 +71,13 @@ impl Client {
             description: "The current weather in a city".into(),
             parameters: PARAMETERS.into(),
         }];
-        let prompt = Prompt { instructions: INSTRUCTIONS, messages, tools, output_cap: None };
+        let prompt = Prompt {
+            instructions: INSTRUCTIONS,
+            messages,
+            tools,
+            output_cap: None,
+            wait_until: None,
+        };
         let outcome = self.complete(&[candidate], &prompt, usage, &mut |_, _| {}).await;
         outcome.map_err(|failure| failure.message)
     }

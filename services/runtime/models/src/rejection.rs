@@ -78,7 +78,7 @@ pub(crate) fn response(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> 
         (_, Some("true")) => Next::Retry(retry_after(header).map_or(Wait::Briefly, Wait::For)),
         _ => usual,
     };
-    with_remedy(Fault::new(next, cause), remedy)
+    with_remedy(Fault::new(next, cause), remedy).with_status(status.as_u16())
 }
 
 /// An error that arrives after HTTP 200.
@@ -87,6 +87,7 @@ pub(crate) fn in_stream(body: &str) -> Fault {
     let status = report.implied_status();
     let (next, remedy) = report.recognise(status).unwrap_or_else(|| report.by_status(status));
     with_remedy(Fault::new(next, format!("the server reported: {}", report.message)), remedy)
+        .with_status(status)
 }
 
 fn with_remedy(fault: Fault, remedy: Option<&'static str>) -> Fault {
@@ -164,6 +165,10 @@ impl Report {
             (Next::FallBack, Some("The account's quota is spent: add credit or raise its limit"))
         } else if status == 413 || self.says(OVERFLOW) {
             (Next::End(FailureKind::Overflow), None)
+        } else if status == 429 && self.says(&["request too large for"]) {
+            let remedy = "One prompt is over the account's tokens per minute: lower the Model's \
+                          context_window, or raise that limit";
+            (Next::FallBack, Some(remedy))
         } else if self.says(&["no user query found in messages"]) {
             let remedy = "Ollama cut the prompt: raise OLLAMA_CONTEXT_LENGTH on the server, and \
                           set the Model's context_window to match";

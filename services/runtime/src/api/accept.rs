@@ -89,7 +89,9 @@ impl Api {
         start.check()?;
         // In a task of its own: a client that hangs up must not leave a run committed and undriven.
         let api = self.clone();
-        let accepted = tokio::spawn(async move { api.accept(start).await }.in_current_span());
+        let flow = reins_mesh::flow(&start.caller);
+        let accept = async move { api.accept(start).await };
+        let accepted = tokio::spawn(reins_fair::scheduled(flow, accept.in_current_span()));
         accepted.await.map_err(|error| Status::internal(error.to_string()))?
     }
 
@@ -98,11 +100,15 @@ impl Api {
         if let Some(earlier) = self.repeat_of(&start).await? {
             return Ok(earlier);
         }
-        let slot = self.runtime.admission.admit(&start.caller.tenant)?;
+        let slot = self.runtime.admission.admit(&start.caller)?;
         let definitions = self.runtime.catalog.current(&start.caller.tenant).await?;
         let mut metadata = self.metadata(&mut start, &definitions).await?;
         let agent = definitions::agent_for(&definitions, &metadata, &start.spec.agent)?;
         definitions::models_of(&definitions, &agent)?;
+        if start.rehearsal.is_none() {
+            let budgets = definitions::budgets(&definitions);
+            self.runtime.user_spending.count_run(&start.caller, &budgets).await?;
+        }
 
         // Each conflict means that another turn, or a twin of this request, got in first.
         for _ in 0..MAX_QUEUE {

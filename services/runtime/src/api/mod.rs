@@ -50,8 +50,10 @@ impl Api {
     }
 
     async fn describe(&self, record: Record) -> Result<Run, Status> {
-        let state = self.runtime.journal.state(&record.metadata).await?;
-        Ok(Run { feedback: record.feedback, ..state.run(&record.metadata) })
+        Ok(Run {
+            feedback: record.feedback,
+            ..self.runtime.journal.describe(&record.metadata).await?
+        })
     }
 }
 

@@ -1,10 +1,10 @@
 //! Listing and watching the calls that wait for a person.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use futures::stream::{BoxStream, StreamExt};
 use prost::Message;
+use reins_fair::Flow;
 use reins_mesh::page;
 use reins_proto::v1::{
     Caller, ListPendingCallsRequest, ListPendingCallsResponse, PendingCall,
@@ -14,9 +14,8 @@ use tonic::Status;
 
 use super::Api;
 
-const POLL: Duration = Duration::from_millis(500);
 /// The oldest calls that a watch follows. Later ones appear as these are completed.
-const MAX_WATCHED: i64 = 1000;
+const MAX_WATCHED: usize = 1000;
 
 impl Api {
     pub(super) async fn list_pending(
@@ -42,19 +41,30 @@ impl Api {
             pending_call: Some(call.clone()),
             settled,
         };
+        let (flow, mut inboxes) =
+            (Flow::current(), runtime.inboxes.watch(&runtime.journal, &caller.tenant));
         let changes = async_stream::try_stream! {
-            let mut known = BTreeMap::new();
+            let (mut known, mut version) = (BTreeMap::<String, PendingCall>::new(), 0);
             loop {
-                let current = BTreeMap::from_iter(runtime.journal.pending_calls(&caller, "", MAX_WATCHED).await?);
-                for (_, call) in known.iter().filter(|(at, _)| !current.contains_key(*at)) {
-                    yield change(call, true);
+                let next = async { inboxes.wait_for(|it| it.version > version).await.ok().map(|it| it.clone()) };
+                let inbox = runtime.shutdown.run_until_cancelled(next).await.flatten();
+                let inbox = inbox.ok_or_else(|| Status::unavailable("this replica is stopping; watch again"))?;
+                let follows_on = version > 0 && inbox.version == version + 1;
+                version = inbox.version;
+                if follows_on && !inbox.changed.iter().any(|call| call.is_visible_to(&caller)) {
+                    continue;
                 }
-                for (_, call) in current.iter().filter(|(at, _)| !known.contains_key(*at)) {
-                    yield change(call, false);
+                let gone = known.extract_if(.., |position, _| !inbox.calls.contains_key(position));
+                for (_, call) in Vec::from_iter(gone) {
+                    yield change(&call, true);
                 }
-                known = current;
-                let slept = runtime.shutdown.run_until_cancelled(tokio::time::sleep(POLL)).await;
-                slept.ok_or_else(|| Status::unavailable("this replica is stopping; watch again"))?;
+                let visible = inbox.calls.iter().filter(|(_, call)| call.is_visible_to(&caller));
+                let new = visible.map(|(position, _)| position).filter(|it| !known.contains_key(*it));
+                let new: Vec<_> = new.take(MAX_WATCHED - known.len()).cloned().collect();
+                for (position, call) in flow.scope(runtime.journal.pending_at(&caller.tenant, &new)).await? {
+                    yield change(&call, false);
+                    known.insert(position, call);
+                }
             }
         };
         changes.boxed()

@@ -62,7 +62,9 @@ impl Api {
         let tree = journal.tree(&person.tenant, run_id).await?;
         for run in tree.into_iter().map(Arc::new) {
             let sees_run = may_see(person, &run);
-            for call in journal.state(&run).await?.calls.all {
+            let mut state = State::new(&run);
+            journal.skim(&run.id, &mut state).await?;
+            for call in state.calls.all {
                 let Some(wait) = call.wait(kind) else { continue };
                 let is_theirs = sees_run || check_role(person, &wait.request).is_ok();
                 let is_meant = call_id.is_empty() || call.id == call_id;
@@ -115,11 +117,7 @@ impl Api {
 
         for attempt in 1..=ATTEMPTS {
             for (run, state) in lineage.iter().zip(&mut states) {
-                journal
-                    .events(&run.id, state.sequence)
-                    .await?
-                    .iter()
-                    .for_each(|it| state.apply(it));
+                journal.skim(&run.id, state).await?;
             }
             let kinds = decide(&states[0])?;
             if kinds.is_empty() {

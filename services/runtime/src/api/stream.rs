@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures::stream::{BoxStream, StreamExt};
+use reins_fair::Flow;
 use reins_mesh::error;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{Run, RunEvent, TextDelta};
@@ -34,6 +35,8 @@ pub struct Follower {
     /// The step and attempt whose text was passed on, and how many bytes of it.
     sent_text: (i32, i32, usize),
     ended: bool,
+    /// A stream is read outside the task of its request.
+    flow: Flow,
 }
 
 impl Follower {
@@ -53,6 +56,7 @@ impl Follower {
             unsent,
             sent_text: (0, 0, 0),
             ended: false,
+            flow: Flow::current(),
         }
     }
 
@@ -71,6 +75,9 @@ impl Follower {
         }
         follower.ended = cursor == head && journal.events(id, head - 1).await?.iter().any(is_last);
         follower.topic.advance(head);
+        if !follower.ended {
+            follower.topic.ask_for_text();
+        }
         Ok(follower)
     }
 
@@ -127,8 +134,8 @@ impl Follower {
             self.unsent.extend(next.cloned());
         }
         if self.unsent.is_empty() {
-            self.unsent
-                .extend(self.runtime.journal.page(&self.metadata.id, self.cursor, PAGE).await?);
+            let page = self.runtime.journal.page(&self.metadata.id, self.cursor, PAGE);
+            self.unsent.extend(self.flow.scope(page).await?);
         }
         if self.unsent.is_empty() { Err(super::no_such_run(&self.metadata.id)) } else { Ok(true) }
     }
@@ -153,7 +160,7 @@ impl Follower {
         let mut state = State::new(&self.metadata);
         while let Some(update) = self.next().await? {
             let Update::Event(event) = update else { continue };
-            state.apply(&event);
+            state.skim(*event);
             if is_enough(&state) && self.cursor >= self.progress.borrow().sequence {
                 break;
             }

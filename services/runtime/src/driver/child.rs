@@ -3,24 +3,30 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures::FutureExt;
+use futures::future::Either;
+use futures::{FutureExt, TryFutureExt};
 use reins_mesh::retry::retry_while_unavailable;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{CallFinished, CallStatus, Ending, RunAccepted, RunState};
 use reins_telemetry::trace;
 use tokio::sync::watch;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::{Driver, Exit, Tree};
 use crate::definitions;
 use crate::effects::Task;
 use crate::machine::effect::RunChild;
 use crate::machine::{Failure, Input, Machine, Outcome, plan};
+use crate::metadata::RunMetadata;
 use crate::runtime::Runtime;
 use crate::state::State;
 use crate::text::word;
+
+/// The most runs in one tree. Each agent's own limits would multiply with every level.
+const MAX_TREE: usize = 1000;
 
 /// What a run that is stopping tells its children.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,21 +85,35 @@ impl Driver {
         if halts.borrow().is_some() {
             halts.mark_changed();
         }
+        let own_slot = self.own_slot.clone();
         async move {
             let root_id = effect.metadata.root_id().to_owned();
-            let (mut child, first) = match open(runtime.clone(), tree.clone(), effect).await {
-                Ok(opened) => opened,
+            let start = async {
+                let stored = find_or_count(&runtime, &tree, &effect.metadata).await?;
+                let slot = tokio::select! {
+                    biased;
+                    lent = own_slot.acquire() => Either::Left(lent),
+                    slot = runtime.admission.wait_for_slot(&effect.metadata.caller) => Either::Right(slot),
+                };
+                // A child that waits for a slot keeps only a small future.
+                let opened = Box::pin(open(runtime.clone(), tree.clone(), effect, stored)).await?;
+                Ok((opened, slot))
+            };
+            let ((mut child, first), _slot) = match start.await {
+                Ok(started) => started,
                 Err(status) if runtime.unreadable.note(&root_id, &status) => {
                     tree.lost.cancel();
                     return None;
                 }
                 Err(status) => {
+                    let is_refused = status.code() == Code::ResourceExhausted;
+                    let outcome = if is_refused { CallStatus::Denied } else { CallStatus::Failed };
                     let error = format!("Error: {}", status.message());
-                    return Some(Input::Call(at, Outcome::finished(CallStatus::Failed, error)));
+                    return Some(Input::Call(at, Outcome::finished(outcome, error)));
                 }
             };
             child.parent.halts = Some(halts);
-            let exit = child.drive(first).await;
+            let exit = Box::pin(child.drive(first)).await;
             let state = &child.machine.state;
             let outcome = match exit {
                 Exit::Ended => Outcome::Finished(result(state)),
@@ -107,19 +127,40 @@ impl Driver {
     }
 }
 
+/// The stored metadata of a child that exists. One that does not is counted in its tree.
+async fn find_or_count(
+    runtime: &Runtime,
+    tree: &Tree,
+    child: &RunMetadata,
+) -> Result<Option<Arc<RunMetadata>>, Status> {
+    let journal = &runtime.journal;
+    let count =
+        || retry_while_unavailable(|| journal.tree_size(child.root_id())).map_ok(AtomicUsize::new);
+    let size = tree.size.get_or_try_init(count).await?;
+    if let Some(stored) =
+        retry_while_unavailable(|| journal.record(&child.caller.tenant, &child.id)).await?
+    {
+        return Ok(Some(stored.metadata));
+    }
+    if size.fetch_add(1, Ordering::Relaxed) >= MAX_TREE {
+        let message = format!(
+            "this run and those above and below it have started {MAX_TREE} agents, which is the limit"
+        );
+        return Err(Status::resource_exhausted(message));
+    }
+    Ok(None)
+}
+
 /// The child's driver and its first input. A child that does not exist yet is committed first.
 async fn open(
     runtime: Arc<Runtime>,
     tree: Arc<Tree>,
     effect: RunChild,
-) -> Result<(Driver, Input), Status> {
+    stored: Option<Arc<RunMetadata>>,
+) -> Result<(Box<Driver>, Input), Status> {
     let RunChild { mut metadata, mut spec, plans_for, taken_over, .. } = effect;
-    let stored = || runtime.journal.record(&metadata.caller.tenant, &metadata.id);
-    if let Some(stored) = retry_while_unavailable(stored).await? {
-        return Ok((
-            Driver::load(runtime, tree, stored.metadata).await?,
-            Input::Woke { taken_over },
-        ));
+    if let Some(stored) = stored {
+        return Ok((Driver::load(runtime, tree, stored).await?.into(), Input::Woke { taken_over }));
     }
 
     let all = &tree.definitions;
@@ -142,7 +183,7 @@ async fn open(
 
     let mut child = Driver::new(runtime, tree, Machine::new(Arc::new(metadata), agent, state))?;
     child.append(&[accepted]).await?;
-    Ok((child, Input::Tick))
+    Ok((child.into(), Input::Tick))
 }
 
 fn result(child: &State) -> CallFinished {

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use reins_catalog::Snapshot;
 use reins_mesh::retry::retry_while_unavailable;
 use reins_telemetry::genai;
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -30,6 +31,8 @@ pub struct Tree {
     /// The resources that the runs are pinned to.
     pub definitions: Arc<Snapshot<Definition>>,
     pub budgets: Arc<Budgets>,
+    /// How many runs it has. They are counted when the first new child is started.
+    pub size: OnceCell<AtomicUsize>,
     /// Changes when someone else has written to one of the tree's journals.
     pub signals: watch::Receiver<i64>,
     /// Cancelled when the tree is no longer this replica's.
@@ -61,6 +64,7 @@ impl Driver {
             tree,
             parent: Parent::default(),
             children: watch::Sender::new(None),
+            own_slot: Arc::new(Semaphore::new(1)),
             load_error: None,
             tasks: JoinSet::new(),
             running: HashMap::new(),
@@ -87,8 +91,11 @@ impl Driver {
         if agent.limits.tokens.is_some() || agent.limits.cost.is_some() {
             let mut unfinished: Vec<_> = open_children(&state).collect();
             while let Some(id) = unfinished.pop() {
-                let events = retry_while_unavailable(|| journal.events(&id, 0)).await?;
-                let child = State::fold(&metadata, &events);
+                let skim = || async {
+                    let mut child = State::new(&metadata);
+                    journal.skim(&id, &mut child).await.map(|()| child)
+                };
+                let child = retry_while_unavailable(skim).await?;
                 tree.budgets.ledger.open(&id, child.usage.into());
                 unfinished.extend(open_children(&child));
             }

@@ -9,8 +9,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use reins_fair::{Flow, scheduled};
 use reins_proto::time;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tonic::Status;
 use tracing::{Instrument, Span};
@@ -43,6 +44,8 @@ pub struct Driver {
     signals: watch::Receiver<i64>,
     parent: Parent,
     children: watch::Sender<Option<Halt>>,
+    /// The run lends its own slot to one child at a time, so a tree can always go on.
+    own_slot: Arc<Semaphore>,
     /// Why its agent or a model no longer loads, which ends the run.
     load_error: Option<Status>,
     tasks: JoinSet<Option<Input>>,
@@ -118,7 +121,7 @@ impl Driver {
         for id in wanted {
             if !self.running.contains_key(id) {
                 let task = self.perform(self.machine.effect(*id)).in_current_span();
-                self.running.insert(*id, self.tasks.spawn(task));
+                self.running.insert(*id, self.tasks.spawn(scheduled(Flow::current(), task)));
             }
         }
     }

@@ -27,6 +27,7 @@ use crate::runtime::Runtime;
 
 /// How long another service may take over a call that does no outside work.
 const RPC_TIMEOUT: Duration = Duration::from_secs(30);
+const EXTRACTION_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// An effect under way. It has no answer if it was handed over to another replica.
 pub type Task = BoxFuture<'static, Option<Input>>;
@@ -60,7 +61,11 @@ impl Effects {
     }
 
     pub fn attempt(self: Arc<Self>, effect: Attempt) -> Task {
-        task(async move { Ok(Input::Call(effect.call.at, self.tools.attempt(effect).await)) })
+        task(async move {
+            let _turn = self.tools.wait_for_turn().await;
+            // The call's own future is large, and is not made while it waits.
+            Ok(Input::Call(effect.call.at, Box::pin(self.tools.attempt(effect)).await))
+        })
     }
 
     pub fn send(self: Arc<Self>, effect: SendWrite) -> Task {
@@ -99,7 +104,9 @@ impl Effects {
 
     /// Has a model extract facts from a finished turn. This is an extra, so it is tried once.
     pub async fn extract(&self, task: ModelTask, untrusted: bool) -> Result<(), Failure> {
-        let (reply, _) = self.models.perform(task).await?;
+        let late = |_| Failure::new(Ending::TimeLimit, "the model took too long");
+        let performed = tokio::time::timeout(EXTRACTION_TIMEOUT, self.models.perform(task));
+        let (reply, _) = performed.await.map_err(late)??;
         Ok(self.memory.store_extraction(reply.message.text, untrusted).await?)
     }
 }

@@ -1,6 +1,7 @@
 //! Calling a model. Every call of a run comes through here, and is checked against its budgets.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use reins_catalog::{Revealed, destination};
@@ -13,23 +14,27 @@ use reins_proto::v1::{
 use tokio::time::Instant;
 use tonic::Status;
 
+use crate::budget::ledger::{Amount, Estimate, Ledger};
+use crate::budget::tenant::{Reservation, Spending};
+use crate::budget::user::{DailyLimit, Hold, UserSpending};
 use crate::definitions::Catalog;
 use crate::event_bus::Topic;
-use crate::ledger::{Amount, Estimate, Ledger};
 use crate::machine::effect::CallModel;
 use crate::machine::{Failure, Input};
 use crate::metadata::RunMetadata;
+use crate::rate_limits::RateLimits;
 use crate::runtime::Runtime;
-use crate::spending::{Reservation, Spending};
 
 /// Taken as the longest reply of a model that states no limit. Every provider accepts it as one.
 const ASSUMED_OUTPUT_LIMIT: i64 = 4096;
+/// How long work for memory waits for a provider that has named a pause.
+const TASK_WAIT: Duration = Duration::from_secs(120);
 
 /// What a top-level run and its descendants may spend together.
 pub struct Budgets {
     /// The limits of their agents.
     pub ledger: Ledger,
-    /// The limits of their tenant.
+    /// The limits of their tenant, and of its users.
     pub daily: Vec<Budget>,
 }
 
@@ -39,6 +44,8 @@ pub struct Models {
     client: Client,
     catalog: Catalog,
     spending: Arc<Spending>,
+    user_spending: UserSpending,
+    rate_limits: Arc<RateLimits>,
     budgets: Arc<Budgets>,
     run: Arc<RunMetadata>,
     /// What the calls that were given up had consumed. No event records those.
@@ -57,6 +64,8 @@ impl Models {
             client: runtime.models.clone(),
             catalog: runtime.catalog.clone(),
             spending: runtime.spending.clone(),
+            user_spending: runtime.user_spending.clone(),
+            rate_limits: runtime.rate_limits.clone(),
             budgets,
             run,
             abandoned: Mutex::default(),
@@ -80,6 +89,9 @@ impl Models {
             messages: &effect.messages,
             tools: &effect.tools,
             output_cap: None,
+            wait_until: Some(
+                started + Duration::from_millis((effect.deadline - time::now()).max(0) as u64),
+            ),
         };
         let mut stream = |attempt: i32, text: &str| {
             topic.write(after, step, first_attempt.saturating_add(attempt), text);
@@ -103,7 +115,7 @@ impl Models {
 
     /// If the model fails, memory does without the summary for now. A spent budget ends the run.
     pub(super) async fn summarize(&self, task: ModelTask) -> Result<SummaryWritten, Failure> {
-        use Ending::{CostLimit, ModelRefused, TenantBudget, TokenLimit};
+        use Ending::{CostLimit, ModelRefused, TenantBudget, TokenLimit, UserBudget};
 
         let started = Instant::now();
         let written = match self.perform(task).await {
@@ -112,7 +124,11 @@ impl Models {
                 usage: Some(usage),
                 ..Default::default()
             },
-            Err(failure @ Failure { ending: TokenLimit | CostLimit | TenantBudget, .. }) => {
+            Err(
+                failure @ Failure {
+                    ending: TokenLimit | CostLimit | TenantBudget | UserBudget, ..
+                },
+            ) => {
                 return Err(failure);
             }
             Err(Failure { ending, error, usage }) => {
@@ -126,7 +142,9 @@ impl Models {
     /// Does a piece of work for memory, on the run's budget.
     pub(super) async fn perform(&self, task: ModelTask) -> Result<(Reply, Usage), Failure> {
         let messages = &[Message::user(&task.input)];
-        let prompt = Prompt { instructions: &task.instructions, messages, ..Prompt::default() };
+        let wait_until = Some(Instant::now() + TASK_WAIT);
+        let prompt =
+            Prompt { instructions: &task.instructions, messages, wait_until, ..Prompt::default() };
         self.call(prompt, prompt.size().tokens_to_reserve(), &mut |_, _| {}).await
     }
 
@@ -154,15 +172,31 @@ impl Models {
             return Err(Failure::new(Ending::TenantBudget, error));
         }
         let share = ledger.reserve(run_id, estimate).await.map_err(over_budget)?;
-        let cap = share.room.filter(|(tokens, _)| *tokens < estimate.output_tokens);
+        let hold = match DailyLimit::of(daily) {
+            Some(limit) if self.run.rehearsal.is_none() => {
+                let hold = || self.user_spending.hold(&self.run.caller, limit, estimate);
+                Some(
+                    retry_while_unavailable(hold)
+                        .await?
+                        .ok_or_else(|| over_budget(Ending::UserBudget))?,
+                )
+            }
+            _ => None,
+        };
+        let rooms =
+            share.room.into_iter().chain(hold.as_ref().map(|it| (it.room, Ending::UserBudget)));
+        let cap = rooms
+            .min_by_key(|(tokens, _)| *tokens)
+            .filter(|(tokens, _)| *tokens < estimate.output_tokens);
         prompt.output_cap = cap.map(|(tokens, _)| tokens);
 
         let reservation = self.spending.reserve(tenant, estimate.prompt);
         let mut charge =
-            Charge { models: self, reservation, usage: Usage::default(), is_abandoned: true };
+            Charge { models: self, reservation, hold, usage: Usage::default(), is_abandoned: true };
         let candidates: Vec<_> = (self.candidates.iter().zip(&keys))
             .map(|(model, key)| Candidate { model, key: key.as_ref().map(Revealed::expose) })
             .collect();
+        self.candidates.iter().for_each(|model| self.rate_limits.track(tenant, model));
         let outcome = self.client.complete(&candidates, &prompt, &mut charge.usage, stream).await;
         charge.is_abandoned = false;
 
@@ -187,6 +221,7 @@ impl Models {
 struct Charge<'a> {
     models: &'a Models,
     reservation: Reservation<'a>,
+    hold: Option<Hold>,
     usage: Usage,
     is_abandoned: bool,
 }
@@ -195,6 +230,9 @@ impl Drop for Charge<'_> {
     fn drop(&mut self) {
         self.models.budgets.ledger.charge(&self.models.run.id, self.usage.into());
         self.reservation.spent = self.usage.into();
+        if let Some(hold) = &mut self.hold {
+            hold.spent = self.usage.into();
+        }
         if self.is_abandoned {
             *self.models.abandoned.lock() += self.usage;
         }
@@ -233,6 +271,12 @@ fn estimate(models: &[Arc<Model>], prompt_tokens: i64) -> Estimate {
 }
 
 fn over_budget(ending: Ending) -> Failure {
+    if ending == Ending::UserBudget {
+        return Failure::new(
+            ending,
+            "the user's Budget for today is spent; it is renewed at midnight, UTC",
+        );
+    }
     let limit = if ending == Ending::CostLimit { "max_cost" } else { "max_tokens" };
     Failure::new(
         ending,

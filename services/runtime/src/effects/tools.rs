@@ -98,6 +98,10 @@ impl Tools {
         Ok(state.context.pinned_tools().map(|tools| tools.offered.clone()).unwrap_or_default())
     }
 
+    pub async fn wait_for_turn(&self) -> reins_fair::Permit {
+        self.admission.wait_for_call(&self.run.caller).await
+    }
+
     pub async fn attempt(&self, effect: Attempt) -> Outcome {
         let Attempt { call, expected_route, canned, next_piece } = effect;
         let span = match expected_route {
@@ -107,9 +111,6 @@ impl Tools {
             _ => span_of(&call.invocation),
         };
         traced(span, async {
-            if let Err(refusal) = self.admission.check_audit() {
-                return Ok(Outcome::finished(CallStatus::Denied, refusal.message()));
-            }
             let route = match expected_route {
                 // The registry decides on a read in the very call that runs it, which saves asking.
                 Some(read @ Route::Read { .. }) => read,

@@ -8,6 +8,9 @@ use super::{Fence, Journal, audit_events, encoding, pending};
 use crate::metadata::RunMetadata;
 use crate::state::State;
 
+/// With more events than this, a run that ends is stored as the API shows it.
+const LONG_JOURNAL: i64 = 64;
+
 /// New events of one run.
 #[derive(Clone, Copy)]
 pub struct Commit<'a> {
@@ -138,6 +141,10 @@ fn append(batch: &mut Batch, run: Commit<'_>, actor: &Caller, fence: Option<&Fen
                 Value::message(&listing),
             ],
         );
+    }
+    if state.lifecycle.ended().is_some() && state.sequence > LONG_JOURNAL {
+        let details = Value::sealed(&state.run(metadata));
+        batch.execute("UPDATE runs SET details = $2 WHERE id = $1", params![&metadata.id, details]);
     }
     for event in events {
         pending::follow(batch, run, event);

@@ -62,10 +62,15 @@ impl Journal {
         self.db.commit(batch).await.map(drop)
     }
 
-    /// How many items wait for `consumer`, counted up to `limit`.
-    pub async fn backlog(&self, consumer: Consumer, limit: i64) -> Result<i64> {
-        let sql = "SELECT COUNT(*) FROM (SELECT 1 FROM feed WHERE consumer = $1 LIMIT $2) AS items";
-        let row = self.db.first(sql, params![consumer.key(), limit]).await?;
-        row.map_or(Ok(0), |row| row.get(0))
+    /// How many items of each tenant wait for `consumer`, among the first `limit`.
+    pub async fn backlog_by_tenant(
+        &self,
+        consumer: Consumer,
+        limit: i64,
+    ) -> Result<Vec<(String, i64)>> {
+        let sql = "SELECT tenant, COUNT(*) FROM (SELECT tenant FROM feed WHERE consumer = $1 LIMIT $2) AS items
+                   GROUP BY tenant";
+        let rows = self.db.query(sql, params![consumer.key(), limit]).await?;
+        rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
     }
 }

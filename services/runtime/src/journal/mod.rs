@@ -15,12 +15,13 @@ mod timeline;
 
 use std::sync::Arc;
 
-use reins_proto::v1::{Feedback, RunEvent};
+use reins_proto::v1::{Feedback, Run, RunEvent};
 use reins_store::{Db, Migrations, Result, Value, params, placeholders};
 
 pub use self::append::Commit;
 pub use self::feed::Consumer;
-pub use self::ownership::{Acquired, Fence, Owned};
+pub use self::ownership::{Acquired, Fence, Owned, Replica};
+pub use self::pending::Summary as PendingSummary;
 pub use self::runs::Conversation;
 pub use self::timeline::Timeline;
 use crate::metadata::RunMetadata;
@@ -28,7 +29,7 @@ use crate::state::State;
 
 pub const MIGRATIONS: Migrations = Migrations {
     component: "runtime",
-    steps: &[include_str!("schema.sql"), include_str!("timeline.sql")],
+    steps: &[include_str!("schema.sql"), include_str!("timeline.sql"), include_str!("sharing.sql")],
 };
 
 #[derive(Clone)]
@@ -77,7 +78,43 @@ impl Journal {
 
     /// A run's state, as its whole journal gives it.
     pub async fn state(&self, metadata: &RunMetadata) -> Result<State> {
-        Ok(State::fold(metadata, &self.events(&metadata.id, 0).await?))
+        let mut state = State::new(metadata);
+        self.read_on(&metadata.id, &mut state, |state, event| state.apply(&event)).await?;
+        Ok(state)
+    }
+
+    /// Brings a state up to date without the texts of results, which only a driver needs.
+    pub async fn skim(&self, id: &str, state: &mut State) -> Result<()> {
+        self.read_on(id, state, State::skim).await
+    }
+
+    /// Reads a page at a time, so that a long journal holds neither memory nor a connection for long.
+    async fn read_on(
+        &self,
+        id: &str,
+        state: &mut State,
+        apply: fn(&mut State, RunEvent),
+    ) -> Result<()> {
+        const COMMITS: i64 = 64;
+        loop {
+            let events = self.page(id, state.sequence, COMMITS).await?;
+            let is_last = events.len() < COMMITS as usize;
+            events.into_iter().for_each(|event| apply(state, event));
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A run as the API shows it, without its feedback.
+    pub async fn describe(&self, metadata: &RunMetadata) -> Result<Run> {
+        let sql = "SELECT details FROM runs WHERE id = $1 AND details IS NOT NULL";
+        if let Some(row) = self.db.first(sql, params![&metadata.id]).await? {
+            return row.sealed(0);
+        }
+        let mut state = State::new(metadata);
+        self.skim(&metadata.id, &mut state).await?;
+        Ok(state.run(metadata))
     }
 
     /// The sequence number of the latest event of each of these runs.

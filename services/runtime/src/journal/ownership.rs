@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use reins_fair::Flow;
 use reins_store::{Result, Value, params};
 
 use super::Journal;
@@ -17,6 +18,7 @@ pub struct Fence {
 
 pub struct Acquired {
     pub tenant: String,
+    pub user: String,
     pub fence: Fence,
     /// Whether the previous owner died, and did not let go.
     pub orphaned: bool,
@@ -29,11 +31,19 @@ pub struct Due {
     pub id: String,
     pub owned: bool,
     pub signals: i64,
+    pub flow: Flow,
+}
+
+pub struct Replica {
+    pub id: String,
+    /// Whether the connection over which it renewed its lease is still open.
+    pub is_connected: bool,
 }
 
 pub struct Owned {
     pub id: String,
     pub tenant: String,
+    pub user: String,
     pub fence: Fence,
     /// Whether the owner's lease is in force.
     pub leased: bool,
@@ -46,8 +56,8 @@ impl Journal {
         self.timeline
             .commit(|batch| {
                 batch.execute(
-                    "INSERT INTO replicas VALUES ($1, {now} + $2)
-                 ON CONFLICT (id) DO UPDATE SET expire_time = excluded.expire_time",
+                    "INSERT INTO replicas VALUES ($1, {now} + $2, {session}) ON CONFLICT (id)
+                     DO UPDATE SET expire_time = excluded.expire_time, session = excluded.session",
                     params![replica, duration.as_millis() as i64],
                 );
                 batch
@@ -60,22 +70,46 @@ impl Journal {
         self.db.execute("DELETE FROM replicas WHERE id = $1", params![replica]).await.map(drop)
     }
 
+    /// The replicas whose leases are in force.
+    pub async fn replicas(&self) -> Result<Vec<Replica>> {
+        let sql = "SELECT id, session IS NULL OR session IN ({sessions}) FROM replicas WHERE expire_time >= {now}";
+        let rows = self.db.query(sql, params![]).await?;
+        rows.iter().map(|row| Ok(Replica { id: row.get(0)?, is_connected: row.get(1)? })).collect()
+    }
+
+    /// Ends a replica's lease early, unless it has connected again.
+    pub async fn end_lease_if_disconnected(&self, replica: &str) -> Result<()> {
+        let sql = "DELETE FROM replicas WHERE id = $1 AND session NOT IN ({sessions})";
+        self.db.execute(sql, params![replica]).await.map(drop)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.db.is_shared()
+    }
+
     /// Every run that has an owner.
     pub async fn owned(&self) -> Result<Vec<Owned>> {
         let sql = "SELECT run_id, tenant, owner, epoch,
-                   owner IN (SELECT id FROM replicas WHERE expire_time >= {now}), orphaned
+                   owner IN (SELECT id FROM replicas WHERE expire_time >= {now}), orphaned, user_id
                    FROM work WHERE owner IS NOT NULL";
         let owned = |row: &reins_store::Row| {
             let fence = Fence { owner: row.get::<&str>(2)?.into(), epoch: row.get(3)? };
             let (leased, orphaned) = (row.get(4)?, row.get(5)?);
-            Ok(Owned { id: row.get(0)?, tenant: row.get(1)?, fence, leased, orphaned })
+            Ok(Owned {
+                id: row.get(0)?,
+                tenant: row.get(1)?,
+                user: row.get(6)?,
+                fence,
+                leased,
+                orphaned,
+            })
         };
         self.db.query(sql, params![]).await?.iter().map(owned).collect()
     }
 
     /// A queued turn is due once those before it are over, or at once if it is interrupted.
     pub async fn due(&self, replica: &str) -> Result<Vec<Due>> {
-        let sql = "SELECT run_id, owner IS NOT NULL, signals FROM work
+        let sql = "SELECT run_id, owner IS NOT NULL, signals, tenant, user_id FROM work
                    WHERE due_time <= {now} AND (owner IS NULL OR owner = $1)
                    AND (signals > 0 OR NOT EXISTS (
                        SELECT 1 FROM work AS earlier
@@ -83,7 +117,8 @@ impl Journal {
                        AND earlier.conversation_id = work.conversation_id AND earlier.turn < work.turn
                    ))";
         let due = |row: &reins_store::Row| {
-            Ok(Due { id: row.get(0)?, owned: row.get(1)?, signals: row.get(2)? })
+            let flow = Flow::new(row.get(3)?, row.get(4)?);
+            Ok(Due { id: row.get(0)?, owned: row.get(1)?, signals: row.get(2)?, flow })
         };
         self.db.query(sql, params![replica]).await?.iter().map(due).collect()
     }
@@ -92,14 +127,14 @@ impl Journal {
     pub async fn acquire(&self, id: &str, replica: &Arc<str>) -> Result<Option<Acquired>> {
         let sql = "UPDATE work SET owner = $2, epoch = epoch + 1, due_time = NULL
                    WHERE run_id = $1 AND owner IS NULL AND due_time <= {now}
-                   RETURNING tenant, epoch, orphaned, rewinds";
+                   RETURNING tenant, epoch, orphaned, rewinds, user_id";
         self.become_owner(sql, params![id, &**replica], replica).await
     }
 
     /// Takes a run from a living owner, which is known not to be driving it.
     pub async fn seize(&self, run: &Owned, replica: &Arc<str>) -> Result<Option<Acquired>> {
         let sql = "UPDATE work SET owner = $2, epoch = epoch + 1, due_time = NULL
-                   WHERE run_id = $1 AND epoch = $3 RETURNING tenant, epoch, orphaned, rewinds";
+                   WHERE run_id = $1 AND epoch = $3 RETURNING tenant, epoch, orphaned, rewinds, user_id";
         self.become_owner(sql, params![&run.id, &**replica, run.fence.epoch], replica).await
     }
 
@@ -114,6 +149,7 @@ impl Journal {
         let fence = Fence { owner: replica.clone(), epoch: row.get(1)? };
         Ok(Some(Acquired {
             tenant: row.get(0)?,
+            user: row.get(4)?,
             fence,
             orphaned: row.get(2)?,
             rewinds: row.get(3)?,

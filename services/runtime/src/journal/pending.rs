@@ -1,11 +1,27 @@
 //! The index of calls that wait for a person.
 
+use std::collections::BTreeMap;
+
 use reins_proto::role;
 use reins_proto::v1::{Caller, PendingCall, PendingKind, RunEvent};
-use reins_store::{Batch, Result, Value, params, placeholders};
+use reins_store::{Batch, Result, Row, Value, params, placeholders};
 
-use super::{Commit, Journal};
+use super::{Commit, Journal, lists};
 use crate::state::wait::Wait;
+
+/// What decides who sees a call that waits.
+#[derive(Clone, PartialEq)]
+pub struct Summary {
+    user: String,
+    approver_role: String,
+}
+
+impl Summary {
+    /// The same rule as in the query of [`Journal::pending_calls`].
+    pub fn is_visible_to(&self, caller: &Caller) -> bool {
+        caller.may_see(&self.user) || caller.approver_roles().any(|role| role == self.approver_role)
+    }
+}
 
 /// Keeps the index in step with `event`.
 pub(super) fn follow(batch: &mut Batch, run: Commit<'_>, event: &RunEvent) {
@@ -46,6 +62,34 @@ impl Journal {
             params![&caller.tenant, after, caller.has_role(role::ADMIN), &caller.user, limit];
         let rows = self.db.query(sql, [fixed, roles].concat()).await?;
         rows.iter().map(|row| Ok((row.get(0)?, row.message(1)?))).collect()
+    }
+
+    /// Whose each of a tenant's calls is, by its position.
+    pub async fn pending_summaries(&self, tenant: &str) -> Result<BTreeMap<String, Summary>> {
+        let sql = "SELECT position, user_id, approver_role FROM pending_calls WHERE tenant = $1";
+        let rows = self.db.query(sql, params![tenant]).await?;
+        let read = |row: &Row| {
+            Ok((row.get(0)?, Summary { user: row.get(1)?, approver_role: row.get(2)? }))
+        };
+        rows.iter().map(read).collect()
+    }
+
+    /// The calls at these positions that still wait.
+    pub async fn pending_at(
+        &self,
+        tenant: &str,
+        positions: &[String],
+    ) -> Result<BTreeMap<String, PendingCall>> {
+        let mut calls = BTreeMap::new();
+        for (list, positions) in lists(2, positions) {
+            let sql = format!(
+                "SELECT position, pending FROM pending_calls WHERE tenant = $1 AND position IN ({list})"
+            );
+            for row in self.db.query(sql, [params![tenant], positions].concat()).await? {
+                calls.insert(row.get(0)?, row.message(1)?);
+            }
+        }
+        Ok(calls)
     }
 
     /// How many calls of a kind wait, in all tenants.

@@ -60,6 +60,12 @@ impl Journal {
         rows.iter().map(|row| encoding::decode_metadata(row.get(0)?)).collect()
     }
 
+    pub async fn tree_size(&self, id: &str) -> Result<usize> {
+        let sql = "SELECT COUNT(*) FROM runs WHERE id >= $1 AND id < $2";
+        let row = self.db.first(sql, params![id, end_of_tree(id)]).await?;
+        Ok(row.map_or(Ok(0), |row| row.get::<i64>(0))? as usize)
+    }
+
     /// The runs that `caller` may see and `filter` matches, from the newest one before `before`.
     pub async fn list(
         &self,

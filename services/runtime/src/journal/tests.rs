@@ -9,9 +9,9 @@ use reins_store::testing::TestDb;
 use reins_store::{Error, on_both_databases};
 
 use super::*;
-use crate::ledger::Amount;
+use crate::budget::ledger::Amount;
+use crate::budget::tenant::Spending;
 use crate::metadata;
-use crate::spending::Spending;
 
 on_both_databases!(
     a_former_owner_is_fenced,
@@ -256,7 +256,8 @@ async fn retention_spares_live_runs_and_whatever_is_unacknowledged(db: TestDb) {
         assert_eq!(journal.remove_ended_before(tomorrow).await, Ok(0));
         let ids: Vec<_> =
             journal.feed(consumer, 10).await.unwrap().into_iter().map(|it| it.id).collect();
-        assert_eq!(journal.backlog(consumer, 100).await, Ok(ids.len() as i64));
+        let backlog = journal.backlog_by_tenant(consumer, 100).await.unwrap();
+        assert_eq!(backlog.iter().map(|(_, count)| count).sum::<i64>(), ids.len() as i64);
         journal.acknowledge(consumer, &ids).await.unwrap();
     }
     assert_eq!(journal.remove_ended_before(time::now() - 86_400_000).await, Ok(0));
@@ -269,13 +270,14 @@ async fn replicas_share_a_tenants_spending(db: TestDb) {
         (Spending::new(db.open(&[MIGRATIONS]).await), Spending::new(db.open(&[MIGRATIONS]).await));
     for _ in 0..2 {
         first.add("acme", Amount { tokens: 30, cost: 0.5 });
-        first.save().await.unwrap();
+        first.save(true).await.unwrap();
     }
     let call = |tokens| second.reserve("acme", Amount { tokens, cost: 0.0 });
     call(1000).spent = Amount { tokens: 20, cost: 0.5 };
     let _in_progress = call(10);
 
-    let budget = &[Budget { max_tokens_per_day: Some(100), max_cost_per_day: None }];
+    let budget =
+        &[Budget { max_tokens_per_day: Some(100), max_cost_per_day: None, ..Budget::default() }];
     let passes = async |tenant, tokens| {
         second.check(tenant, budget, Amount { tokens, cost: 0.0 }).await.unwrap().is_some()
     };

@@ -58,6 +58,8 @@ pub struct CallModel {
     pub tools: Vec<ToolOffer>,
     /// What to reserve of the budget for the prompt.
     pub prompt_tokens: i64,
+    /// When the run's time is up.
+    pub deadline: i64,
     pub step: i32,
     /// The event that the reply's text follows in a stream, and the number of its first attempt.
     pub after: i64,

@@ -46,7 +46,7 @@ impl Machine {
         times.filter(|at| *at > self.now).min()
     }
 
-    fn time_limit(&self) -> Option<i64> {
+    pub(super) fn time_limit(&self) -> Option<i64> {
         let left = self.agent.limits.time.as_millis() as i64 - self.state.lifecycle.elapsed;
         let lifecycle = &self.state.lifecycle;
         (lifecycle.status == Status::Running).then_some(lifecycle.last_event_at + left)

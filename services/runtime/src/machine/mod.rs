@@ -6,6 +6,7 @@
 //! own: fold the journal, and ask again what should be under way.
 
 mod call;
+mod canned;
 mod context;
 pub mod effect;
 mod ending;
@@ -27,6 +28,7 @@ use reins_proto::v1::{
 };
 
 pub use self::call::Outcome;
+use self::canned::Canned;
 pub use self::effect::{Effect, EffectId};
 use self::prompt::Prompt;
 use crate::agent::{Agent, Plan};
@@ -86,6 +88,7 @@ pub struct Machine {
     /// The journal only refers to the tools and the context, so a new owner fetches them again.
     tools: Option<Arc<ResolveToolsResponse>>,
     prompt: Prompt,
+    canned: Canned,
     /// The dispatches, by call and deadline, that this machine made. It sends no other.
     dispatched: HashSet<(CallRef, i64)>,
     /// The last event of the owner before this one, if that died.
@@ -107,6 +110,7 @@ impl Machine {
         };
         Self {
             prompt: Prompt::new(&state, agent.limits.result_bytes),
+            canned: canned_results(&metadata),
             metadata,
             agent,
             state,
@@ -128,6 +132,7 @@ impl Machine {
         if self.state.lifecycle.ended().is_none() {
             self.take(input);
             self.advance();
+            self.canned.follow(&self.state.calls.all);
         }
         std::mem::take(&mut self.recorded)
     }
@@ -135,6 +140,7 @@ impl Machine {
     /// Replaces a state that ran ahead of the journal with the journal's own.
     pub fn reset(&mut self, state: State) {
         self.prompt = Prompt::new(&state, self.agent.limits.result_bytes);
+        self.canned = canned_results(&self.metadata);
         self.state = state;
     }
 
@@ -227,6 +233,10 @@ impl Machine {
         self.recorded.push(self.state.record(kind, self.now));
         self.prompt.follow(&self.state);
     }
+}
+
+fn canned_results(metadata: &RunMetadata) -> Canned {
+    Canned::new(metadata.rehearsal.as_ref().map_or(&[], |rehearsal| &rehearsal.canned_results))
 }
 
 impl Failure {

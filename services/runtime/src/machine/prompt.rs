@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use reins_models::Message;
-use reins_proto::v1::Role;
+use reins_proto::v1::{self, Role};
 
 use crate::state::State;
 
@@ -60,6 +60,32 @@ impl Prompt {
         let through = |end: usize| self.running_tokens[..end].last().copied().unwrap_or(0);
         through(self.running_tokens.len()) - through(start)
     }
+}
+
+/// Messages as memory is sent them. If they would not fit one request, the longest ones are cut.
+/// No model's window is that large, so it had been shown only their start anyway.
+pub fn for_memory<'a>(messages: impl Iterator<Item = &'a Message>) -> Vec<v1::Message> {
+    const MOST_BYTES: usize = reins_mesh::MAX_MESSAGE / 2;
+    let messages: Vec<_> = messages.collect();
+    let is_too_large = messages.iter().map(|it| it.bytes()).sum::<usize>() > MOST_BYTES;
+    let share = if is_too_large { MOST_BYTES / messages.len() } else { usize::MAX };
+    let convert = |(position, message): (usize, &&Message)| {
+        let mut converted = v1::Message::from(*message);
+        let is_request_or_answer = position == 0 || position + 1 == messages.len();
+        if message.bytes() > share && !is_request_or_answer {
+            let text = message.content.text();
+            if text.len() > share {
+                let start = &text[..text.floor_char_boundary(share)];
+                converted.text = format!("{start} [cut from {} bytes to save room]", text.len());
+            }
+            converted.provider_data = None;
+            let room = share / converted.tool_calls.len().max(1);
+            let long = converted.tool_calls.iter_mut().filter(|call| call.arguments.len() > room);
+            long.for_each(|call| call.arguments = "{}".into());
+        }
+        converted
+    };
+    messages.iter().enumerate().map(convert).collect()
 }
 
 /// Up to `limit` bytes of `output` from `offset` on, and how to get the rest.

@@ -9,6 +9,9 @@ use serde_json::value::RawValue;
 
 use super::{Machine, plan};
 
+/// A run's owner holds its whole history in memory.
+const MAX_HISTORY_BYTES: usize = 256 << 20;
+
 impl Machine {
     pub(super) fn check_limits_before_model(&mut self) {
         let (state, limits) = (&self.state, &self.agent.limits);
@@ -23,6 +26,9 @@ impl Machine {
                  result; if that is intended, raise `limits.max_repeats`"
             );
             self.end(Ending::RepeatedCalls, error);
+        } else if state.history.bytes > MAX_HISTORY_BYTES {
+            let error = "the run's replies and results have reached 256 MiB; split the work among child runs";
+            self.end(Ending::SizeLimit, error.into());
         } else if state.history.steps >= limits.steps {
             let error =
                 format!("no answer after {} turns; raise `limits.max_turns`", state.history.steps);

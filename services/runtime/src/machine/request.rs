@@ -13,8 +13,8 @@ use super::effect::{
     AssembleContext, Attempt, CallModel, CallRequest, Effect, EffectId, ResolveTools, RunChild,
     SendWrite,
 };
-use super::prompt::{READ_RESULT, piece};
-use super::route::{self, route};
+use super::prompt::{READ_RESULT, for_memory, piece};
+use super::route::route;
 use super::{Machine, RunKind, plan};
 use crate::metadata::RunMetadata;
 use crate::state::{Call, CallRef, Discovery, Overflow, Phase};
@@ -22,6 +22,8 @@ use crate::text::digest;
 
 /// Keeps the attempt numbers of one start of a step apart from those of the next.
 const ATTEMPTS_PER_START: i32 = 1000;
+/// An episode needs only the first calls of a run.
+const MAX_CALLS_FOR_MEMORY: usize = 1000;
 
 impl Machine {
     /// The effect that one of [`Self::effects`] names.
@@ -54,8 +56,9 @@ impl Machine {
     }
 
     pub fn finished_turn(&self) -> StoreTurnRequest {
-        let run = self.state.run(&self.metadata);
-        let mut messages: Vec<v1::Message> = self.prompt.own.iter().map(Into::into).collect();
+        let mut run = self.state.run(&self.metadata);
+        run.calls.truncate(MAX_CALLS_FOR_MEMORY);
+        let mut messages = for_memory(self.prompt.own.iter());
         // The answer of a plan is a child's reply, and so is not among the messages.
         if matches!(self.kind, RunKind::Plan(_)) && run.state() == RunState::Succeeded {
             messages.push(v1::Message {
@@ -92,9 +95,14 @@ impl Machine {
     fn assemble_context(&self) -> AssembleContext {
         let (context, restore) = (&self.state.context, !self.context_is_spent());
         let covered = if restore { context.covers } else { self.prompt.own.len() };
+        let own = &self.prompt.own;
+        let obsolete =
+            context.assembled.as_ref().map_or(0, |it| it.obsolete_messages.max(0) as usize);
+        let omitted = obsolete.min(covered - 1);
         let request = AssembleContextRequest {
             turn: Some(self.turn()),
-            messages: self.prompt.own[..covered].iter().map(Into::into).collect(),
+            messages: for_memory(own[..1].iter().chain(&own[1 + omitted..covered])),
+            omitted_messages: omitted as i32,
             instructions: self.agent.instructions.text().to_owned(),
             tools: self.offers(),
             reference: context.reference(),
@@ -127,6 +135,7 @@ impl Machine {
                     messages: &messages,
                     tools: &tools,
                     output_cap: None,
+                    wait_until: None,
                 };
                 prompt.size().tokens_to_reserve()
             }
@@ -136,6 +145,7 @@ impl Machine {
             messages,
             tools,
             prompt_tokens,
+            deadline: self.time_limit().unwrap_or(self.now),
             step: self.state.history.steps as i32 + 1,
             after: self.state.sequence,
             first_attempt: self.state.lifecycle.restarts.saturating_mul(ATTEMPTS_PER_START),
@@ -143,9 +153,9 @@ impl Machine {
     }
 
     fn attempt(&self, at: CallRef) -> Attempt {
-        let (earlier, call) = (&self.state.calls.all[..at.index], &self.state.calls.all[at.index]);
+        let (so_far, call) = (&self.state.calls.all[..=at.index], &self.state.calls.all[at.index]);
         let (expected_route, canned) = match &self.metadata.rehearsal {
-            Some(rehearsal) => (None, route::canned(&rehearsal.canned_results, earlier, call)),
+            Some(rehearsal) => (None, self.canned.choose(&rehearsal.canned_results, so_far)),
             None => {
                 let tool = self.offered_tools().find(|tool| tool.name == call.tool);
                 (tool.map(|tool| route(tool, None, None)), None)

@@ -4,12 +4,9 @@ use std::time::Duration;
 
 use reins_proto::time;
 use reins_proto::v1::resolved_tool::Performer;
-use reins_proto::v1::{
-    Builtin, CallStatus, CannedResult, Effect, Rehearsal, ResolvedTool, ToolResult,
-};
-use serde_json::Value;
+use reins_proto::v1::{Builtin, CallStatus, Effect, Rehearsal, ResolvedTool, ToolResult};
 
-use crate::state::{Call, Write};
+use crate::state::Write;
 
 #[derive(Debug)]
 pub enum Route {
@@ -63,39 +60,11 @@ fn stand_in(rehearsal: &Rehearsal, tool: &ResolvedTool) -> Option<ToolResult> {
     }
 }
 
-/// The canned result for `call`. It depends only on the `earlier` calls, so it is the same after a
-/// crash. Results that match are used in order, and the last one repeats.
-pub(super) fn canned(
-    results: &[CannedResult],
-    earlier: &[Call],
-    call: &Call,
-) -> Option<ToolResult> {
-    let mut used = vec![false; results.len()];
-    let mut take = |call: &Call| {
-        let matching = || (0..results.len()).filter(|at| answers(&results[*at], call));
-        let at = matching().find(|at| !used[*at]).or(matching().next_back())?;
-        used[at] = true;
-        Some(&results[at])
-    };
-    for call in earlier {
-        if !call.result().is_some_and(|result| never_ran(result.status)) {
-            take(call);
-        }
-    }
-    take(call).map(|canned| result(!canned.is_error, &canned.output))
-}
-
 pub fn never_ran(status: CallStatus) -> bool {
     matches!(status, CallStatus::Invalid | CallStatus::Denied)
 }
 
-fn answers(canned: &CannedResult, call: &Call) -> bool {
-    let parse = |text| serde_json::from_str::<Value>(text).ok();
-    canned.tool == call.tool
-        && (canned.arguments.is_empty() || parse(&canned.arguments) == parse(&call.arguments))
-}
-
-fn result(succeeded: bool, output: &str) -> ToolResult {
+pub(super) fn result(succeeded: bool, output: &str) -> ToolResult {
     let status = if succeeded { CallStatus::Succeeded } else { CallStatus::Failed };
     ToolResult { status: status.into(), output: output.to_owned(), ..ToolResult::default() }
 }

@@ -1,5 +1,6 @@
 //! A run's tool calls, and the phase that each is in.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use reins_models::Content;
@@ -15,6 +16,8 @@ use super::wait::{Answer, Wait};
 pub struct Calls {
     /// In the order in which they were opened.
     pub all: Vec<Call>,
+    /// The index of the latest call with each id.
+    by_id: HashMap<String, usize>,
     /// The index of the first call of the last reply, and how many calls that reply made.
     step_start: usize,
     step_size: usize,
@@ -95,17 +98,20 @@ impl Calls {
             Kind::ModelReplied(reply) => {
                 self.step_size = reply.message.as_ref().map_or(0, |reply| reply.tool_calls.len());
             }
-            Kind::CallOpened(CallOpened { call_id, tool, arguments }) => self.all.push(Call {
-                id: call_id.clone(),
-                tool: tool.clone(),
-                arguments: arguments.clone(),
-                since: sequence,
-                started_at: now,
-                after_untrusted: untrusted,
-                may_have_run: self.rewinds > 0
-                    && !self.cleared.iter().any(|it| (&it.0, &it.1) == (tool, arguments)),
-                ..Call::default()
-            }),
+            Kind::CallOpened(CallOpened { call_id, tool, arguments }) => {
+                self.by_id.insert(call_id.clone(), self.all.len());
+                self.all.push(Call {
+                    id: call_id.clone(),
+                    tool: tool.clone(),
+                    arguments: arguments.clone(),
+                    since: sequence,
+                    started_at: now,
+                    after_untrusted: untrusted,
+                    may_have_run: self.rewinds > 0
+                        && !self.cleared.iter().any(|it| (&it.0, &it.1) == (tool, arguments)),
+                    ..Call::default()
+                });
+            }
             Kind::JournalRewound(rewound) => {
                 self.rewinds = rewound.count;
                 self.rewound_at = now;
@@ -114,7 +120,9 @@ impl Calls {
             }
             _ => {
                 let Some(id) = call_id(kind) else { return };
-                let Some(call) = self.all.iter_mut().rfind(|call| call.id == id) else { return };
+                let Some(call) = self.by_id.get(id).map(|index| &mut self.all[*index]) else {
+                    return;
+                };
                 call.since = sequence;
                 call.apply(kind, now);
                 let finding = call.answer(PendingKind::UnknownOutcome);
@@ -137,7 +145,7 @@ impl Calls {
     }
 
     pub fn get(&self, id: &str) -> Option<&Call> {
-        self.all.iter().rfind(|call| call.id == id)
+        self.by_id.get(id).map(|index| &self.all[*index])
     }
 
     /// The calls that have no result yet.

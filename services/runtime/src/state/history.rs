@@ -19,6 +19,8 @@ pub struct History {
     pub rejected_answers: usize,
     /// The steps in a row, up to the latest, that had the same calls and the same results.
     pub repeats: usize,
+    /// The size of all replies and results so far.
+    pub bytes: usize,
     last_step_hash: Option<u64>,
     /// What the model reads with the user's message.
     note: Content,
@@ -37,8 +39,10 @@ impl History {
             }
             Kind::ModelReplied(reply) => {
                 self.steps += 1;
+                self.bytes += prost::Message::encoded_len(reply);
                 self.messages.push(reply.message.as_ref().map(Message::from).unwrap_or_default());
             }
+            Kind::CallFinished(finished) => self.bytes += finished.output.len(),
             Kind::AnswerRejected(rejection) => {
                 self.rejected_answers += 1;
                 self.messages.push(Message::user(&rejection.feedback));

@@ -67,6 +67,14 @@ impl State {
         self.apply_to_totals(kind);
     }
 
+    /// As [`Self::apply`], for a reader that needs no result's text.
+    pub fn skim(&mut self, mut event: RunEvent) {
+        if let Some(Kind::CallFinished(finished)) = &mut event.kind {
+            finished.output.clear();
+        }
+        self.apply(&event);
+    }
+
     fn apply_to_totals(&mut self, kind: &Kind) {
         match kind {
             Kind::RunAccepted(accepted) => self.spec = accepted.spec.clone().unwrap_or_default(),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::future::join_all;
 use parking_lot::Mutex;
+use reins_fair::{FairQueue, Flow};
 use reins_mesh::retry::retry_while_unavailable;
 use reins_proto::time;
 use reins_store::Result;
@@ -19,9 +20,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::ownership::Accepted;
+use crate::budget::tenant::FRESH_FOR;
 use crate::journal::Fence;
+use crate::metadata;
 use crate::runtime::Runtime;
-use crate::{metadata, spending};
 
 /// How often a replica looks for what other replicas have done.
 const POLL: Duration = Duration::from_millis(200);
@@ -32,7 +34,6 @@ pub struct Settings {
     pub lease: Duration,
     /// How long finished runs are kept. Zero keeps them for ever.
     pub retention: Duration,
-    pub max_audit_backlog: i64,
 }
 
 pub struct Worker {
@@ -42,6 +43,7 @@ pub struct Worker {
     trees: Mutex<HashMap<String, Handle>>,
     tasks: TaskTracker,
     woken: Notify,
+    lease: Mutex<Option<tokio::task::AbortHandle>>,
 }
 
 /// The way to a tree of runs that is being driven here.
@@ -60,9 +62,11 @@ impl Worker {
         let lease = runtime.shutdown.run_until_cancelled(lease).await;
         lease.context("stopped while waiting for the database")??;
         let (trees, tasks, woken) = (Mutex::default(), TaskTracker::new(), Notify::new());
-        let worker = Arc::new(Self { runtime, replica, trees, tasks, woken });
+        let worker =
+            Arc::new(Self { runtime, replica, trees, tasks, woken, lease: Mutex::default() });
 
-        tokio::spawn(worker.clone().keep_lease(settings.lease, settings.max_audit_backlog));
+        let lease = tokio::spawn(Flow::URGENT.scope(worker.clone().keep_lease(settings.lease)));
+        *worker.lease.lock() = Some(lease.abort_handle());
         worker.tasks.spawn(worker.clone().poll());
         worker.tasks.spawn(worker.clone().save_spending());
         if !settings.retention.is_zero() {
@@ -78,8 +82,9 @@ impl Worker {
         if timeout(drain_timeout, self.tasks.wait()).await.is_err() {
             tracing::warn!(runs = self.trees.lock().len(), "stopped with writes in progress");
         }
+        self.lease.lock().take().inspect(|task| task.abort());
         let last = async {
-            runtime.spending.save().await?;
+            runtime.spending.save(true).await?;
             runtime.journal.end_lease(&self.replica).await
         };
         if let Ok(Err(error)) = timeout(Duration::from_secs(2), last).await {
@@ -102,6 +107,9 @@ impl Worker {
             if let Err(error) = self.take_due().await.and(self.fetch_progress().await) {
                 tracing::debug!(%error, "cannot look for work");
             }
+            if let Err(error) = self.runtime.rate_limits.exchange().await {
+                tracing::debug!(%error, "cannot exchange the providers' pauses");
+            }
             let _ = timeout(POLL, self.woken.notified()).await;
         }
     }
@@ -121,9 +129,12 @@ impl Worker {
         if free.len() > ACQUIRE_BATCH {
             self.wake();
         }
+        let mut waiting = FairQueue::default();
+        free.into_iter().for_each(|run| waiting.push(run.flow, run));
+        let turns = std::iter::from_fn(|| Some(waiting.pop_if(|_| true)?.1));
+        let mut free: Vec<_> = turns.take(ACQUIRE_BATCH).collect();
         // Replicas that lock rows in the same order cannot deadlock.
         free.sort_by(|a, b| a.id.cmp(&b.id));
-        free.truncate(ACQUIRE_BATCH);
         let acquired =
             join_all(free.iter().map(|run| journal.acquire(&run.id, &self.replica))).await;
         for (run, acquired) in free.into_iter().zip(acquired) {
@@ -144,9 +155,16 @@ impl Worker {
     }
 
     async fn save_spending(self: Arc<Self>) {
-        let Runtime { shutdown, spending, .. } = &*self.runtime;
-        while shutdown.run_until_cancelled(sleep(spending::FRESH_FOR)).await.is_some() {
-            if let Err(error) = spending.save().await {
+        let Runtime { shutdown, spending, user_spending, .. } = &*self.runtime;
+        let mut round = 0_u64;
+        while shutdown.run_until_cancelled(sleep(FRESH_FOR)).await.is_some() {
+            round += 1;
+            // Nobody waits to learn what a tenant without a Budget has spent.
+            let mut outcome = spending.save(round.is_multiple_of(5)).await;
+            if round.is_multiple_of(600) {
+                outcome = outcome.and(user_spending.prune().await);
+            }
+            if let Err(error) = outcome {
                 tracing::debug!(%error, "cannot store the day's spending yet");
             }
         }

@@ -1,9 +1,12 @@
 //! The task of one top-level run, from taking it to letting it go.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use reins_catalog::Snapshot;
+use reins_fair::{Flow, scheduled};
 use reins_mesh::retry::retry_while_unavailable;
+use reins_proto::v1::Caller;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -11,13 +14,17 @@ use tracing::Instrument;
 
 use super::{Handle, Worker};
 use crate::admission::Slot;
+use crate::budget::ledger::Ledger;
 use crate::definitions::{self, Definition};
 use crate::driver::{Driver, Exit, Tree};
 use crate::effects::Budgets;
 use crate::journal::{Acquired, Fence};
-use crate::ledger::Ledger;
 use crate::machine::{Input, Machine};
 use crate::metrics;
+
+/// How long a run that has ended takes no slot while its turn is stored. Its caller, who has the
+/// answer, may already be starting the next.
+const UNCOUNTED: Duration = Duration::from_millis(500);
 
 /// A run that this replica has just committed.
 pub struct Accepted {
@@ -40,19 +47,24 @@ impl Worker {
         let Accepted { machine, definitions, slot } = run;
         let ownership = self.register(machine.metadata.id.clone(), self.first_fence());
         let runtime = self.runtime.clone();
-        self.spawn(ownership.lost.clone(), async move {
-            let tree = ownership.tree(definitions.clone(), &definitions, 0);
-            ownership.drive(Driver::new(runtime, tree, machine)?, Input::Tick, slot).await
-        });
+        self.spawn(
+            reins_mesh::flow(&machine.metadata.caller),
+            ownership.lost.clone(),
+            async move {
+                let tree = ownership.tree(definitions.clone(), &definitions, 0);
+                ownership.drive(Driver::new(runtime, tree, machine)?, Input::Tick, slot).await
+            },
+        );
     }
 
     pub(super) fn resume(self: &Arc<Self>, id: String, acquired: Acquired) {
-        let Acquired { tenant, fence, orphaned, rewinds } = acquired;
+        let Acquired { tenant, user, fence, orphaned, rewinds } = acquired;
         let (ownership, runtime) = (self.register(id, fence), self.runtime.clone());
         metrics::TAKEOVERS.add([], f64::from(orphaned));
-        self.spawn(ownership.lost.clone(), async move {
-            let slot = runtime.admission.occupy(&tenant);
-            match ownership.load(&tenant, rewinds).await {
+        let caller = Caller { tenant, user, ..Caller::default() };
+        self.spawn(reins_mesh::flow(&caller), ownership.lost.clone(), async move {
+            let slot = runtime.admission.occupy(&caller);
+            match ownership.load(&caller.tenant, rewinds).await {
                 Ok(driver) => {
                     ownership.drive(driver, Input::Woke { taken_over: orphaned }, slot).await
                 }
@@ -75,17 +87,18 @@ impl Worker {
 
     fn spawn(
         &self,
+        flow: Flow,
         lost: CancellationToken,
         work: impl Future<Output = Result<(), Status>> + Send + 'static,
     ) {
         // A future that wraps another has room for it twice, so the large one is boxed.
         let work = Box::pin(work);
-        self.tasks.spawn(async move {
+        self.tasks.spawn(scheduled(flow, async move {
             let _active = metrics::ACTIVE.hold([]);
             if let Some(Err(status)) = lost.run_until_cancelled(work).await {
                 tracing::error!(cause = status.message(), "cannot drive a run");
             }
-        });
+        }));
     }
 }
 
@@ -115,6 +128,7 @@ impl Ownership {
                 ledger: Ledger::default(),
                 daily: definitions::budgets(current),
             }),
+            size: Default::default(),
             signals: self.signals.clone(),
             lost: self.lost.clone(),
         })
@@ -150,7 +164,18 @@ impl Ownership {
             }
             driver.effects.memory.store_turn(|| driver.machine.finished_turn()).await
         };
-        let Some(stored) = runtime.shutdown.run_until_cancelled(store_turn).await else {
+        // The run stays in this replica's memory meanwhile, so if that takes long it counts as at work.
+        let mut _slot = None;
+        let occupy_later = async {
+            tokio::time::sleep(UNCOUNTED).await;
+            _slot = Some(runtime.admission.occupy(&driver.machine.metadata.caller));
+            runtime.shutdown.cancelled().await;
+        };
+        let stored = tokio::select! {
+            stored = runtime.shutdown.run_until_cancelled(store_turn) => stored,
+            () = occupy_later => None,
+        };
+        let Some(stored) = stored else {
             return self.disown(Some(0)).await;
         };
         let extraction = stored.unwrap_or_else(|status| {
@@ -163,11 +188,12 @@ impl Ownership {
         retry_while_unavailable(|| runtime.journal.retire(&id)).await?;
         driver.effects.publisher.retire();
 
+        // Extraction is not held to a slot, so it keeps nothing of the run's history.
+        let (effects, untrusted) = (driver.effects.clone(), driver.machine.state.untrusted);
+        drop((driver, _slot));
         if let Some(task) = extraction
-            && let Some(Err(failure)) = runtime
-                .shutdown
-                .run_until_cancelled(driver.effects.extract(task, driver.machine.state.untrusted))
-                .await
+            && let Some(Err(failure)) =
+                runtime.shutdown.run_until_cancelled(effects.extract(task, untrusted)).await
         {
             tracing::warn!(cause = failure.error, "no facts were extracted from a turn");
         }

@@ -7,6 +7,7 @@
 mod folder;
 mod grants;
 mod process;
+mod totals;
 
 #[cfg(target_os = "linux")]
 #[path = "linux/mod.rs"]
@@ -26,6 +27,8 @@ use crate::folder::Folders;
 use crate::grants::Boundary;
 use crate::kernel::Kernel;
 pub use crate::process::{Exit, Pipes, Process};
+use crate::totals::Monitor;
+pub use crate::totals::Totals;
 
 /// Where a program is looked for, unless its environment has a `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -43,6 +46,7 @@ pub struct Options {
     pub network_grantable: bool,
     /// Where the kernel cannot confine programs, run them all the same.
     pub allow_unconfined: bool,
+    pub totals: Totals,
 }
 
 /// A program, and what it may reach.
@@ -58,6 +62,8 @@ pub struct Program {
     /// Whether an operator vouches for these grants, which may then go beyond the grantable ones.
     pub applied_by_operator: bool,
     pub limits: Limits,
+    /// Whose program it is, for when all together use too much.
+    pub tenant: String,
 }
 
 /// What a program may consume.
@@ -109,6 +115,7 @@ pub struct Sandbox {
     allow_unconfined: bool,
     boundary: Boundary,
     folders: Folders,
+    monitor: Monitor,
 }
 
 impl Sandbox {
@@ -122,6 +129,7 @@ impl Sandbox {
             kernel,
             allow_unconfined: options.allow_unconfined,
             boundary: Boundary::new(&options),
+            monitor: Monitor::new(options.totals),
             folders: Folders::new(options.work_dir),
         }
     }
@@ -156,7 +164,7 @@ impl Sandbox {
             io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => Error::Setup(source),
             _ => Error::Exec { program: executable, source },
         })?;
-        Ok(Process::new(child, program.limits, folder, watchdog)?)
+        Ok(Process::new(child, program, folder, watchdog, &self.monitor)?)
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
+use std::sync::{Arc, OnceLock};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, setrlimit};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
-use crate::Limits;
 use crate::folder::Folder;
 use crate::kernel::{self, Watchdog};
+use crate::totals::{Monitor, Watched};
+use crate::{Limits, Program};
 
 const OPEN_FILES: u64 = 1024;
 
@@ -30,6 +32,14 @@ pub enum Exit {
     FileTooLarge,
     #[error("was killed for having more processes than `sandbox.max_processes`")]
     TooManyProcesses,
+    #[error(
+        "was killed as the largest user of memory when the executor ran short (REINS_SANDBOX_MEMORY)"
+    )]
+    OutOfMemory,
+    #[error(
+        "was killed as the largest user of disk when the executor ran short (REINS_SANDBOX_DISK)"
+    )]
+    OutOfDisk,
 }
 
 /// A running program. Dropping it kills the program and all of its descendants.
@@ -38,6 +48,7 @@ pub struct Process {
     /// Taken once the group is killed, after which its id may come to name another.
     group: Option<Pid>,
     limits: Limits,
+    watched: Option<Arc<Watched>>,
     _watchdog: Option<Watchdog>,
     _folder: Folder,
 }
@@ -45,13 +56,26 @@ pub struct Process {
 impl Process {
     pub(crate) fn new(
         mut child: Child,
-        limits: Limits,
+        program: &Program,
         folder: Folder,
         watchdog: Option<Watchdog>,
+        monitor: &Monitor,
     ) -> io::Result<(Self, Pipes)> {
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let streams = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let process = Self { child, group, limits, _watchdog: watchdog, _folder: folder };
+        let watched = group.map(|group| {
+            let (tenant, folder) = (program.tenant.clone(), folder.path().to_owned());
+            Arc::new(Watched { tenant, group, folder, killed_for: OnceLock::new() })
+        });
+        watched.iter().for_each(|watched| monitor.watch(watched));
+        let process = Self {
+            child,
+            group,
+            limits: program.limits,
+            watched,
+            _watchdog: watchdog,
+            _folder: folder,
+        };
         match streams {
             (Some(stdin), Some(stdout), Some(stderr)) => {
                 Ok((process, Pipes { stdin, stdout, stderr }))
@@ -71,6 +95,11 @@ impl Process {
             },
         };
         self.kill();
+        if let Some(exit) =
+            self.watched.take().and_then(|watched| watched.killed_for.get().copied())
+        {
+            return Ok(exit);
+        }
         Ok(match status.map(|status| (status.code(), status.signal().unwrap_or_default())) {
             None => Exit::TooManyProcesses,
             Some((Some(code), _)) => Exit::Code(code),

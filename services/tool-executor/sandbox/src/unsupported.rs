@@ -24,3 +24,7 @@ impl Kernel {
 pub async fn outgrows(_group: Pid, _processes: usize) {
     std::future::pending().await
 }
+
+pub fn group_of(_process: i32) -> Option<i32> {
+    None
+}

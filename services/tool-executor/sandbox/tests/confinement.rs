@@ -267,3 +267,30 @@ async fn a_program_that_cannot_start_says_why() {
     machine.refuses(&named(machine.path("data/none").to_str().unwrap()), "No such file");
     machine.refuses(&named(machine.path("data/note").to_str().unwrap()), "that it is executable");
 }
+
+#[tokio::test]
+async fn when_programs_use_too_much_together_only_the_offender_is_killed() {
+    let fill_memory = "text=x; while :; do text=$text$text; done";
+    let fill_disk =
+        "n=0; while :; do n=$((n + 1)); head -c 4000000 /dev/zero > $n; sleep 0.01; done";
+    for (script, expected) in [(fill_memory, Exit::OutOfMemory), (fill_disk, Exit::OutOfDisk)] {
+        let scratch = tempfile::tempdir().unwrap();
+        let totals = reins_sandbox::Totals { memory: 64 << 20, disk: 32 << 20 };
+        let sandbox = Sandbox::new(Options {
+            work_dir: scratch.path().join("work"),
+            totals,
+            ..Default::default()
+        });
+        let start = |tenant: &str, script: &str| {
+            let command = ["sh", "-c", script].map(String::from).into();
+            sandbox
+                .spawn(&Program { command, tenant: tenant.into(), ..Default::default() })
+                .unwrap()
+        };
+        let (mut bystander, pipes) = start("quiet", "head -c 1000000 /dev/zero > file; cat");
+        let (mut offender, _pipes) = start("greedy", script);
+        assert_eq!(offender.wait().await.unwrap(), expected);
+        drop(pipes);
+        assert_eq!(bystander.wait().await.unwrap(), Exit::Code(0));
+    }
+}

@@ -38,12 +38,13 @@ const MAX_REQUESTS: usize = 1024;
 pub async fn open(
     sandbox: Arc<Sandbox>,
     clients: Arc<Clients>,
+    tenant: String,
     target: McpTarget,
 ) -> Result<Arc<Session>, Outcome> {
     let (server, by_operator) = (target.server.unwrap_or_default(), target.applied_by_operator);
     let opening = async {
         let session = match server.url.is_empty() {
-            true => local(&sandbox, &server, by_operator).await?,
+            true => local(&sandbox, tenant, &server, by_operator).await?,
             false => remote(&clients, &server, Consent::of(by_operator)).await?,
         };
         // The transport learns from the list which arguments the server wants in headers too.
@@ -57,13 +58,14 @@ pub async fn open(
 
 async fn local(
     sandbox: &Sandbox,
+    tenant: String,
     server: &McpServer,
     by_operator: bool,
 ) -> Result<Session, Outcome> {
     let program =
         command::program(&server.command, &server.env, server.sandbox.as_ref(), by_operator);
     let (mut process, Pipes { stdin, stdout, stderr }) =
-        sandbox.spawn(&program).map_err(command::refusal)?;
+        sandbox.spawn(&reins_sandbox::Program { tenant, ..program }).map_err(command::refusal)?;
     // The task owns the process, so aborting it kills the server.
     let mut watcher = AbortOnDropHandle::new(tokio::spawn(async move {
         let (exit, diagnostics) = tokio::join!(process.wait(), output::diagnostics(stderr));

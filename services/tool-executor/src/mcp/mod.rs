@@ -95,7 +95,12 @@ impl Servers {
 
     fn open(&self, key: &Key, target: &McpTarget) -> Result<Opening, Outcome> {
         self.table.lock().get_or_open(key, target, || {
-            let opening = connect::open(self.sandbox.clone(), self.clients.clone(), target.clone());
+            let opening = connect::open(
+                self.sandbox.clone(),
+                self.clients.clone(),
+                key.tenant.clone(),
+                target.clone(),
+            );
             tokio::spawn(opening)
                 .map(|opened| opened.map_err(|error| Outcome::NotStarted(error.to_string()))?)
                 .boxed()

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use reins_fair::{Capacity, Held};
 use reins_proto::v1::McpTarget;
 use reins_proto::v1::execute_tool_response::Outcome;
 use tokio::time::Instant;
@@ -58,7 +59,7 @@ impl Table {
         }
         // Calls in progress keep a replaced session alive until they end.
         self.slots.remove(key);
-        self.make_room(is_local(target))?;
+        self.make_room(&key.tenant, is_local(target))?;
         let slot = Slot { target: target.clone(), session: open(), used: Instant::now() };
         Ok(self.slots.entry(key.clone()).or_insert(slot).session.clone())
     }
@@ -73,10 +74,18 @@ impl Table {
     }
 
     /// At the limit, the tenant with the most sessions gives up the one that it used longest ago.
-    fn make_room(&mut self, local: bool) -> Result<(), Outcome> {
+    fn make_room(&mut self, tenant: &str, local: bool) -> Result<(), Outcome> {
         self.slots.retain(|_, slot| slot.is_usable());
         let limit = if local { self.max_processes } else { MAX_REMOTE_SESSIONS };
         let alike = || self.slots.iter().filter(|(_, slot)| is_local(&slot.target) == local);
+        // Sessions that are in use cannot be taken away, so no tenant may have them all in use.
+        let busy = || alike().filter(|(_, slot)| slot.is_busy());
+        let by_tenant = busy().filter(|(key, _)| key.tenant == tenant).count();
+        if !Capacity::of(limit).has_room(Held { total: busy().count(), by_tenant, by_user: 0 }) {
+            return Err(Outcome::Busy(format!(
+                "all of its {limit} MCP sessions are in use, or the tenant's share"
+            )));
+        }
         if alike().count() < limit {
             return Ok(());
         }
@@ -84,10 +93,9 @@ impl Table {
         alike().for_each(|(key, _)| *held.entry(&key.tenant).or_default() += 1);
         let idle = alike().filter(|(_, slot)| !slot.is_busy());
         let oldest = idle.min_by_key(|(key, slot)| (Reverse(held[&*key.tenant]), slot.used));
-        let Some(key) = oldest.map(|(key, _)| key.clone()) else {
-            return Err(Outcome::Busy(format!("all of its {limit} MCP sessions are in use")));
-        };
-        self.slots.remove(&key);
+        if let Some(key) = oldest.map(|(key, _)| key.clone()) {
+            self.slots.remove(&key);
+        }
         Ok(())
     }
 }

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use reins_fair::{FairSemaphore, Flow};
 use reins_search::{Embedder, EmbeddingState};
 use reins_store::{Batch, Db, Value, params, placeholders};
 use ring::digest::{SHA256, digest};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::tool::Tool;
@@ -21,7 +22,7 @@ pub struct Vectors {
     db: Db,
     embedder: Embedder,
     /// Held for a batch, so that indexes which share tools embed them once.
-    working: Mutex<()>,
+    working: FairSemaphore,
 }
 
 /// How far the embedding of one index has come.
@@ -39,7 +40,7 @@ enum State {
 
 impl Vectors {
     pub fn new(db: Db, embedder: Embedder) -> Self {
-        Self { db, embedder, working: Mutex::default() }
+        Self { db, embedder, working: FairSemaphore::new(1) }
     }
 
     /// The vector of `query`, once each of `tools` has one, or why meaning cannot count yet.
@@ -59,12 +60,12 @@ impl Vectors {
         if progress.try_start() {
             let (vectors, tenant) = (self.clone(), tenant.to_owned());
             let (tools, progress) = (Arc::downgrade(tools), progress.clone());
-            tokio::spawn(async move {
+            tokio::spawn(Flow::new(&tenant, "").scope(async move {
                 progress.0.send_replace(match vectors.fill(&tenant, &tools).await {
                     Ok(()) => State::Done,
                     Err(error) => State::Failed(Instant::now(), format!("{error:#}")),
                 });
-            });
+            }));
         }
         match progress.wait(time_limit).await {
             State::Done => {}
@@ -82,7 +83,7 @@ impl Vectors {
     /// Gives every tool a vector, or stops early if their index is dropped.
     async fn fill(&self, tenant: &str, tools: &Weak<[Arc<Tool>]>) -> anyhow::Result<()> {
         loop {
-            let _turn = self.working.lock().await;
+            let _turn = self.working.acquire(Flow::current()).await;
             let Some(tools) = tools.upgrade() else { return Ok(()) };
             let missing = tools.iter().filter(|tool| tool.vector.get().is_none());
             let batch: Vec<_> = missing.take(BATCH).collect();
@@ -154,7 +155,7 @@ async fn load(db: &Db, tenant: &str, digests: Vec<String>) -> reins_store::Resul
 }
 
 async fn store(db: &Db, tenant: &str, vectors: &ByDigest) -> reins_store::Result<()> {
-    let sql = "INSERT INTO tool_vectors (tenant, digest, vector) VALUES ($1, $2, $3) \
+    let sql = "INSERT INTO tool_vectors (tenant, digest, vector, store_time) VALUES ($1, $2, $3, {now}) \
                ON CONFLICT DO NOTHING";
     let mut batch = Batch::new();
     for (digest, vector) in vectors {

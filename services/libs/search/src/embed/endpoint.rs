@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use reins_fair::{Capacity, FairSemaphore, Flow};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -19,6 +20,7 @@ pub(super) struct Endpoint {
     url: reqwest::Url,
     model: String,
     api_key: Option<String>,
+    requests: FairSemaphore,
 }
 
 #[derive(Deserialize)]
@@ -40,6 +42,7 @@ impl Endpoint {
             client: http_client(),
             url: format!("{base}/embeddings").parse()?,
             model: args.embedding_model.clone(),
+            requests: FairSemaphore::with_capacity(Capacity { slots: 16, reserve: 2 }),
             api_key: args.embedding_api_key.clone(),
         })
     }
@@ -47,6 +50,7 @@ impl Endpoint {
     pub(super) async fn embed(&self, texts: &[&str]) -> anyhow::Result<Vec<Vec<f32>>> {
         let mut vectors = Vec::with_capacity(texts.len());
         for batch in texts.chunks(BATCH) {
+            let _turn = self.requests.acquire(Flow::current()).await;
             let items = self.batch(batch).await.context("the embedding endpoint failed")?;
             vectors.extend(items.into_iter().map(|item| item.embedding));
         }

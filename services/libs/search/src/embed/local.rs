@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use reins_fair::{FairSemaphore, Flow};
 use reins_mesh::retry::Backoff;
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_blocking;
@@ -20,6 +21,7 @@ pub(super) struct Local {
     folder: PathBuf,
     pub(super) state: watch::Receiver<EmbeddingState>,
     /// One batch runs at a time, since it uses every core.
+    turns: FairSemaphore,
     model: Arc<Mutex<Option<Bert>>>,
 }
 
@@ -40,7 +42,7 @@ impl Local {
             }
             folder
         };
-        Ok(Self { folder, state, model: Arc::default() })
+        Ok(Self { folder, state, turns: FairSemaphore::new(1), model: Arc::default() })
     }
 
     pub(super) async fn embed(&self, texts: &[&str]) -> anyhow::Result<Vec<Vec<f32>>> {
@@ -63,6 +65,7 @@ impl Local {
     }
 
     async fn run(&self, texts: Vec<String>) -> anyhow::Result<Vec<Vec<f32>>> {
+        let _turn = self.turns.acquire(Flow::current()).await;
         let mut model = self.model.clone().lock_owned().await;
         let folder = self.folder.clone();
         spawn_blocking(move || match &*model {

@@ -16,7 +16,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use seccompiler::BpfProgram;
 use tokio::process::Command;
 
-pub use self::process_count::outgrows;
+pub use self::process_count::{group_of, outgrows};
 pub use self::watchdog::Watchdog;
 use crate::grants::Grant;
 

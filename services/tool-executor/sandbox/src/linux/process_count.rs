@@ -39,7 +39,11 @@ pub async fn outgrows(group: Pid, processes: usize) {
 fn members(group: Pid) -> usize {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
+    ids.filter(|id| group_of(*id) == Some(group.as_raw_pid())).count()
+}
+
+pub fn group_of(process: i32) -> Option<i32> {
     // Kernel threads are in group 0, which `rustix` cannot represent.
     // SAFETY: the call takes no pointer.
-    ids.filter(|id| unsafe { libc::getpgid(*id) } == group.as_raw_pid()).count()
+    Some(unsafe { libc::getpgid(process) }).filter(|group| *group > 0)
 }

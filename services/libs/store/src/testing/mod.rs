@@ -1,7 +1,10 @@
 //! Throwaway databases, so that every storage test runs on both engines.
 
+mod server;
+
 use tempfile::TempDir;
 
+pub use self::server::Server;
 use crate::{Db, Migrations};
 
 /// An empty database. [`TestDb::open`] may be called again, as by a second replica.

@@ -7,12 +7,12 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reins_proto::time;
-use reins_proto::v1::Budget;
+use reins_proto::v1::{Budget, BudgetScope};
 use reins_store::{Db, Result, Row, params};
 use tokio::time::Instant;
 
-use crate::ledger::Amount;
+use super::ledger::Amount;
+use super::today;
 
 /// How old the knowledge of other replicas' spending may be.
 pub const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -27,6 +27,7 @@ struct Day {
     stored: Amount,
     read_at: Option<Instant>,
     unsaved: Amount,
+    has_budget: bool,
     /// The prompts of this replica's calls in progress.
     reserved: Amount,
 }
@@ -46,10 +47,6 @@ impl Drop for Reservation<'_> {
         day.reserved -= self.prompt;
         day.unsaved += self.spent;
     }
-}
-
-fn today() -> i64 {
-    time::now() / (24 * 3600 * 1000)
 }
 
 impl Spending {
@@ -75,9 +72,11 @@ impl Spending {
         budgets: &[Budget],
         more: Amount,
     ) -> Result<Option<String>> {
+        let budgets = Vec::from_iter(budgets.iter().filter(|it| it.per() != BudgetScope::User));
         if budgets.is_empty() {
             return Ok(None);
         }
+        self.days.lock().entry((tenant.to_owned(), today())).or_default().has_budget = true;
         let Amount { tokens, cost } = self.today(tenant).await? + more;
         let passed = budgets.iter().find_map(|budget| {
             let tokens = budget.max_tokens_per_day.filter(|limit| tokens > *limit);
@@ -102,16 +101,20 @@ impl Spending {
         Ok(self.days.lock().get(&key).map(total).unwrap_or_default())
     }
 
-    /// Stores what has been added. Only one task may call this.
-    pub async fn save(&self) -> Result<()> {
-        let unsaved: Vec<_> = {
+    /// Stores what has been added, for `all` tenants or for those with a Budget. Only one task may
+    /// call this.
+    pub async fn save(&self, all: bool) -> Result<()> {
+        let mut unsaved: Vec<_> = {
             let mut days = self.days.lock();
             days.retain(|(_, date), day| {
                 *date == today() || (day.unsaved + day.reserved).tokens > 0
             });
-            let unsaved = days.iter().filter(|(_, day)| day.unsaved.tokens > 0);
+            let unsaved =
+                days.iter().filter(|(_, day)| day.unsaved.tokens > 0 && (all || day.has_budget));
             unsaved.map(|(key, day)| (key.clone(), day.unsaved)).collect()
         };
+        // Replicas that lock rows in the same order do not wait for each other in a circle.
+        unsaved.sort_by(|a, b| a.0.cmp(&b.0));
         let saves = unsaved.iter().map(async |(key, amount)| {
             let sql = "INSERT INTO spending VALUES ($1, $2, $3, $4) ON CONFLICT (tenant, day)
                        DO UPDATE SET tokens = spending.tokens + $3, cost = spending.cost + $4
