@@ -22,8 +22,8 @@ const SAMPLES: usize = 31;
 const PAUSE: Duration = Duration::from_millis(50);
 const WARM_UP: Duration = Duration::from_secs(4);
 
-#[derive(Clone, Copy, Debug)]
-enum Flood {
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Flood {
     BusyRuns,
     NewRuns,
     SlowTools,
@@ -33,13 +33,13 @@ enum Flood {
     Watches,
 }
 
-pub async fn measure(reins: &Path) -> Result<()> {
-    use Flood::{AuditSearches, BusyRuns, Imports, Lists, NewRuns, SlowTools, Watches};
-
-    let url = stand_in::serve_apart().await?;
-    for flood in [BusyRuns, NewRuns, SlowTools, Lists, AuditSearches, Imports, Watches] {
+pub async fn measure(reins: &Path, floods: &[Flood]) -> Result<()> {
+    // Otherwise the quiet runs would queue behind the flood in the stand-in, and not in Reins.
+    let (url, loud_url) = (stand_in::serve_apart().await?, stand_in::serve_apart().await?);
+    let floods = if floods.is_empty() { clap::ValueEnum::value_variants() } else { floods };
+    for &flood in floods {
         let mesh = stand_in::mesh_with_noise(reins).await?;
-        let loud = mesh.user("loud", "loud", &url).await?;
+        let loud = mesh.user("loud", "loud", &loud_url).await?;
         let quiet = [mesh.user("quiet", "li", &url).await?, mesh.user("loud", "li", &url).await?];
         let alone = [median(&quiet[0]).await?, median(&quiet[1]).await?];
 

@@ -64,7 +64,10 @@ enum Benchmark {
     /// Memory and open files during 20 minutes of steady work
     Soak,
     /// A quiet tenant's and a quiet user's run beside floods of each kind
-    Fairness,
+    Fairness {
+        /// The floods to try [default: all]
+        floods: Vec<fairness::Flood>,
+    },
     /// The cost of a step of a long run, against a short one
     LongRun,
     /// Several replicas on a PostgreSQL of the benchmark's own
@@ -102,7 +105,7 @@ fn main() -> Result<()> {
         Benchmark::Growth => run(scale::growth(&setup()?)),
         Benchmark::History => run(scale::history(&setup()?)),
         Benchmark::Soak => run(scale::soak(&setup()?)),
-        Benchmark::Fairness => run(fairness::measure(&reins)),
+        Benchmark::Fairness { floods } => run(fairness::measure(&reins, &floods)),
         Benchmark::LongRun => run(long_run::measure(&reins)),
         Benchmark::Replicas(benchmark) => run(benchmark.measure(&reins)),
         Benchmark::Tools(benchmark) => run(benchmark.measure(&reins)),

@@ -54,13 +54,21 @@ async fn reply(request: String) -> impl IntoResponse {
     }
     let next = number(r#""call_n"#) + 1;
     let choice = if next <= number("steps=") && request.contains(r#""tools":"#) {
-        let function = json!({"name": setting("tool=").unwrap_or("lookup"), "arguments": json!({"key": next}).to_string()});
+        let tool = format!(
+            "{}_{}",
+            setting("tool=").unwrap_or("lookup"),
+            setting("user=").unwrap_or_default()
+        );
+        let function = json!({"name": tool, "arguments": json!({"key": next}).to_string()});
         let call = json!({"index": 0, "id": format!("call_n{next}"), "function": function});
         json!({"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"})
     } else {
         json!({"delta": {"content": "Done."}, "finish_reason": "stop"})
     };
-    let events = format!("data: {}\n\ndata: [DONE]\n\n", json!({"choices": [choice]}));
+    let events = format!(
+        "data: {}\n\ndata: [DONE]\n\n",
+        json!({"choices": [choice], "usage": {"prompt_tokens": request.len() / 5, "completion_tokens": 20}})
+    );
     ([("content-type", "text/event-stream")], events)
 }
 

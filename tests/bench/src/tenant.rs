@@ -5,20 +5,20 @@ use std::fs;
 use anyhow::{Context as _, Result, ensure};
 use reins::client::{Connection, Context};
 use reins_proto::v1::run_service_client::RunServiceClient;
-use reins_proto::v1::{CreateRunRequest, ExecuteRunRequest, RunState};
+use reins_proto::v1::{CreateRunRequest, ExecuteRunRequest, RunSpec, RunState};
 use serde_json::{Value, json};
 
-use crate::agent::spec;
 use crate::mesh::{self, Mesh};
 
 #[derive(Clone)]
 pub struct User {
+    pub name: String,
     pub context: Context,
     pub gateway: Connection,
 }
 
 impl Mesh {
-    /// An admin of a tenant, which gets the agent and its tools from the stand-in at `url`.
+    /// An admin of a tenant, with an agent of their own on the stand-in at `url`.
     pub async fn user(&self, tenant: &str, user: &str, url: &str) -> Result<User> {
         let mut create = mesh::command(&self.program, &self.folder);
         create.args(["keys", "create", "--json", "--tenant", tenant, "--user", user]);
@@ -27,7 +27,7 @@ impl Mesh {
         let key = created["secret"].as_str().context("no key was created")?;
 
         let file = self.folder.path().join("tenant.json");
-        fs::write(&file, resources(url).to_string())?;
+        fs::write(&file, resources(user, url).to_string())?;
         let mut apply = mesh::command(&self.program, &self.folder);
         let applied =
             apply.env("REINS_API_KEY", key).args(["apply", "-f"]).arg(file).output().await?;
@@ -37,7 +37,7 @@ impl Mesh {
             api_key: Some(key.into()),
             ..Context::default()
         };
-        Ok(User { gateway: context.connect().await?, context })
+        Ok(User { name: user.into(), gateway: context.connect().await?, context })
     }
 }
 
@@ -46,31 +46,36 @@ impl User {
         RunServiceClient::new(self.gateway.clone())
     }
 
+    fn spec(&self, prompt: &str) -> RunSpec {
+        let input = format!("user={} {prompt}", self.name);
+        RunSpec { agent: self.name.clone(), input, ..RunSpec::default() }
+    }
+
     pub async fn run(&self, prompt: &str) -> Result<()> {
-        let request = ExecuteRunRequest { spec: Some(spec(prompt)), ..Default::default() };
+        let request = ExecuteRunRequest { spec: Some(self.spec(prompt)), ..Default::default() };
         let run = self.runs().execute_run(request).await?.into_inner().run.unwrap_or_default();
         ensure!(run.state() == RunState::Succeeded, "a run failed: {}", run.error);
         Ok(())
     }
 
     pub async fn start(&self, prompt: &str) -> Result<()> {
-        let request = CreateRunRequest { spec: Some(spec(prompt)), ..Default::default() };
+        let request = CreateRunRequest { spec: Some(self.spec(prompt)), ..Default::default() };
         Ok(self.runs().create_run(request).await.map(drop)?)
     }
 }
 
-fn resources(url: &str) -> Value {
+fn resources(user: &str, url: &str) -> Value {
     let tool = |name: &str, path: &str| {
         json!({
-            "kind": "Tool", "name": name, "description": "Looks a record up by its key", "effect": "read",
+            "kind": "Tool", "name": format!("{name}_{user}"), "description": "Looks a record up by its key", "effect": "read",
             "parameters": {"type": "object"}, "http": {"url": format!("{url}/{path}")},
         })
     };
     json!([
-        {"kind": "Model", "name": "main", "api": "openai-chat", "model": "m", "base_url": url, "context_window": 128_000},
+        {"kind": "Model", "name": user, "api": "openai-chat", "model": "m", "base_url": url, "context_window": 128_000},
         tool("lookup", "tool"), tool("slow", "slow"), tool("large", "large"),
         {
-            "kind": "Agent", "name": "assistant", "model": "main", "tools": ["lookup", "slow", "large"],
+            "kind": "Agent", "name": user, "model": user, "tools": [format!("*_{user}")],
             "limits": {"max_turns": 10_000, "timeout": "1h"},
         },
     ])

@@ -26,11 +26,7 @@ impl Flow {
 
     /// The flow of the work in progress. A spawned task does not inherit it.
     pub fn current() -> Self {
-        Self::of_task().unwrap_or_default()
-    }
-
-    pub(crate) fn of_task() -> Option<Self> {
-        CURRENT.try_with(|flow| *flow).ok()
+        CURRENT.try_with(|flow| *flow).unwrap_or_default()
     }
 
     /// Makes this the [current](Self::current) flow of `work`.

@@ -1,63 +1,36 @@
 //! Fair shares of the processor.
 //!
-//! Tokio polls tasks in the order in which they wake, so a flow with a thousand busy tasks puts a
-//! thousand polls before each of another's. A scheduled task therefore needs a seat for each poll,
-//! and there are only a few. The others wait in a fair queue, and not in Tokio's. No seat is held
-//! while a task waits for anything else, so the processor never idles because of this.
+//! Tokio polls tasks in the order in which they wake, and connections carry frames in the order in
+//! which they are written. So a flow with a thousand requests under way puts them all before each
+//! of another's, at every hop. The cure is to finish work before starting more. A few pieces of
+//! work start each time that Tokio has caught up, and the rest wait in a fair queue. Nothing is held
+//! while work waits for something else, so the processor never idles because of this.
 
-use std::pin::pin;
 use std::sync::LazyLock;
-use std::task::Poll;
 
-use futures::{pending, poll};
+use futures::FutureExt;
 
 use crate::{FairSemaphore, Flow};
 
-const SEATS_PER_THREAD: usize = 2;
+const STARTS_PER_THREAD: usize = 4;
 
-static SEATS: LazyLock<FairSemaphore> = LazyLock::new(|| {
-    FairSemaphore::new(SEATS_PER_THREAD * tokio::runtime::Handle::current().metrics().num_workers())
+static STARTS: LazyLock<FairSemaphore> = LazyLock::new(|| {
+    FairSemaphore::new(
+        STARTS_PER_THREAD * tokio::runtime::Handle::current().metrics().num_workers(),
+    )
 });
 
-/// Runs `work` as `flow`, on the flow's share of the processor.
+/// Runs `work` as `flow`, once it is the flow's turn to start something.
 ///
 /// The result must be polled whenever it wakes, as a spawned task or a request's handler is.
-/// Otherwise it could keep a seat that it has been granted.
+/// Otherwise it could keep a turn that it has been granted.
 pub fn scheduled<F: Future>(flow: Flow, work: F) -> impl Future<Output = F::Output> {
-    // An async block would have room for the future twice.
-    let work = Box::pin(flow.scope(work));
-    async move {
-        let mut work = pin!(work);
-        // Scheduled work that waited for a second seat could wait for its own.
-        if Flow::of_task().is_some() {
-            return work.await;
-        }
-        loop {
-            let seat = match SEATS.try_acquire(flow) {
-                Some(seat) => {
-                    // Other tasks that are awake now find the seat taken, and queue.
-                    let_others_run().await;
-                    seat
-                }
-                None => SEATS.acquire(flow).await,
-            };
-            if let Poll::Ready(output) = poll!(&mut work) {
-                return output;
-            }
-            drop(seat);
-            pending!();
-        }
-    }
-}
-
-/// Goes to the back of Tokio's queue. `yield_now` would also wait for its next look at the sockets.
-async fn let_others_run() {
-    std::future::poll_fn(|context| {
-        context.waker().wake_by_ref();
-        Poll::Ready(())
-    })
-    .await;
-    pending!();
+    let turn = async move {
+        let _turn = STARTS.acquire(flow).await;
+        // This returns after the tasks that are ready have run, and the sockets have been looked at.
+        tokio::task::yield_now().await;
+    };
+    turn.then(move |()| flow.scope(work))
 }
 
 #[cfg(test)]
@@ -69,25 +42,16 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_thousand_busy_tasks_delay_another_tenant_by_a_few_polls() {
-        let polls = Arc::new(AtomicUsize::new(0));
-        for _ in 0..1000 {
-            let polls = polls.clone();
-            tokio::spawn(scheduled(Flow::new("busy", "li"), async move {
-                loop {
-                    polls.fetch_add(1, Relaxed);
-                    let_others_run().await;
-                }
-            }));
-        }
-        let quiet = scheduled(Flow::new("quiet", "li"), async move {
-            let before = polls.load(Relaxed);
-            for _ in 0..10 {
-                let_others_run().await;
-            }
-            polls.load(Relaxed) - before
-        });
-        let overtaken_by = tokio::spawn(quiet).await.unwrap();
+    async fn a_thousand_waiting_requests_delay_another_tenants_by_a_few() {
+        let started = Arc::new(AtomicUsize::new(0));
+        let spawn = |tenant| {
+            let started = started.clone();
+            tokio::spawn(scheduled(Flow::new(tenant, "li"), async move {
+                started.fetch_add(1, Relaxed)
+            }))
+        };
+        let _flood = Vec::from_iter((0..1000).map(|_| spawn("busy")));
+        let overtaken_by = spawn("quiet").await.unwrap();
         assert!((1..100).contains(&overtaken_by), "{overtaken_by}");
     }
 }

@@ -227,9 +227,9 @@ impl Thread {
             Some(bytes) if position < layout.compacted_at as usize => bytes as usize,
             _ => return Cow::Borrowed(message),
         };
-        let length = message.text.len();
+        let length = whole_length(&message.text);
         let text = format!("{} [cut from {length} bytes to save room]", clip(&message.text, bytes));
-        if text.len() >= length {
+        if text.len() >= message.text.len() {
             return Cow::Borrowed(message);
         }
         Cow::Owned(Message {
@@ -241,4 +241,11 @@ impl Thread {
             ..Default::default()
         })
     }
+}
+
+/// The length of a result, which the runtime may have cut already.
+fn whole_length(text: &str) -> usize {
+    let stated =
+        text.strip_suffix(" bytes to save room]").and_then(|rest| rest.rsplit_once(" [cut from "));
+    stated.and_then(|(_, length)| length.parse().ok()).unwrap_or(text.len())
 }

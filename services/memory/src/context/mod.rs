@@ -203,6 +203,11 @@ impl Assembly {
                 report: Some(report),
                 reference: self.reference.encode_to_vec(),
                 allowance,
+                shrunk_messages: self
+                    .reference
+                    .layout
+                    .shrunk_until
+                    .saturating_sub(self.reference.base) as i32,
                 obsolete_messages: self.reference.obsolete_messages() as i32,
                 untrusted: self.reference.layout.untrusted,
             }),

@@ -90,10 +90,16 @@ impl Driver {
             let root_id = effect.metadata.root_id().to_owned();
             let start = async {
                 let stored = find_or_count(&runtime, &tree, &effect.metadata).await?;
+                let extra_slot = async {
+                    (
+                        tree.width.acquire().await,
+                        runtime.admission.wait_for_slot(&effect.metadata.caller).await,
+                    )
+                };
                 let slot = tokio::select! {
                     biased;
                     lent = own_slot.acquire() => Either::Left(lent),
-                    slot = runtime.admission.wait_for_slot(&effect.metadata.caller) => Either::Right(slot),
+                    slot = extra_slot => Either::Right(slot),
                 };
                 // A child that waits for a slot keeps only a small future.
                 let opened = Box::pin(open(runtime.clone(), tree.clone(), effect, stored)).await?;

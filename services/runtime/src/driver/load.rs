@@ -23,6 +23,9 @@ use crate::metadata::RunMetadata;
 use crate::runtime::Runtime;
 use crate::state::State;
 
+/// The most children of one tree that work beside a sibling.
+pub const MAX_WIDTH: usize = 128;
+
 /// A top-level run and its descendants, which are owned as one.
 pub struct Tree {
     pub fence: Fence,
@@ -33,6 +36,8 @@ pub struct Tree {
     pub budgets: Arc<Budgets>,
     /// How many runs it has. They are counted when the first new child is started.
     pub size: OnceCell<AtomicUsize>,
+    /// Bounds the children that work beside a sibling.
+    pub width: Semaphore,
     /// Changes when someone else has written to one of the tree's journals.
     pub signals: watch::Receiver<i64>,
     /// Cancelled when the tree is no longer this replica's.

@@ -17,7 +17,7 @@ use tonic::Status;
 use tracing::{Instrument, Span};
 
 use self::child::{Halt, Parent};
-pub use self::load::Tree;
+pub use self::load::{MAX_WIDTH, Tree};
 use crate::effects::{Effects, Task};
 use crate::machine::{Effect, EffectId, Input, Machine};
 use crate::runtime::Runtime;

@@ -62,21 +62,37 @@ impl Prompt {
     }
 }
 
+/// A result that memory shows only the start of, without the rest that it no longer needs.
+pub fn abridged(message: &Message) -> Message {
+    const KEPT_BYTES: usize = 1024;
+    match message.role == Role::Tool && message.content.text().len() > 2 * KEPT_BYTES {
+        true => {
+            Message { content: cut(message.content.text(), KEPT_BYTES).into(), ..message.clone() }
+        }
+        false => message.clone(),
+    }
+}
+
+fn cut(text: &str, bytes: usize) -> String {
+    format!(
+        "{} [cut from {} bytes to save room]",
+        &text[..text.floor_char_boundary(bytes)],
+        text.len()
+    )
+}
+
 /// Messages as memory is sent them. If they would not fit one request, the longest ones are cut.
 /// No model's window is that large, so it had been shown only their start anyway.
-pub fn for_memory<'a>(messages: impl Iterator<Item = &'a Message>) -> Vec<v1::Message> {
+pub fn for_memory(messages: &[Message]) -> Vec<v1::Message> {
     const MOST_BYTES: usize = reins_mesh::MAX_MESSAGE / 2;
-    let messages: Vec<_> = messages.collect();
-    let is_too_large = messages.iter().map(|it| it.bytes()).sum::<usize>() > MOST_BYTES;
+    let is_too_large = messages.iter().map(Message::bytes).sum::<usize>() > MOST_BYTES;
     let share = if is_too_large { MOST_BYTES / messages.len() } else { usize::MAX };
-    let convert = |(position, message): (usize, &&Message)| {
-        let mut converted = v1::Message::from(*message);
+    let convert = |(position, message): (usize, &Message)| {
+        let mut converted = v1::Message::from(message);
         let is_request_or_answer = position == 0 || position + 1 == messages.len();
         if message.bytes() > share && !is_request_or_answer {
-            let text = message.content.text();
-            if text.len() > share {
-                let start = &text[..text.floor_char_boundary(share)];
-                converted.text = format!("{start} [cut from {} bytes to save room]", text.len());
+            if converted.text.len() > share {
+                converted.text = cut(&converted.text, share);
             }
             converted.provider_data = None;
             let room = share / converted.tool_calls.len().max(1);

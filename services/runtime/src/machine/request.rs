@@ -13,7 +13,7 @@ use super::effect::{
     AssembleContext, Attempt, CallModel, CallRequest, Effect, EffectId, ResolveTools, RunChild,
     SendWrite,
 };
-use super::prompt::{READ_RESULT, for_memory, piece};
+use super::prompt::{READ_RESULT, abridged, for_memory, piece};
 use super::route::route;
 use super::{Machine, RunKind, plan};
 use crate::metadata::RunMetadata;
@@ -58,7 +58,7 @@ impl Machine {
     pub fn finished_turn(&self) -> StoreTurnRequest {
         let mut run = self.state.run(&self.metadata);
         run.calls.truncate(MAX_CALLS_FOR_MEMORY);
-        let mut messages = for_memory(self.prompt.own.iter());
+        let mut messages = for_memory(&self.prompt.own);
         // The answer of a plan is a child's reply, and so is not among the messages.
         if matches!(self.kind, RunKind::Plan(_)) && run.state() == RunState::Succeeded {
             messages.push(v1::Message {
@@ -95,13 +95,16 @@ impl Machine {
     fn assemble_context(&self) -> AssembleContext {
         let (context, restore) = (&self.state.context, !self.context_is_spent());
         let covered = if restore { context.covers } else { self.prompt.own.len() };
-        let own = &self.prompt.own;
-        let obsolete =
-            context.assembled.as_ref().map_or(0, |it| it.obsolete_messages.max(0) as usize);
-        let omitted = obsolete.min(covered - 1);
+        let (obsolete, shrunk) = (context.assembled.as_ref())
+            .map_or((0, 0), |it| (it.obsolete_messages, it.shrunk_messages));
+        let omitted = (obsolete.max(0) as usize).min(covered - 1);
+        let needed = [0].into_iter().chain(1 + omitted..covered).map(|position| {
+            let message = &self.prompt.own[position];
+            if (position as i32) < shrunk { abridged(message) } else { message.clone() }
+        });
         let request = AssembleContextRequest {
             turn: Some(self.turn()),
-            messages: for_memory(own[..1].iter().chain(&own[1 + omitted..covered])),
+            messages: for_memory(&Vec::from_iter(needed)),
             omitted_messages: omitted as i32,
             instructions: self.agent.instructions.text().to_owned(),
             tools: self.offers(),

@@ -7,7 +7,7 @@ use reins_catalog::Snapshot;
 use reins_fair::{Flow, scheduled};
 use reins_mesh::retry::retry_while_unavailable;
 use reins_proto::v1::Caller;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tracing::Instrument;
@@ -16,7 +16,7 @@ use super::{Handle, Worker};
 use crate::admission::Slot;
 use crate::budget::ledger::Ledger;
 use crate::definitions::{self, Definition};
-use crate::driver::{Driver, Exit, Tree};
+use crate::driver::{Driver, Exit, MAX_WIDTH, Tree};
 use crate::effects::Budgets;
 use crate::journal::{Acquired, Fence};
 use crate::machine::{Input, Machine};
@@ -129,6 +129,7 @@ impl Ownership {
                 daily: definitions::budgets(current),
             }),
             size: Default::default(),
+            width: Semaphore::new(MAX_WIDTH),
             signals: self.signals.clone(),
             lost: self.lost.clone(),
         })
