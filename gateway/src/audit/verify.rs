@@ -30,6 +30,10 @@ pub enum Break {
         "the log does not begin where the gateway said that it does: its oldest entries were removed"
     )]
     ForgedStart,
+    #[error(
+        "the checkpoint is from before the log's start and has another key, so it cannot vouch for this log; use a later one"
+    )]
+    Outdated,
 }
 
 /// Takes a log's entries in order.
@@ -157,6 +161,13 @@ impl Verifier {
             None if self.signed < self.sequence => Err(self.unsigned()),
             None if self.keys.last() != Some(&self.checkpoints[0].public_key) => {
                 Err(Break::Foreign)
+            }
+            None if self
+                .checkpoints
+                .iter()
+                .any(|it| it.sequence < self.pruned && !self.keys.contains(&it.public_key)) =>
+            {
+                Err(Break::Outdated)
             }
             None if self.checkpoints.iter().any(|it| !self.keys.contains(&it.public_key)) => {
                 Err(Break::Foreign)

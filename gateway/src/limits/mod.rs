@@ -12,7 +12,6 @@ use reins_fair::{FairSemaphore, Flow, Permit};
 use reins_mesh::error::{self, exhausted};
 use reins_proto::role;
 use reins_proto::v1::Caller;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Code, Status};
 
 use self::rate::Rate;
@@ -44,7 +43,8 @@ struct Allowance {
     config: LimitsConfig,
     rate: Rate,
     slots: [FairSemaphore; 2],
-    bytes: Arc<Semaphore>,
+    /// A slot for each [`BYTES_PER_CALL`] of the open requests.
+    bytes: FairSemaphore,
 }
 
 /// A call's share of the limits, given back when it is dropped.
@@ -53,7 +53,11 @@ pub(crate) struct Admission {
     /// The slots of the tenant and of the replica.
     slots: [FairSemaphore; 2],
     permits: Vec<Permit>,
-    request: Option<OwnedSemaphorePermit>,
+    request: Vec<Permit>,
+    flow: Flow,
+    is_delegate: bool,
+    /// The calls that the tenant's rate could not afford.
+    unpaid: u32,
     /// Set while a delegate's call is over the tenant's rate, and its end user is not yet known.
     pub rate_refusal: Option<Status>,
 }
@@ -68,22 +72,24 @@ impl Limits {
     pub fn admit(&self, caller: &Caller, lifetime: Lifetime) -> Result<Admission, Status> {
         let allowance = self.tenants.get_with_by_ref(&caller.tenant, || {
             let (config, rate) = (self.config, Rate::new(self.config.tenant_rate));
-            let (slots, bytes) =
-                (slots(config.tenant_open_calls.get()), Semaphore::new(TENANT_BYTES).into());
+            let (slots, bytes) = (
+                slots(config.tenant_open_calls.get()),
+                FairSemaphore::new(TENANT_BYTES / BYTES_PER_CALL as usize),
+            );
             Arc::new(Allowance { config, rate, slots, bytes })
         });
-        let flow = reins_mesh::flow(caller);
-        let rate_refusal = match allowance.rate.spend(1) {
-            Ok(()) => None,
-            Err(refusal) if caller.has_role(role::DELEGATE) => Some(refusal),
-            Err(refusal) => {
-                allowance.rate.spend_assured(flow).map(|()| None).map_err(|()| refusal)?
-            }
+        let mut admission = Admission {
+            slots: [&allowance.slots, &self.slots].map(|slots| slots[lifetime as usize].clone()),
+            allowance,
+            permits: Vec::new(),
+            request: Vec::new(),
+            flow: reins_mesh::flow(caller),
+            is_delegate: caller.has_role(role::DELEGATE),
+            unpaid: 0,
+            rate_refusal: None,
         };
-        let slots = [&allowance.slots, &self.slots].map(|slots| slots[lifetime as usize].clone());
-        let mut admission =
-            Admission { allowance, slots, permits: Vec::new(), request: None, rate_refusal };
-        admission.take_slots(flow)?;
+        admission.spend(1)?;
+        admission.take_slots()?;
         Ok(admission)
     }
 }
@@ -95,14 +101,44 @@ fn slots(count: u32) -> [FairSemaphore; 2] {
 impl Admission {
     /// Counts the call as that of the user whom it is for, who may be a delegate's end user.
     pub fn count_for(&mut self, caller: &Caller) -> Result<(), Status> {
-        let flow = reins_mesh::flow(caller);
-        if let Some(refusal) = self.rate_refusal.take() {
-            self.allowance.rate.spend_assured(flow).map_err(|()| refusal)?;
+        self.flow = reins_mesh::flow(caller);
+        self.spend_assured()?;
+        if !caller.delegate.is_empty() {
+            self.take_slots()?;
+            self.take_bytes(self.request.len())?;
         }
-        if caller.delegate.is_empty() { Ok(()) } else { self.take_slots(flow) }
+        Ok(())
     }
 
-    fn take_slots(&mut self, flow: Flow) -> Result<(), Status> {
+    fn spend(&mut self, calls: u32) -> Result<(), Status> {
+        if let Err(refusal) = self.allowance.rate.spend(calls) {
+            self.rate_refusal = Some(refusal);
+            self.unpaid += calls;
+        }
+        if self.is_delegate { Ok(()) } else { self.spend_assured() }
+    }
+
+    fn spend_assured(&mut self) -> Result<(), Status> {
+        let Some(refusal) = self.rate_refusal.take() else { return Ok(()) };
+        self.allowance
+            .rate
+            .spend_assured(self.flow, std::mem::take(&mut self.unpaid))
+            .map_err(|()| refusal)
+    }
+
+    fn take_bytes(&mut self, slots: usize) -> Result<(), Status> {
+        self.request.clear();
+        let permits = (0..slots).map(|_| self.allowance.bytes.try_acquire(self.flow.user_only()));
+        self.request = permits.collect::<Option<_>>().ok_or_else(|| {
+            let message =
+                "the user has their share of the tenant's 256 MiB of open requests; let some end";
+            exhausted("TOO_MANY_BYTES", message, RETRY)
+        })?;
+        Ok(())
+    }
+
+    fn take_slots(&mut self) -> Result<(), Status> {
+        let flow = self.flow;
         self.permits.clear();
         let [of_tenant, of_replica] = &self.slots;
         let own = of_tenant.try_acquire(flow.user_only()).ok_or_else(|| {
@@ -129,24 +165,16 @@ impl Admission {
                 format!("the request has {length} bytes, and the limit is {limit}; split it");
             return Err(error::status(Code::ResourceExhausted, "REQUEST_TOO_LARGE", message));
         }
-        if length < BYTES_PER_CALL {
-            return Ok(());
+        let parts = length / BYTES_PER_CALL;
+        if parts > 0 {
+            self.spend(parts)?;
         }
-        self.allowance.rate.spend(length / BYTES_PER_CALL)?;
-        let permit = self.allowance.bytes.clone().try_acquire_many_owned(length).map_err(|_| {
-            exhausted(
-                "TOO_MANY_BYTES",
-                "the tenant has 256 MiB of requests open; let some end",
-                RETRY,
-            )
-        })?;
-        self.request = Some(permit);
-        Ok(())
+        self.take_bytes(parts as usize)
     }
 
     /// The request has been passed on, though the call stays open.
     pub fn drop_request(&mut self) {
-        self.request = None;
+        self.request.clear();
     }
 }
 

@@ -42,13 +42,18 @@ impl Rate {
         Err(exhausted("RATE_LIMITED", message, until.wait_time_from(self.tenant.clock().now())))
     }
 
-    /// Spends one call of what is assured to a user.
-    pub fn spend_assured(&self, flow: Flow) -> Result<(), ()> {
+    /// Spends of what is assured to a user.
+    pub fn spend_assured(&self, flow: Flow, calls: u32) -> Result<(), ()> {
+        let calls = NonZeroU32::new(calls).ok_or(())?;
         let reserve = self.reserve.as_ref().ok_or(())?;
         let each =
             NonZeroU32::new(self.per_second.get() / ASSURED_TO_EACH).unwrap_or(NonZeroU32::MIN);
-        self.users.get_with(flow, || Arc::new(limiter(each))).check().map_err(drop)?;
-        reserve.check().map_err(drop)
+        self.users
+            .get_with(flow, || Arc::new(limiter(each)))
+            .check_n(calls)
+            .map_err(drop)?
+            .map_err(drop)?;
+        reserve.check_n(calls).map_err(drop)?.map_err(drop)
     }
 }
 

@@ -85,11 +85,14 @@ impl Compiler for Checker {
                         .invalid("plan.planner", "must be an agent with a model, not with a plan");
                 }
             }
-            Definition::Budget(Budget { max_cost_per_day: Some(_), .. }) => {
+            Definition::Budget(budget @ Budget { max_cost_per_day: Some(_), .. }) => {
+                let effect = match budget.per() {
+                    v1::BudgetScope::User => "runs on it fail",
+                    _ => "it counts as free",
+                };
                 let models = all.of_kind(ResourceKind::Model).iter().map(|model| model.name());
                 for name in models.filter(unpriced) {
-                    report
-                        .warn(format!("the Model `{name}` has no `prices`, so it counts as free"));
+                    report.warn(format!("the Model `{name}` has no `prices`, so {effect}"));
                 }
             }
             _ => {}

@@ -42,6 +42,13 @@ impl RateLimits {
         }
     }
 
+    pub async fn prune(&self) -> Result<()> {
+        self.db
+            .execute("DELETE FROM model_pauses WHERE end_time < {now}", params![])
+            .await
+            .map(drop)
+    }
+
     /// Stores the pauses that this replica has been told of, and takes on the others'.
     pub async fn exchange(&self) -> Result<()> {
         if self.in_use.iter().next().is_none() {

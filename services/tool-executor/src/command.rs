@@ -27,6 +27,7 @@ pub async fn perform(sandbox: &Sandbox, tool: &CommandTarget, call: &ExecuteTool
         ("TRACEPARENT", trace::current().to_string()),
     ];
     program.tenant.clone_from(&call.tenant);
+    program.user.clone_from(&call.user);
     program.env.extend(context.map(|(name, value)| (name.to_owned(), value)));
     let (mut process, Pipes { mut stdin, stdout, stderr }) =
         sandbox.spawn(&program).map_err(refusal)?;
@@ -89,6 +90,7 @@ pub fn program(
         network: grants.network,
         applied_by_operator,
         tenant: String::new(),
+        user: String::new(),
         limits: Limits {
             memory_bytes: bytes(grants.max_memory_mib).unwrap_or(defaults.memory_bytes),
             file_bytes: bytes(grants.max_file_mib).unwrap_or(defaults.file_bytes),

@@ -80,6 +80,6 @@ async fn a_long_run_goes_on_from_its_summaries_and_keeps_its_calls() {
     assert_eq!(mesh.run_reaches(&run.id, RunState::Succeeded).await, run);
     let last = fake.model_requests().pop().unwrap();
     assert!(last.body.contains("Look it all up") && last.body.contains("Much was looked up."));
-    let events = mesh.cli(["runs", "show", &run.id]).json().await.to_string();
+    let events = mesh.cli(["runs", "show", "--events", &run.id]).json().await.to_string();
     assert!(events.split("\"obsoleteMessages\":").skip(1).any(|rest| !rest.starts_with('0')));
 }

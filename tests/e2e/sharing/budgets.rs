@@ -62,6 +62,22 @@ async fn a_user_starts_only_so_many_runs_in_a_minute() {
 }
 
 #[tokio::test]
+async fn a_prompt_that_is_always_refused_pauses_other_calls_only_once() {
+    let (fake, mesh, refusals) = (Fake::start().await, Mesh::start().await, AtomicUsize::new(0));
+    fake.on_model(move |request| match request.body.contains("too much") {
+        true if refusals.fetch_add(1, Ordering::Relaxed) == 0 => {
+            Reply::status(429, "").header("retry-after-ms", "10")
+        }
+        true => Reply::status(429, "").header("retry-after", "290"),
+        false => Reply::text("Hello"),
+    });
+    mesh.apply(&fake.assistant(&[])).await;
+    create(&mesh.runs().await, "too much").await.unwrap();
+    eventually("two refusals", async || (fake.model_requests().len() == 2).then_some(())).await;
+    assert_eq!(mesh.run("assistant", "Hello").await.ending(), Ending::Answered);
+}
+
+#[tokio::test]
 async fn a_rate_limit_uses_up_no_retry_unless_it_outlasts_the_run() {
     let (fake, mesh, calls) = (Fake::start().await, Mesh::start().await, AtomicUsize::new(0));
     let refusal =

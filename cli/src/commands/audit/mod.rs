@@ -58,6 +58,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
 
 async fn verify(file: Option<PathBuf>, kept: Option<PathBuf>, cx: &Context) -> Result<()> {
     let kept = kept.map(|path| export::Export::open(&path)).transpose()?.map(|it| it.end);
+    let kept_sequence = kept.as_ref().map(|kept| kept.sequence);
     let vouches_for_itself = file.is_some() && kept.is_none();
     let (end, verdict) = if let Some(path) = file {
         let export = export::Export::open(&path)?;
@@ -87,10 +88,19 @@ async fn verify(file: Option<PathBuf>, kept: Option<PathBuf>, cx: &Context) -> R
         }));
         return verdict.map(drop).map_err(|_| Exit::Failure.into());
     }
-    let entries = verdict.map_err(|broken| anyhow!("the audit log is broken: {broken}"))?;
+    let entries = verdict.map_err(|broken| match broken {
+        reins_gateway::audit::Break::Outdated => anyhow!("{broken}"),
+        _ => anyhow!("the audit log is broken: {broken}"),
+    })?;
     outln!("The audit log of tenant {} is intact: {entries} entries", end.tenant);
     if let Some(pruned @ 1..) = end.start.as_ref().map(|start| start.sequence) {
         outln!("The first {pruned} entries were pruned for their age");
+        if kept_sequence.is_some_and(|kept| kept < pruned) {
+            output::note(
+                Style::Attention,
+                "The checkpoint is among them, so only its key was checked.",
+            );
+        }
     }
     outln!("Signed by {}", hex::encode(&end.public_key));
     if vouches_for_itself {

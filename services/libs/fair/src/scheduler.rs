@@ -12,7 +12,7 @@ use futures::FutureExt;
 
 use crate::{FairSemaphore, Flow};
 
-const STARTS_PER_THREAD: usize = 4;
+const STARTS_PER_THREAD: usize = 2;
 
 static STARTS: LazyLock<FairSemaphore> = LazyLock::new(|| {
     FairSemaphore::new(

@@ -35,7 +35,7 @@ impl Compaction {
         let mut after = Layout { compacted_at: end as u64, newest_bytes: None, ..before.clone() };
         let cost = |position: usize, layout: &Layout| match position == thread.base {
             true => 0,
-            false => Exact.message(&thread.shrunk(position, layout)),
+            false => thread.tokens(Exact, position, &thread.shrunk(position, layout)),
         };
         let opens_step = |position: &usize| thread.at(*position).role() != Role::Tool;
 

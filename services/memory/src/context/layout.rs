@@ -2,10 +2,13 @@
 //! start. These types are stored, in conversations and in journals, so their tags never change.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::iter;
 
 use reins_proto::v1::{Message, PromptSize, Role};
 
+use super::tokens::Counter;
 use crate::text::clip;
 
 /// The bytes that an old tool result keeps.
@@ -163,6 +166,8 @@ pub struct Thread {
     /// How many messages after that request are not here, since nothing needs them.
     omitted: usize,
     messages: Vec<Message>,
+    /// Exact counts, by a message's position and the lengths of its text and note as it is shown.
+    counts: RefCell<HashMap<[usize; 3], usize>>,
 }
 
 impl Thread {
@@ -170,7 +175,13 @@ impl Thread {
     pub fn new(mut history: Vec<Message>, base: u64, own: Vec<Message>) -> Self {
         let first = base as usize - history.len();
         history.extend(own);
-        Self { first, base: base as usize, omitted: 0, messages: history }
+        Self {
+            first,
+            base: base as usize,
+            omitted: 0,
+            messages: history,
+            counts: RefCell::default(),
+        }
     }
 
     pub fn omitting(self, omitted: usize) -> Self {
@@ -185,6 +196,15 @@ impl Thread {
     pub(super) fn at(&self, position: usize) -> &Message {
         let omitted = if position > self.base { self.omitted } else { 0 };
         &self.messages[position - self.first - omitted]
+    }
+
+    /// The tokens of the message at `position`, as it is `shown`. One assembly asks several times.
+    pub(super) fn tokens(&self, counter: Counter, position: usize, shown: &Message) -> usize {
+        if counter != Counter::Exact {
+            return counter.message(shown);
+        }
+        let key = [position, shown.text.len(), shown.note.len()];
+        *self.counts.borrow_mut().entry(key).or_insert_with(|| counter.message(shown))
     }
 
     pub fn request(&self) -> &Message {

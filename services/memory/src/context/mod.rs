@@ -155,7 +155,9 @@ impl Assembly {
             let until = layout.reported_until as usize;
             let messages = self.thread.show(&self.reference).take_while(|(at, _)| *at < until);
             let counted = self.setup(Counter::Exact)
-                + messages.map(|(_, message)| Counter::Exact.message(&message)).sum::<usize>();
+                + messages
+                    .map(|(at, it)| self.thread.tokens(Counter::Exact, at, &it))
+                    .sum::<usize>();
             // In a short prompt, the difference is mostly the provider's fixed overhead.
             let excess =
                 (layout.reported_tokens as f32 - counted as f32) / counted.max(1000) as f32;
@@ -169,7 +171,8 @@ impl Assembly {
 
     fn total(&self, counter: Counter) -> usize {
         let messages = self.thread.show(&self.reference);
-        self.setup(counter) + messages.map(|(_, message)| counter.message(&message)).sum::<usize>()
+        self.setup(counter)
+            + messages.map(|(at, it)| self.thread.tokens(counter, at, &it)).sum::<usize>()
     }
 
     fn upper_bound(&self) -> usize {
@@ -221,9 +224,9 @@ impl Assembly {
             included += 1;
             if message.role() == Role::Tool {
                 shrunk += i32::from(message.text.len() < self.thread.at(position).text.len());
-                results += counter.message(&message);
+                results += self.thread.tokens(counter, position, &message);
             } else {
-                said += counter.message(&message);
+                said += self.thread.tokens(counter, position, &message);
             }
         }
         let (memories, summary) = (counter.text(&reference.note), counter.text(&layout.summary));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use reins_address::{AddressRules, Clients};
 use reins_proto::v1::Usage;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::attempt::Attempt;
 use crate::fault::{Fault, Next, Wait};
@@ -21,6 +21,8 @@ const MAX_BACK_OFF: Duration = Duration::from_secs(16);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// A rate limit that asks for a longer pause is tried again after this long.
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// How long a call waits for a rate limit while it has another model to try.
+const FALL_BACK_AFTER: Duration = Duration::from_secs(5);
 /// A call that waits in a queue can be refused any number of times.
 const MAX_REPORTED_ATTEMPTS: usize = 64;
 
@@ -59,7 +61,9 @@ impl Client {
                     Ok(reply) => return Ok(reply),
                     Err((fault, message)) => {
                         last_words.push(message);
-                        if fault.is_rate_limit && call.can_wait_for(candidate.model) {
+                        if fault.is_rate_limit
+                            && call.can_wait(candidate.model.limiter.pause_left())
+                        {
                             limited.push(candidate);
                         }
                     }
@@ -101,13 +105,22 @@ impl Call<'_> {
         // A key that comes from a file usually ends with a line break.
         let key = key.map(str::trim).filter(|key| !key.is_empty());
         let (queues, mut retries, mut repair) = (self.prompt.wait_until.is_some(), 0, None);
+        let (mut refusals, fall_back_at) = (0, Instant::now() + FALL_BACK_AFTER);
         loop {
             if queues {
                 let pause = model.limiter.pause_left();
-                if !self.can_wait_for(model) || (!is_only && pause > MAX_RETRY_AFTER) {
+                if !self.can_wait(pause) || (!is_only && Instant::now() + pause > fall_back_at) {
                     return Ok(Err(paused(model, pause)));
                 }
-                model.limiter.turn(|| self.prompt.size().likely_tokens as i64).await;
+                let turn = model.limiter.turn(|| self.prompt.size().likely_tokens as i64);
+                if is_only {
+                    turn.await;
+                } else if timeout_at(fall_back_at.max(Instant::now() + BRIEF_WAIT), turn)
+                    .await
+                    .is_err()
+                {
+                    return Ok(Err(paused(model, pause)));
+                }
             }
             self.attempts += 1;
             let (number, sent_at, output_before) =
@@ -130,13 +143,27 @@ impl Call<'_> {
                 Next::End(kind) => return Err(Failure { kind, message }),
                 Next::Repair(needed) if repair.is_none() => repair = Some(needed),
                 Next::Retry(wait) if fault.is_rate_limit && queues => {
-                    let asked = if let Wait::For(asked) = wait { Some(asked) } else { None };
-                    model.limiter.note_refusal(sent_at, asked.map(|it| it.min(LONGEST_PAUSE)));
-                    // With no other model to go to, waiting in the queue uses up no retry.
-                    retries += u32::from(!is_only);
-                    if retries > model.max_retries || !self.can_wait_for(model) {
+                    let asked = if let Wait::For(asked) = wait {
+                        Some(asked.min(LONGEST_PAUSE))
+                    } else {
+                        None
+                    };
+                    refusals += 1;
+                    if refusals == 1 {
+                        model.limiter.note_refusal(sent_at, asked);
+                        continue;
+                    }
+                    // The fault may lie with this one prompt, so from now on it waits by itself.
+                    let pause = asked.or(delay(Wait::Longer, refusals - 2)).unwrap_or_default();
+                    if !self.can_wait(pause) {
+                        return Ok(Err((fault.with_status(0), message)));
+                    }
+                    if !is_only
+                        && (refusals > model.max_retries || Instant::now() + pause > fall_back_at)
+                    {
                         return Ok(Err((fault, message)));
                     }
+                    tokio::time::sleep(pause).await;
                 }
                 Next::Retry(wait)
                     if retries < model.max_retries
@@ -150,9 +177,8 @@ impl Call<'_> {
         }
     }
 
-    /// Whether the model's provider takes calls again before this one's time is up.
-    fn can_wait_for(&self, model: &Model) -> bool {
-        let pause = model.limiter.pause_left();
+    /// Whether a pause ends before the call's time is up.
+    fn can_wait(&self, pause: Duration) -> bool {
         self.prompt
             .wait_until
             .is_some_and(|until| pause.is_zero() || Instant::now() + pause < until)

@@ -16,8 +16,9 @@ use super::ledger::{Amount, Estimate};
 use super::today;
 use crate::text::digest;
 
-/// After this many milliseconds, what a call has set aside counts as spent. Its replica may be dead.
-const HOLD: i64 = 120_000;
+/// What a call has set aside counts as spent once its run's time is up, since its replica may be
+/// dead. That is at the latest after this many milliseconds.
+const LONGEST_HOLD: i64 = 3_600_000;
 const MINUTE: i64 = 60_000;
 
 #[derive(Clone)]
@@ -49,6 +50,10 @@ impl DailyLimit {
         (tokens.is_some() || cost.is_some()).then_some(limit)
     }
 
+    pub fn limits_cost(self) -> bool {
+        self.cost < f64::MAX
+    }
+
     /// The reply tokens that fit after `used` and the prompt.
     fn room(self, used: Amount, estimate: Estimate) -> i64 {
         let used = used + estimate.prompt;
@@ -73,7 +78,9 @@ impl UserSpending {
         caller: &Caller,
         limit: DailyLimit,
         estimate: Estimate,
+        time_left: Duration,
     ) -> Result<Option<Hold>> {
+        let lifetime = (time_left.as_millis() as i64).clamp(MINUTE, LONGEST_HOLD);
         let mut backoff = Backoff::between(Duration::from_millis(20), Duration::from_secs(1));
         loop {
             let key = (today(), account(&caller.tenant, &caller.user));
@@ -91,7 +98,7 @@ impl UserSpending {
                 // In a task of its own, so that a run that stops meanwhile still gives its share back.
                 let (db, flow) = (self.0.clone(), Flow::current());
                 let adding = tokio::spawn(flow.scope(async move {
-                    add(&db, &key, amount, limit).await?;
+                    add(&db, &key, amount, limit, lifetime).await?;
                     Ok(Hold { db, key, amount, room, spent: Amount::default() })
                 }));
                 match adding.await.map_err(|error| Error::Unavailable(error.to_string()))? {
@@ -132,7 +139,8 @@ impl UserSpending {
                 let left = self.0.first(left, params![&account, MINUTE]).await?;
                 let left: i64 = left.map_or(Ok(0), |row| row.get(0))?;
                 let message = format!(
-                    "the {whose} has started {most} runs within a minute, which is the Budget's `max_runs_per_minute`"
+                    "the {whose} has started {most} runs within a minute, which is the Budget's `max_runs_per_minute`; try again in {} s",
+                    left / 1000 + 1
                 );
                 return Err(exhausted(
                     "RUN_RATE_LIMITED",
@@ -159,6 +167,7 @@ async fn add(
     (day, account): &(i64, String),
     amount: Amount,
     limit: DailyLimit,
+    lifetime: i64,
 ) -> Result<()> {
     let mut batch = Batch::new();
     batch.require(
@@ -166,10 +175,18 @@ async fn add(
          ON CONFLICT (day, account) DO UPDATE SET tokens = s.tokens + $3, cost = s.cost + $4,
              held_tokens = $3 + CASE WHEN s.held_until > {now} THEN s.held_tokens ELSE 0 END,
              held_cost = $4 + CASE WHEN s.held_until > {now} THEN s.held_cost ELSE 0 END,
-             held_until = {now} + $5
+             held_until = CASE WHEN s.held_until > {now} + $5 THEN s.held_until ELSE {now} + $5 END
          WHERE s.tokens + $3 <= $6 AND s.cost + $4 <= $7",
         // The allowance is for rounding, which could otherwise refuse the last affordable token.
-        params![*day, account, amount.tokens, amount.cost, HOLD, limit.tokens, limit.cost + 1e-9],
+        params![
+            *day,
+            account,
+            amount.tokens,
+            amount.cost,
+            lifetime,
+            limit.tokens,
+            limit.cost + 1e-9
+        ],
     );
     db.commit(batch).await.map(drop)
 }

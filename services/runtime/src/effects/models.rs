@@ -156,7 +156,8 @@ impl Models {
     ) -> Result<(Reply, Usage), Failure> {
         let Budgets { ledger, daily } = &*self.budgets;
         let (run_id, tenant) = (&self.run.id, &self.run.caller.tenant);
-        if let Some(unpriced) = self.candidates.iter().find(|model| !model.has_prices())
+        let unpriced = self.candidates.iter().find(|model| !model.has_prices());
+        if let Some(unpriced) = unpriced
             && ledger.limits_cost(run_id)
         {
             let error =
@@ -174,7 +175,17 @@ impl Models {
         let share = ledger.reserve(run_id, estimate).await.map_err(over_budget)?;
         let hold = match DailyLimit::of(daily) {
             Some(limit) if self.run.rehearsal.is_none() => {
-                let hold = || self.user_spending.hold(&self.run.caller, limit, estimate);
+                if let Some(unpriced) = unpriced
+                    && limit.limits_cost()
+                {
+                    let error = format!(
+                        "a user's `max_cost_per_day` needs `prices` on the Model `{}`",
+                        unpriced.name()
+                    );
+                    return Err(Failure::new(Ending::UserBudget, error));
+                }
+                let time_left = prompt.wait_until.map_or(TASK_WAIT, |until| until - Instant::now());
+                let hold = || self.user_spending.hold(&self.run.caller, limit, estimate, time_left);
                 Some(
                     retry_while_unavailable(hold)
                         .await?

@@ -162,7 +162,9 @@ impl Worker {
             // Nobody waits to learn what a tenant without a Budget has spent.
             let mut outcome = spending.save(round.is_multiple_of(5)).await;
             if round.is_multiple_of(600) {
-                outcome = outcome.and(user_spending.prune().await);
+                outcome = outcome
+                    .and(user_spending.prune().await)
+                    .and(self.runtime.rate_limits.prune().await);
             }
             if let Err(error) = outcome {
                 tracing::debug!(%error, "cannot store the day's spending yet");

@@ -64,6 +64,7 @@ pub struct Program {
     pub limits: Limits,
     /// Whose program it is, for when all together use too much.
     pub tenant: String,
+    pub user: String,
 }
 
 /// What a program may consume.

@@ -65,7 +65,13 @@ impl Process {
         let streams = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let watched = group.map(|group| {
             let (tenant, folder) = (program.tenant.clone(), folder.path().to_owned());
-            Arc::new(Watched { tenant, group, folder, killed_for: OnceLock::new() })
+            Arc::new(Watched {
+                tenant,
+                user: program.user.clone(),
+                group,
+                folder,
+                killed_for: OnceLock::new(),
+            })
         });
         watched.iter().for_each(|watched| monitor.watch(watched));
         let process = Self {

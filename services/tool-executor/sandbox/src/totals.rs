@@ -2,7 +2,7 @@
 //!
 //! Each program's own limits add up to far more than that, and the kubelet answers an excess by
 //! killing the whole pod. So the totals are measured, and one program is killed in time: the
-//! largest of the tenant that uses the most.
+//! largest of the user who uses the most, in the tenant that does.
 
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
@@ -36,6 +36,7 @@ impl Default for Totals {
 /// A program that is running. It is watched until this is dropped.
 pub(crate) struct Watched {
     pub tenant: String,
+    pub user: String,
     pub group: Pid,
     pub folder: PathBuf,
     pub killed_for: OnceLock<Exit>,
@@ -83,8 +84,13 @@ impl Monitor {
             let members = |program: &Watched| {
                 members.get(&program.group.as_raw_pid()).cloned().unwrap_or_default()
             };
+            let size = |program: &Watched, fields| {
+                members(program).iter().map(|it| memory_of(it, fields)).sum::<u64>()
+            };
+            let is_close =
+                running.iter().map(|it| size(it, RESIDENT)).sum::<u64>() > self.totals.memory;
             let memory =
-                |program: &Watched| members(program).iter().map(|process| resident(process)).sum();
+                |program: &Watched| size(program, if is_close { PROPORTIONAL } else { RESIDENT });
             let disk = |program: &Watched| {
                 let unlinked =
                     members(program).iter().map(|process| unlinked_files(process)).sum::<u64>();
@@ -112,7 +118,13 @@ fn enforce(
         if let Some(room) = limit.checked_sub(tenants.values().sum()) {
             return room;
         }
-        sizes.sort_by_key(|(program, size)| (tenants[&*program.tenant], *size));
+        let mut users = HashMap::<(&str, &str), u64>::new();
+        sizes
+            .iter()
+            .for_each(|(it, size)| *users.entry((&it.tenant, &it.user)).or_default() += size);
+        sizes.sort_by_key(|(it, size)| {
+            (tenants[&*it.tenant], users[&(&*it.tenant, &*it.user)], *size)
+        });
         let Some((offender, _)) = sizes.pop() else { return 0 };
         let _ = offender.killed_for.set(exit);
         let _ = kill_process_group(offender.group, Signal::KILL);
@@ -131,11 +143,18 @@ fn members() -> HashMap<i32, Vec<PathBuf>> {
     groups
 }
 
-/// The memory of a process that the kernel cannot simply drop.
-fn resident(process: &Path) -> u64 {
-    let status = fs::read_to_string(process.join("status")).unwrap_or_default();
-    let lines =
-        status.lines().filter(|line| line.starts_with("RssAnon:") || line.starts_with("RssShmem:"));
+/// A file in `/proc`, and its lines for the memory that the kernel cannot simply drop.
+type Fields = (&'static str, [&'static str; 2]);
+/// Cheap to read, but counts the pages that a fork shares once for each process.
+const RESIDENT: Fields = ("status", ["RssAnon:", "RssShmem:"]);
+const PROPORTIONAL: Fields = ("smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]);
+
+fn memory_of(process: &Path, (file, names): Fields) -> u64 {
+    let Ok(text) = fs::read_to_string(process.join(file)) else {
+        // A process can hide its mappings, but not its status.
+        return if file == RESIDENT.0 { 0 } else { memory_of(process, RESIDENT) };
+    };
+    let lines = text.lines().filter(|line| names.iter().any(|name| line.starts_with(name)));
     lines.filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).sum::<u64>() << 10
 }
 

@@ -23,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::http::{HttpClient, MAX_MESSAGE_BYTES};
 use super::session::{self, Service, Session};
 use super::strict::Strict;
+use super::table::Key;
 use crate::client::{self, Clients, Connection};
 use crate::{command, output};
 
@@ -38,13 +39,13 @@ const MAX_REQUESTS: usize = 1024;
 pub async fn open(
     sandbox: Arc<Sandbox>,
     clients: Arc<Clients>,
-    tenant: String,
+    key: Key,
     target: McpTarget,
 ) -> Result<Arc<Session>, Outcome> {
     let (server, by_operator) = (target.server.unwrap_or_default(), target.applied_by_operator);
     let opening = async {
         let session = match server.url.is_empty() {
-            true => local(&sandbox, tenant, &server, by_operator).await?,
+            true => local(&sandbox, key, &server, by_operator).await?,
             false => remote(&clients, &server, Consent::of(by_operator)).await?,
         };
         // The transport learns from the list which arguments the server wants in headers too.
@@ -58,14 +59,19 @@ pub async fn open(
 
 async fn local(
     sandbox: &Sandbox,
-    tenant: String,
+    key: Key,
     server: &McpServer,
     by_operator: bool,
 ) -> Result<Session, Outcome> {
     let program =
         command::program(&server.command, &server.env, server.sandbox.as_ref(), by_operator);
-    let (mut process, Pipes { stdin, stdout, stderr }) =
-        sandbox.spawn(&reins_sandbox::Program { tenant, ..program }).map_err(command::refusal)?;
+    let (mut process, Pipes { stdin, stdout, stderr }) = sandbox
+        .spawn(&reins_sandbox::Program {
+            tenant: key.tenant,
+            user: key.user.unwrap_or_default(),
+            ..program
+        })
+        .map_err(command::refusal)?;
     // The task owns the process, so aborting it kills the server.
     let mut watcher = AbortOnDropHandle::new(tokio::spawn(async move {
         let (exit, diagnostics) = tokio::join!(process.wait(), output::diagnostics(stderr));

@@ -98,7 +98,7 @@ impl Servers {
             let opening = connect::open(
                 self.sandbox.clone(),
                 self.clients.clone(),
-                key.tenant.clone(),
+                key.clone(),
                 target.clone(),
             );
             tokio::spawn(opening)

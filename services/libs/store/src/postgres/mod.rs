@@ -6,7 +6,7 @@ mod server;
 mod tls;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::{join, join_all};
 use tokio::sync::mpsc;
@@ -32,6 +32,9 @@ const DEADLINE: Duration = Duration::from_secs(35);
 /// All of a replica's commits wait while one of them waits for a lock. So that one is soon taken out
 /// of its group and tried again later, which also breaks any circle of waits between replicas.
 const WRITER: &str = "SET statement_timeout = '30s'; SET lock_timeout = '200ms'";
+/// Many batches may need the same row. So once one has met a lock, the next ones hardly wait at all.
+const BEGIN_IN_HASTE: &str = "BEGIN; SET LOCAL lock_timeout = '5ms'";
+const HASTE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Readers {
     server: Arc<Server>,
@@ -41,6 +44,7 @@ pub(crate) struct Readers {
 struct Pipeline {
     server: Arc<Server>,
     connection: Option<Connection>,
+    blocked_at: Option<Instant>,
 }
 
 pub(crate) async fn open(
@@ -53,7 +57,8 @@ pub(crate) async fn open(
     let mut connection = server.connect("").await?;
     migrate(&mut connection.client, schema, migrations).await?;
     connection.client.batch_execute(WRITER).await?;
-    let pipeline = Pipeline { server: server.clone(), connection: Some(connection) };
+    let pipeline =
+        Pipeline { server: server.clone(), connection: Some(connection), blocked_at: None };
     tokio::spawn(group::serve(pipeline, jobs));
     tokio::spawn(Server::watch(Arc::downgrade(&server)));
     Ok(Readers { server, pool: Pool::new() })
@@ -125,8 +130,14 @@ impl Writer for Pipeline {
             Some(connection) if !connection.client.is_closed() => connection,
             _ => self.server.connect(WRITER).await.map_err(Abort::All)?,
         };
+        let is_in_haste = self.blocked_at.is_some_and(|at| at.elapsed() < HASTE);
+        let begin = if is_in_haste { BEGIN_IN_HASTE } else { "BEGIN" };
         let late = |_| Abort::All(Error::Unavailable(format!("a commit took over {DEADLINE:?}")));
-        let outcome = timeout(DEADLINE, transact(&mut connection, jobs)).await.map_err(late)?;
+        let outcome =
+            timeout(DEADLINE, transact(&mut connection, begin, jobs)).await.map_err(late)?;
+        if !is_in_haste && matches!(outcome, Err(Abort::Blocked(_))) {
+            self.blocked_at = Some(Instant::now());
+        }
         // A server that has refused, as a standby does, may no longer be the one that the URL names.
         if !matches!(outcome, Err(Abort::All(_))) {
             self.connection = Some(connection);
@@ -135,7 +146,11 @@ impl Writer for Pipeline {
     }
 }
 
-async fn transact(connection: &mut Connection, jobs: &[Job]) -> Result<Vec<Vec<Row>>, Abort> {
+async fn transact(
+    connection: &mut Connection,
+    begin: &str,
+    jobs: &[Job],
+) -> Result<Vec<Vec<Row>>, Abort> {
     let mut steps = Vec::new();
     for (index, job) in jobs.iter().enumerate() {
         for statement in &job.batch.statements {
@@ -147,7 +162,7 @@ async fn transact(connection: &mut Connection, jobs: &[Job]) -> Result<Vec<Vec<R
     let failed = |error: tokio_postgres::Error| Abort::All(error.into());
     // Futures that are polled together are sent together, in order: one round trip.
     let sent = steps.iter().map(|(_, prepared, step)| connection.run(prepared, step));
-    let (begun, outcomes) = join(connection.client.batch_execute("BEGIN"), join_all(sent)).await;
+    let (begun, outcomes) = join(connection.client.batch_execute(begin), join_all(sent)).await;
     begun.map_err(failed)?;
 
     let mut results = vec![Vec::new(); jobs.len()];
