@@ -73,7 +73,11 @@ impl Follower {
             let message = format!("`after_sequence` is {cursor}, and the run has {head} events");
             return Err(error::status(Code::OutOfRange, "CURSOR_OUT_OF_RANGE", message));
         }
-        follower.ended = cursor == head && journal.events(id, head - 1).await?.iter().any(is_last);
+        if cursor == head {
+            // The run may have gone on and ended since its head was read.
+            let events = journal.events(id, head - 1).await?;
+            follower.ended = events.iter().any(|event| event.sequence == cursor && is_last(event));
+        }
         follower.topic.advance(head);
         if !follower.ended {
             follower.topic.ask_for_text();
