@@ -118,7 +118,7 @@ services:
     networks: [data]
 
   qdrant:
-    image: docker.io/qdrant/qdrant:v1.16.0
+    image: docker.io/qdrant/qdrant:v1.18.3
     restart: unless-stopped
     environment:
       QDRANT__TELEMETRY_DISABLED: "true"

@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, GBK, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, GBK, UTF_8};
+use reins_text::{Decoded, file_encoding};
 
 use crate::error::BadInput;
 
@@ -48,12 +49,8 @@ pub fn is_gbk(bytes: &[u8]) -> bool {
 /// The text of the file `name`, with its lines ending in `\n`. It is read as `encoding` unless its
 /// first bytes show that it is Unicode.
 pub fn decode(name: &str, bytes: &[u8], encoding: &'static Encoding) -> Result<String, BadInput> {
-    // Without a mark, the zero half of the first character gives UTF-16 away, as YAML specifies.
-    let (text, encoding, is_malformed) = match bytes {
-        [0, ..] => UTF_16BE.decode(bytes),
-        [_, 0, ..] => UTF_16LE.decode(bytes),
-        _ => encoding.decode(bytes),
-    };
+    let Decoded { text, encoding, is_malformed } =
+        reins_text::decode(bytes, file_encoding(bytes, encoding));
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     match text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
         Some(at) => {

@@ -80,6 +80,12 @@ pub struct OidcConfig {
     /// The claim that lists the user's roles, such as `realm_access.roles`
     #[arg(long, env = "REINS_OIDC_ROLES_CLAIM", default_value = "roles", value_name = "CLAIM")]
     pub oidc_roles_claim: String,
+    /// The issuer's roles or groups that count, as THEIRS=OURS. With any, the others are dropped
+    #[arg(long, env = "REINS_OIDC_ROLE_MAP", value_name = "THEIRS=OURS", value_delimiter = ',', value_parser = parse_role_pair)]
+    pub oidc_role_map: Vec<(String, String)>,
+    /// The claim that holds the audience, such as `client_id` for Cognito's access tokens
+    #[arg(long, env = "REINS_OIDC_AUDIENCE_CLAIM", default_value = "aud", value_name = "CLAIM")]
+    pub oidc_audience_claim: String,
     /// The claim that names the tenant
     #[arg(long, env = "REINS_OIDC_TENANT_CLAIM", default_value = "tenant", value_name = "CLAIM")]
     pub oidc_tenant_claim: String,
@@ -97,6 +103,18 @@ impl Config {
             .or(beside.map(|file| file.with_file_name("audit.key")))
             .context("set --audit-key-file to a secret file that all replicas share")
     }
+}
+
+fn parse_role_pair(text: &str) -> Result<(String, String), String> {
+    let (theirs, ours) =
+        text.rsplit_once('=').ok_or("expected THEIRS=OURS, as in support=approver")?;
+    let (theirs, ours) = (theirs.trim(), ours.trim());
+    crate::identity::names::check_name("the role", ours)
+        .map_err(|status| status.message().to_owned())?;
+    if ours == reins_proto::role::OPERATOR {
+        return Err("a JWT cannot make an operator".into());
+    }
+    Ok((theirs.into(), ours.into()))
 }
 
 fn parse_loopback_address(text: &str) -> Result<SocketAddr, &'static str> {

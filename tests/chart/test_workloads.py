@@ -220,10 +220,26 @@ class Options(TestCase):
 
     def test_the_route_leads_to_a_name_in_the_gateways_certificate(self) -> None:
         release = Release(example("production"))
-        (rule,) = release.all("GRPCRoute")["gateway"]["spec"]["rules"]
+        (rule,) = release.all("HTTPRoute")["gateway"]["spec"]["rules"]
         self.assertEqual(rule["backendRefs"], [{"name": "reins-gateway", "port": 7443}])
         hostname = release.all("BackendTLSPolicy")["gateway"]["spec"]["validation"]["hostname"]
         self.assertIn(hostname, release.all("Certificate")["gateway"]["spec"]["dnsNames"])
+
+    def test_no_proxy_is_led_to_plain_text_or_http_1(self) -> None:
+        for values, expected in [
+            ("", "tls"),
+            (example("production"), "kubernetes.io/h2c"),
+            ("gateway: {service: {appProtocol: HTTP2}}", "HTTP2"),
+        ]:
+            services = Release(values).all("Service")
+            self.assertEqual(services["gateway"]["spec"]["ports"][0]["appProtocol"], expected)
+            self.assertEqual(services["runtime-headless"]["spec"]["ports"][0]["appProtocol"], "tls")
+
+    def test_the_cluster_may_choose_the_user(self) -> None:
+        for name, pod in Release("setUserIds: false").pods().items():
+            context = pod["spec"]["securityContext"]
+            self.assertTrue(context["runAsNonRoot"], name)
+            self.assertFalse({"runAsUser", "runAsGroup", "fsGroup"} & set(context), name)
 
     def test_the_service_monitor_finds_each_service_once(self) -> None:
         release = Release(example("production"))

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use prost::Message;
 use reins_contract::FIRST_RELEASE;
+use reins_proto::v1::resource::Spec;
 use reins_proto::v1::resource_service_client::ResourceServiceClient;
+use reins_proto::v1::secret_service_client::SecretServiceClient;
 use reins_proto::v1::{ApplyResourcesRequest, ApplyResourcesResponse};
 
 use crate::client::{Connection, Context};
@@ -14,7 +16,7 @@ use crate::output::{self, Style};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A YAML or JSON file, a folder of them, or - for standard input. Repeat for more
+    /// A YAML or JSON file of resources or of `mcpServers`, a folder of them, or - for standard input. Repeat for more
     #[arg(short, long = "file", value_name = "FILE", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
     /// Check the resources and show what would change, but store nothing
@@ -24,7 +26,16 @@ pub struct Args {
 
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let files = Files::read(&args.files)?;
-    let applied = apply(cx.connect().await?, &files, args.dry_run).await?;
+    let connection = cx.connect().await?;
+    let applied = match files.secrets.is_empty() {
+        true => apply(connection, &files, args.dry_run).await?,
+        false => apply_with_secrets(connection, &files, args.dry_run).await?,
+    };
+    let secrets =
+        files.secrets.iter().map(|it| format!("a key in the file becomes the secret {}", it.name));
+    for note in secrets.chain(files.notes) {
+        output::note(Style::Faint, &format!("note: {}", output::line(&note, 300)));
+    }
     if cx.json {
         return output::json(&applied);
     }
@@ -32,12 +43,51 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     Ok(())
 }
 
+/// Checks the resources without the files' own secrets first, so that a bad file replaces none.
+async fn apply_with_secrets(
+    connection: Connection,
+    files: &Files,
+    dry_run: bool,
+) -> Result<ApplyResourcesResponse> {
+    let mut resources = files.resources.clone();
+    for resource in &mut resources {
+        let Some(Spec::McpServer(server)) = &mut resource.spec else { continue };
+        for value in server.env.values_mut().chain(server.headers.values_mut()) {
+            for secret in &files.secrets {
+                *value = value.replace(&format!("${{secret:{}}}", secret.name), "key");
+            }
+        }
+    }
+    let checked =
+        send(connection.clone(), files, ApplyResourcesRequest { resources, validate_only: true })
+            .await?;
+    if dry_run {
+        return Ok(checked);
+    }
+    for secret in &files.secrets {
+        SecretServiceClient::new(connection.clone()).set_secret(secret.clone()).await?;
+    }
+    apply(connection, files, false).await
+}
+
 pub async fn apply(
     connection: Connection,
     files: &Files,
     validate_only: bool,
 ) -> Result<ApplyResourcesResponse> {
-    let request = ApplyResourcesRequest { resources: files.resources.clone(), validate_only };
+    send(
+        connection,
+        files,
+        ApplyResourcesRequest { resources: files.resources.clone(), validate_only },
+    )
+    .await
+}
+
+async fn send(
+    connection: Connection,
+    files: &Files,
+    request: ApplyResourcesRequest,
+) -> Result<ApplyResourcesResponse> {
     let mut client =
         ResourceServiceClient::new(connection).max_decoding_message_size(reins_mesh::MAX_MESSAGE);
     // A 0.1.0 gateway drops the settings that it does not know. It also sends no version.

@@ -2,6 +2,7 @@
 
 use reins_proto::v1::{Case, Scoring};
 
+use super::foreign;
 use crate::document::{self, Data, Entry, Node, Problem};
 
 const CASE_KEYS: [&str; 14] = [
@@ -64,6 +65,8 @@ pub enum Key {
     Known(&'static str),
     /// It is for people, and has no effect.
     Note,
+    /// It is another tool's, and is refused with this remedy unless it is empty.
+    Foreign(&'static str),
     Unknown,
 }
 
@@ -87,12 +90,17 @@ pub fn key(name: &str) -> Key {
     if name.starts_with('#') {
         return Key::Note;
     }
-    let name = fold(name);
-    match keys().find(|key| fold(key) == name) {
+    let folded = &*fold(name);
+    match keys().find(|key| fold(key) == folded) {
         Some(key) => Key::Known(key),
-        None if ANSWER_KEYS.contains(&&*name) => Key::Known("reference_answer"),
-        None if NOTE_KEYS.split(' ').any(|key| key == name) => Key::Note,
-        None => Key::Unknown,
+        None if ANSWER_KEYS.contains(&folded) => Key::Known("reference_answer"),
+        None if folded == "expectedtools" => Key::Known("expected_tool_calls"),
+        None if NOTE_KEYS.split(' ').any(|key| key == folded)
+            || foreign::RECORDS.contains(&folded) =>
+        {
+            Key::Note
+        }
+        None => foreign::remedy(name, folded).map_or(Key::Unknown, Key::Foreign),
     }
 }
 
@@ -106,12 +114,25 @@ pub fn read(node: Node) -> Result<Case, Vec<Problem>> {
     let Data::Map(given) = node.data else {
         return refuse(line, "expected a case, such as {\"input\": \"Hello\"}".into());
     };
+    let is_empty = |value: &Node| {
+        value.data == Data::Null
+            || value.data == Data::List(Vec::new())
+            || value.as_str() == Some("")
+    };
+    // Another tool's key says more about the file than the unknown ones beside it.
+    for Entry { key: name, line, value } in &given {
+        if let Key::Foreign(remedy) = key(name)
+            && !is_empty(value)
+        {
+            return refuse(*line, format!("`{name}` {remedy}"));
+        }
+    }
     let (mut entries, mut scoring) = (Vec::<Entry>::new(), Vec::<Entry>::new());
     for Entry { key: name, line, value } in given {
         let key = match key(&name) {
             Key::Known(_) if value.data == Data::Null => continue,
             Key::Known(key) => key,
-            Key::Note => continue,
+            Key::Note | Key::Foreign(_) => continue,
             Key::Unknown => return refuse(line, unknown("key", &name)),
         };
         if entries.iter().chain(&scoring).any(|entry| entry.key == key) {
@@ -126,6 +147,13 @@ pub fn read(node: Node) -> Result<Case, Vec<Problem>> {
                 format!("{key}: expected names with commas between, or a JSON list"),
             );
         }
+        let value = match value.data {
+            Data::List(calls) if fold(&name) == "expectedtools" => Node {
+                line,
+                data: Data::List(calls.into_iter().map(foreign::without_records).collect()),
+            },
+            _ => value,
+        };
         match (key, value) {
             ("scoring", Node { data: Data::Map(nested), .. }) => scoring.extend(nested),
             (_, value) => {
@@ -231,7 +259,7 @@ fn call(node: Node) -> Node {
 fn synonym(entry: Entry) -> Entry {
     let key = match entry.key.as_str() {
         "name" => "tool",
-        "args" => "arguments",
+        "args" | "input_parameters" | "inputParameters" => "arguments",
         "result" => "output",
         _ => return entry,
     };

@@ -3,6 +3,7 @@
 //! Each format gives a tree for each case, and [`case`] reads all trees the same way.
 
 pub mod case;
+mod foreign;
 mod json;
 mod sheet;
 #[cfg(test)]

@@ -8,6 +8,8 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How far down the header may be.
 const MOST_TITLE_ROWS: usize = 50;
 
+type Column<'a> = (&'a str, &'static str);
+
 struct Row {
     line: usize,
     cells: Vec<String>,
@@ -25,14 +27,29 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Vec<Problem>> {
     });
     let Some((delimiter, header)) = headers.min_by_key(|(_, row)| std::cmp::Reverse(known(row)))
     else {
-        return Err(vec![Problem::new(1, "no row is a header with a column named `input`")]);
+        let first_row = text
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .split(|it| DELIMITERS.map(char::from).contains(&it));
+        let remedy = first_row.map(tidy).find_map(|name| match case::key(&name) {
+            Key::Foreign(remedy) => Some(format!("`{name}` {remedy}")),
+            _ => None,
+        });
+        return Err(vec![Problem::new(
+            1,
+            remedy.unwrap_or("no row is a header with a column named `input`".into()),
+        )]);
     };
     let columns = columns(&header)?;
 
     let (mut nodes, mut problems) = (Vec::new(), Vec::new());
     for row in rows(text, delimiter).filter(|row| row.line > header.line) {
         // Sheets that were joined repeat their header.
-        if row.cells != header.cells && row.cells.iter().any(|cell| !cell.is_empty()) {
+        if row.cells != header.cells
+            && row.cells.iter().any(|cell| !cell.is_empty())
+            && !is_fence(&row)
+        {
             match check_named(&header, &row, columns.len()).and_then(|()| read(row, &columns)) {
                 Ok(node) => nodes.push(node),
                 Err(problem) => problems.push(problem),
@@ -56,21 +73,27 @@ fn check_named(header: &Row, row: &Row, width: usize) -> Result<(), Problem> {
     Ok(())
 }
 
+/// Whether the row is the end of the Markdown block that the sheet was copied from.
+fn is_fence(row: &Row) -> bool {
+    row.cells[0] == "```" && row.cells[1..].iter().all(String::is_empty)
+}
+
 fn is_header(row: &Row) -> bool {
     row.cells.iter().any(|cell| matches!(case::key(cell), Key::Known("input")))
 }
 
-/// The key of each column up to the last named one, unless it is to be ignored.
-fn columns(header: &Row) -> Result<Vec<Option<&'static str>>, Vec<Problem>> {
+/// The name and the key of each column up to the last named one, unless it is to be ignored.
+fn columns(header: &Row) -> Result<Vec<Option<Column<'_>>>, Vec<Problem>> {
     let width = header.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
     let refuse = |message| Err(vec![Problem::new(header.line, message)]);
-    let mut columns = Vec::new();
+    let mut columns = Vec::<Option<Column>>::new();
     for cell in &header.cells[..width] {
         columns.push(match case::key(cell) {
-            Key::Known(key) if columns.contains(&Some(key)) => {
+            Key::Known(key) if columns.iter().flatten().any(|it| it.1 == key) => {
                 return refuse(format!("there are two columns named `{key}`"));
             }
-            Key::Known(key) => Some(key),
+            Key::Known(key) => Some((cell, key)),
+            Key::Foreign(_) => Some((cell, "")),
             Key::Note => None,
             Key::Unknown if cell.is_empty() => None,
             // It may hold checks, and without them a wrong answer would pass.
@@ -139,7 +162,7 @@ fn tidy(cell: &str) -> String {
     }
 }
 
-fn read(Row { line, cells, flaw }: Row, columns: &[Option<&'static str>]) -> Result<Node, Problem> {
+fn read(Row { line, cells, flaw }: Row, columns: &[Option<Column<'_>>]) -> Result<Node, Problem> {
     if let Some(flaw) = flaw {
         return Err(Problem::new(line, flaw));
     }
@@ -150,10 +173,10 @@ fn read(Row { line, cells, flaw }: Row, columns: &[Option<&'static str>]) -> Res
     }
     let mut entries = Vec::new();
     for (key, cell) in columns.iter().zip(cells).filter(|(_, cell)| !cell.is_empty()) {
-        let Some(key) = key else { continue };
+        let Some((name, key)) = key else { continue };
         let value = value(key, cell, line)
             .map_err(|problem| Problem::new(line, format!("{key}: {problem}")))?;
-        entries.push(Entry { key: (*key).into(), line, value });
+        entries.push(Entry { key: (*name).into(), line, value });
     }
     Ok(Node { line, data: Data::Map(entries) })
 }

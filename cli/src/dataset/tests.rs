@@ -121,7 +121,7 @@ fn an_error_names_its_line_and_its_cause() {
         ("input, tags, note\nhi, \"a, b\"\n", "csv", "f:2: remove the space before"),
         ("input, tags\nhi, \"a\nb\"\n", "csv", "f:2: remove the space before"),
         ("input,tags\nHello, you,x\n", "csv", "f:2: the row has more cells"),
-        ("input,__expected\na,contains: b\n", "csv", "f:1: unknown column"),
+        ("input,verdict\na,contains: b\n", "csv", "f:1: unknown column `verdict`"),
         (",input,,tags\n0,a,b,c\n", "csv", "f:2: column 3 has a value and no name"),
         ("input,tags,gold\na,b,c\n", "csv", "f:1: unknown column"),
         ("input,ideal,reference_answer\na,b,c\n", "csv", "f:1: there are two columns"),
@@ -215,5 +215,42 @@ fn expected_answers_are_read_under_the_names_that_other_tools_give_them() {
     for column in ["expected_output", "Expected Answer", "ground-truth", "ideal", "参考答案"] {
         let sheet = format!("input,{column},Priority,# sprint\nCapital?,Oslo,high,7\n");
         assert_eq!(parse(&sheet, "csv").unwrap().cases[0].1.reference_answer, "Oslo");
+    }
+}
+
+#[test]
+fn the_goldens_of_deepeval_are_read_with_their_tools() {
+    let tools =
+        r#"[{"name": "find", "type": "FUNCTION", "output": null, "inputParameters": {"id": 7}}]"#;
+    let json = format!(
+        r#"[{{"input": "Hi", "actual_output": "No", "expected_output": "Yes", "context": null, "expected_tools": {tools}}}]"#
+    );
+    let sheet = format!(
+        "input,actual_output,expected_output,context,expected_tools\nHi,No,Yes,,\"{}\"\n```",
+        tools.replace('"', "\"\"")
+    );
+    let own = r#"{"input": "Hi", "reference_answer": "Yes", "expected_tool_calls": [["find", {"id": 7}]]}"#;
+    assert_eq!(
+        [cases(&json, "json"), cases(&sheet, "csv")],
+        [cases(own, "json"), cases(own, "json")]
+    );
+}
+
+#[test]
+fn what_another_tool_means_differently_is_refused_with_the_remedy() {
+    for (text, extension, remedy) in [
+        (r#"{"input": "Hi", "context": ["A fact"]}"#, "json", "`memories`"),
+        ("input,context\nHi,A fact", "csv", "`memories`"),
+        (
+            "- description: a\n  vars: {q: Hi}\n  assert: [{type: equals, value: b}]",
+            "yaml",
+            "promptfoo",
+        ),
+        ("question,__expected\nHi,contains: b", "csv", "promptfoo"),
+        ("input,__expected2\nHi,contains: b", "csv", "promptfoo"),
+        (r#"{"eval_set_id": "a", "eval_cases": [{}]}"#, "json", "ADK"),
+        (r#"[{"query": "Hi", "expected_tool_use": [], "reference": "b"}]"#, "json", "ADK"),
+    ] {
+        assert!(problems(text, extension).contains(remedy), "{}", problems(text, extension));
     }
 }

@@ -6,6 +6,7 @@
 
 mod decode;
 mod encode;
+mod mcp_servers;
 mod node;
 pub mod resource;
 mod scalar;

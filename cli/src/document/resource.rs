@@ -4,12 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use prost_reflect::{DynamicMessage, FieldDescriptor, MessageDescriptor, Value};
-use reins_proto::v1::{Resource, ResourceKind};
+use reins_proto::v1::{Resource, ResourceKind, SetSecretRequest};
 use tonic::Status;
 use tonic_types::StatusExt;
 
 use super::decode::Decoder;
-use super::{Data, Entry, Node, Problem, descriptor_of, encode, fold, report, unknown};
+use super::{
+    Data, Entry, Node, Problem, descriptor_of, encode, fold, mcp_servers, report, unknown,
+};
 use crate::error::BadInput;
 use crate::text_file::read_text;
 
@@ -20,6 +22,10 @@ const REFUSED: &str = "nothing was applied";
 #[derive(Debug, Default)]
 pub struct Files {
     pub resources: Vec<Resource>,
+    /// The keys that an `mcpServers` file held, which its resources now name.
+    pub secrets: Vec<SetSecretRequest>,
+    /// What became of such a file's other settings.
+    pub notes: Vec<String>,
     sources: Vec<(String, Node)>,
 }
 
@@ -57,12 +63,21 @@ impl Files {
             Ok(documents) => documents,
             Err(problem) => return vec![problem],
         };
-        let nodes = documents.into_iter().flat_map(|document| match document.data {
-            Data::Null => Vec::new(),
-            Data::List(items) => items,
-            _ => vec![document],
-        });
-        let mut problems = Vec::new();
+        let (mut nodes, mut problems) = (Vec::new(), Vec::new());
+        for mut document in documents {
+            if let Some(converted) = mcp_servers::convert(&mut document) {
+                nodes.extend(converted.resources);
+                problems.extend(converted.problems);
+                self.secrets.extend(converted.secrets);
+                self.notes.extend(converted.notes);
+                continue;
+            }
+            match document.data {
+                Data::Null => {}
+                Data::List(items) => nodes.extend(items),
+                _ => nodes.push(document),
+            }
+        }
         for node in nodes {
             match decode(&node) {
                 Ok(resource) => {

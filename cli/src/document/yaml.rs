@@ -1,5 +1,8 @@
 //! A tree as YAML text.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use saphyr::{Scalar, ScalarStyle, Yaml, YamlEmitter};
 
 use super::{Data, Node};
@@ -7,6 +10,14 @@ use crate::output::is_deceptive;
 
 /// A key in a block may take 1,024 characters, and an escape takes up to ten.
 const LONGEST_KEY: usize = 100;
+
+/// What YAML 1.2 reads as a string and YAML 1.1 does not. PyYAML and Helm still follow 1.1.
+static OTHER_IN_YAML_1_1: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?xi)^( \d{4}-\d\d?-\d\d? ([t\s].*)?
+                          | [-+]? ( \.?\d[\d_:.]* (e[-+]?\d+)? | 0b[01_]+ | 0x[\da-f_]+ )
+                          | y | n | yes | no | on | off | = | << )$";
+    Regex::new(pattern).expect("a valid pattern")
+});
 
 impl Node {
     /// One document, from its `---` to its last newline. It is safe to print as it is.
@@ -52,7 +63,7 @@ impl Node {
 }
 
 fn string(text: &str) -> Yaml<'_> {
-    if text.contains(is_deceptive) {
+    if text.contains(is_deceptive) || OTHER_IN_YAML_1_1.is_match(text) {
         Yaml::Representation(quoted(text).into(), ScalarStyle::Plain, None)
     } else {
         Yaml::Value(Scalar::String(text.into()))
@@ -66,4 +77,13 @@ fn quoted(text: &str) -> String {
         _ => c.to_string(),
     };
     format!("\"{}\"", String::from_iter(text.chars().map(escape)))
+}
+
+#[test]
+fn what_yaml_1_1_reads_as_something_else_is_quoted() {
+    let printed = |text: &str| Node::from(Data::Text(text.into())).to_yaml();
+    for text in ["2024-01-01", "2024-1-1 10:00:00", "12:30", "1_000", "0b11", "N", "="] {
+        assert_eq!(printed(text), format!("---\n\"{text}\"\n"));
+    }
+    assert_eq!(printed("gpt-4o-2024-08-06"), "---\ngpt-4o-2024-08-06\n");
 }

@@ -17,6 +17,8 @@ fullnameOverride: ""
 clusterDomain: cluster.local
 # Listen on IPv6 as well as IPv4, for a cluster whose pods have IPv6 addresses.
 ipv6: false
+# Give each pod a fixed user and group. Turn it off on OpenShift, which assigns its own.
+setUserIds: true
 
 # ------------------------------------------------------------------------------------ services
 
@@ -81,6 +83,8 @@ gateway:
   service:
     type: ClusterIP
     port: 7443
+    # What proxies are told of the port. If empty, `kubernetes.io/h2c` with a route, and else `tls`.
+    appProtocol: ""
     annotations: {}
   # Names and addresses under which clients reach the gateway, besides its Services and localhost.
   hosts: []
@@ -90,7 +94,7 @@ gateway:
   oidc:
     issuer: ""
     audience: ""
-  # A GRPCRoute, and a BackendTLSPolicy because the gateway speaks only TLS. Needs Gateway API 1.4.
+  # An HTTPRoute, and a BackendTLSPolicy because the gateway speaks only TLS. Needs Gateway API 1.4.
   route:
     enabled: false
     # The Gateways to attach to, as in [{name: public, namespace: ingress}].
@@ -207,7 +211,7 @@ qdrant:
     # With an empty size there is no volume, and vectors are made again at each start.
     storage: {size: 4Gi, className: ""}
   bundled:
-    image: docker.io/qdrant/qdrant:v1.16.0-unprivileged
+    image: docker.io/qdrant/qdrant:v1.18.3-unprivileged
     storage: {size: 4Gi, className: ""}
     resources:
       requests: {cpu: 100m, memory: 256Mi}

@@ -1,5 +1,6 @@
 //! Turns a credential into a [`Caller`].
 
+mod claims;
 pub(crate) mod keyring;
 pub(crate) mod names;
 mod oidc;

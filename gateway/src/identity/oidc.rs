@@ -18,8 +18,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
-use super::names::{check_name, check_roles, check_user};
-use super::{Principal, expired, refused};
+use super::{Principal, claims, expired, refused};
 use crate::config::OidcConfig;
 
 const CLOCK_SKEW_SECONDS: u64 = 5;
@@ -73,7 +72,7 @@ impl Issuer {
 
     pub async fn verify(self: &Arc<Self>, token: &str) -> Result<Principal, Status> {
         let header =
-            jsonwebtoken::decode_header(token).map_err(|_| bad("its header is not valid"))?;
+            jsonwebtoken::decode_header(token).map_err(|_| bad("its header is not valid, or its algorithm is one such as ES512 that is not supported"))?;
         let keys = self.keys_for(header.kid.as_deref()).await?;
         let key = keys.find(header.kid.as_deref());
         let key = key.ok_or_else(|| bad("the issuer does not publish its key"))?;
@@ -81,8 +80,8 @@ impl Issuer {
         // The token names its algorithm, but the library accepts only one of the key's own family.
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.name]);
-        validation.set_audience(&[&self.audience]);
-        validation.set_required_spec_claims(&["exp", "iss", "aud"]);
+        validation.validate_aud = false;
+        validation.set_required_spec_claims(&["exp", "iss"]);
         validation.validate_nbf = true;
         validation.leeway = CLOCK_SKEW_SECONDS;
         let decoded = jsonwebtoken::decode::<Value>(token, key, &validation);
@@ -90,33 +89,26 @@ impl Issuer {
             ErrorKind::ExpiredSignature => expired(),
             ErrorKind::ImmatureSignature => bad("it is not valid yet"),
             ErrorKind::InvalidIssuer => bad("it is from another issuer"),
-            ErrorKind::InvalidAudience => bad("it is for another audience"),
             ErrorKind::MissingRequiredClaim(claim) => bad(&format!("it has no `{claim}`")),
             _ => bad("its signature does not hold"),
         })?;
+        let name = &self.config.oidc_audience_claim;
+        match claims::entries(&decoded.claims, name) {
+            audiences if audiences.is_empty() => return Err(bad(&format!("it has no `{name}`"))),
+            audiences if !audiences.contains(&&*self.audience) => {
+                return Err(bad("it is for another audience"));
+            }
+            _ => {}
+        }
         self.principal(&decoded.claims).map_err(|status| bad(status.message()))
     }
 
     fn principal(&self, claims: &Value) -> Result<Principal, Status> {
-        let OidcConfig { oidc_user_claim, oidc_tenant_claim, oidc_roles_claim, .. } = &self.config;
-        let user = claim(claims, oidc_user_claim).as_str().unwrap_or_default();
-        check_user(oidc_user_claim, user)?;
-        let tenant = match claim(claims, oidc_tenant_claim) {
-            Value::Null => self.config.oidc_default_tenant.as_deref(),
-            named => named.as_str(),
-        };
-        let tenant =
-            tenant.ok_or_else(|| error::invalid(oidc_tenant_claim, "must name a tenant"))?;
-        check_name(oidc_tenant_claim, tenant)?;
-        let listed: Vec<&str> = match claim(claims, oidc_roles_claim) {
-            Value::Array(roles) => roles.iter().filter_map(Value::as_str).collect(),
-            other => other.as_str().unwrap_or_default().split_whitespace().collect(),
-        };
-        // Tenants may manage their own roles at the issuer, so it cannot make an operator.
-        let usable = |name: &&str| *name != role::OPERATOR && check_name("", name).is_ok();
-        let mut roles = listed.into_iter().filter(usable).map(String::from).collect();
-        check_roles(oidc_roles_claim, &mut roles)?;
-
+        let (user, tenant, roles) = (
+            claims::user(&self.config, claims)?,
+            claims::tenant(&self.config, claims)?,
+            claims::roles(&self.config, claims)?,
+        );
         let (tenant, user, credential) = (tenant.to_owned(), user.to_owned(), self.name.clone());
         let expiry = claims["exp"].as_f64().unwrap_or_default() + CLOCK_SKEW_SECONDS as f64;
         Ok(Principal {
@@ -197,11 +189,6 @@ impl Issuer {
         }
         serde_json::from_slice(&body).with_context(|| format!("{url} is not JSON"))
     }
-}
-
-/// A claim by its name, which may hold dots, or else by a path with dots.
-fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
-    claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |value, key| &value[key]))
 }
 
 fn secure_url(text: &str) -> anyhow::Result<Url> {

@@ -159,7 +159,7 @@ impl Admission {
 
     /// Makes room for a request of `length` bytes.
     pub fn reserve(&mut self, length: u32) -> Result<(), Status> {
-        let limit = self.allowance.config.max_request_bytes;
+        let limit = self.max_request_bytes();
         if length > limit {
             let message =
                 format!("the request has {length} bytes, and the limit is {limit}; split it");
@@ -170,6 +170,10 @@ impl Admission {
             self.spend(parts)?;
         }
         self.take_bytes(parts as usize)
+    }
+
+    pub fn max_request_bytes(&self) -> u32 {
+        self.allowance.config.max_request_bytes
     }
 
     /// The request has been passed on, though the call stays open.

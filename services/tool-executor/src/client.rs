@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use reins_address::{AddressRules, Consent, Forbidden, root_cause};
 use reins_proto::v1::execute_tool_response::Outcome;
-use reqwest::Client;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Client, Response};
 use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -65,6 +65,16 @@ pub fn headers(defined: &HashMap<String, String>) -> Result<HeaderMap, Outcome> 
         Ok((HeaderName::try_from(name).map_err(|_| invalid())?, value))
     };
     defined.iter().map(header).collect()
+}
+
+pub fn media_type(response: &Response) -> &str {
+    response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default()
+}
+
+/// How long a server that is overloaded asks to be left alone.
+pub fn pause_asked(response: &Response) -> Option<Duration> {
+    reins_address::retry_after(response.headers())
+        .filter(|_| matches!(response.status().as_u16(), 429 | 503))
 }
 
 /// What became of a request that got no answer. The message leaves out the URL, since a model and

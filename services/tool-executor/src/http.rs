@@ -1,8 +1,5 @@
 //! HTTP tools.
 
-use std::borrow::Cow;
-
-use encoding_rs::{Encoding, UTF_8};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reins_address::Consent;
 use reins_proto::v1::execute_tool_response::Outcome;
@@ -11,6 +8,7 @@ use reins_telemetry::{TraceParent, trace};
 use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
 use reqwest::{Method, Response, StatusCode};
 use url::Url;
+use uuid::Uuid;
 
 use crate::client::{self, Clients, Connection};
 use crate::output::{self, Answer, Output, Verdict};
@@ -59,7 +57,11 @@ pub async fn perform(clients: &Clients, tool: &HttpTool, call: &ExecuteToolReque
         response = sent.map_err(|_| Outcome::Unknown("a redirect got no answer".into()))?;
     }
     let verdict = verdict(call, response.status(), redirected);
+    let pause = client::pause_asked(&response);
     let mut output = read(response, verdict, output::limit(call)).await?;
+    if let Some(pause) = pause {
+        output = output.after_pause(call, pause).await;
+    }
     if redirected && verdict == Verdict::InDoubt {
         output.text.insert_str(0, "the request was redirected to a page that answered ");
     }
@@ -83,11 +85,16 @@ fn verdict(call: &ExecuteToolRequest, status: StatusCode, redirected: bool) -> V
 fn headers(tool: &HttpTool, call: &ExecuteToolRequest) -> Result<HeaderMap, Outcome> {
     let escape = |text: &str| utf8_percent_encode(text, NOT_IN_HEADERS).to_string();
     let roles: Vec<_> = call.roles.iter().map(|role| escape(role)).collect();
+    let key = if tool.idempotency_uuid {
+        as_uuid(&call.idempotency_key)
+    } else {
+        escape(&call.idempotency_key)
+    };
     let mut headers = client::headers(&tool.headers)?;
     // Without the header, a server is free to compress.
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     for (name, value) in [
-        ("idempotency-key", escape(&call.idempotency_key)),
+        ("idempotency-key", key),
         ("x-reins-tenant", escape(&call.tenant)),
         ("x-reins-user", escape(&call.user)),
         ("x-reins-roles", roles.join(",")),
@@ -99,8 +106,14 @@ fn headers(tool: &HttpTool, call: &ExecuteToolRequest) -> Result<HeaderMap, Outc
     Ok(headers)
 }
 
+/// APIs that demand a UUID often demand version 4, so a digest of the key is marked as that.
+fn as_uuid(key: &str) -> String {
+    let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, key.as_bytes());
+    uuid::Builder::from_random_bytes(digest.into_bytes()).into_uuid().to_string()
+}
+
 /// Where a redirect points.
-fn location(response: &Response) -> Option<Url> {
+pub fn location(response: &Response) -> Option<Url> {
     if !response.status().is_redirection() {
         return None;
     }
@@ -129,31 +142,12 @@ async fn read(mut response: Response, verdict: Verdict, limit: usize) -> Answer 
     }
     let truncated = body.len() > limit;
     body.truncate(limit);
-    let text = match text(response.headers(), &body) {
+    let text = match output::text(client::media_type(&response), &body) {
         text if text.is_empty() => format!("HTTP {status}"),
         text if status.is_success() => text.into_owned(),
         text => format!("HTTP {status}: {text}"),
     };
     Ok(Output { text, verdict, truncated })
-}
-
-/// Models get text only, so anything else is named and left out.
-fn text<'a>(headers: &HeaderMap, body: &'a [u8]) -> Cow<'a, str> {
-    let (text, _, malformed) = encoding(headers).decode(body);
-    if !(malformed && text.contains('\0')) {
-        return text;
-    }
-    let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    format!("[binary content, {:.80}, not shown]", kind.unwrap_or("of no stated type")).into()
-}
-
-fn encoding(headers: &HeaderMap) -> &'static Encoding {
-    let declared = || {
-        let content_type = headers.get(CONTENT_TYPE)?.to_str().ok()?.to_ascii_lowercase();
-        let label = content_type.split_once("charset=")?.1.split(';').next()?;
-        Encoding::for_label(label.trim_matches('"').as_bytes())
-    };
-    declared().unwrap_or(UTF_8)
 }
 
 #[cfg(test)]
@@ -198,19 +192,5 @@ mod tests {
             }
         }
         assert_eq!(verdict_on(Effect::Read, 500, true), Verdict::Failed);
-    }
-
-    #[test]
-    fn a_declared_charset_is_used() {
-        let declared = HeaderValue::from_static("text/plain; Charset=\"GBK\"");
-        let headers = HeaderMap::from_iter([(CONTENT_TYPE, declared)]);
-        assert_eq!(text(&headers, b"\xd5\xc5\xc8\xfd"), "张三");
-    }
-
-    #[test]
-    fn binary_content_is_named_and_text_with_a_stray_byte_is_kept() {
-        let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("image/png"))]);
-        assert_eq!(text(&headers, b"\x89PNG\0\0"), "[binary content, image/png, not shown]");
-        assert_eq!(text(&HeaderMap::new(), b"caf\xe9"), "caf\u{fffd}");
     }
 }

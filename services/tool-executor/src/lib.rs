@@ -85,8 +85,11 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     let rules = AddressRules::new(&config.networks)
         .narrowed(&config.tool_hosts, &config.tool_denied_networks);
     let executor = Executor::new(&config, sandbox, Clients::new(rules), node.shutdown().clone());
-    let service = ToolExecutorServiceServer::new(executor).max_decoding_message_size(MAX_MESSAGE);
-    node.serve(Routes::new(service)).await
+    let executor = Arc::new(executor);
+    let service = ToolExecutorServiceServer::from_arc(executor.clone());
+    let served = node.serve(Routes::new(service.max_decoding_message_size(MAX_MESSAGE))).await;
+    executor.servers.close().await;
+    served
 }
 
 fn sandbox_options(config: &Config, tls_dir: &Path) -> reins_sandbox::Options {

@@ -1,5 +1,9 @@
 //! What a tool says, within the limit on its size.
 
+use std::borrow::Cow;
+use std::time::Duration;
+
+use reins_proto::time;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::{Effect, ExecuteToolRequest, ExecuteToolResponse};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -40,6 +44,24 @@ impl Output {
     pub fn whole(verdict: Verdict, text: impl Into<String>) -> Self {
         Self { text: text.into(), verdict, truncated: false }
     }
+
+    /// Takes the failure of a server that asks for a `pause`. The runtime soon repeats a read or an
+    /// idempotent write that is in doubt, so such an answer is held back until the pause is over.
+    pub async fn after_pause(mut self, call: &ExecuteToolRequest, pause: Duration) -> Self {
+        let left = call.deadline.as_ref().map_or(0, time::millis) - time::now();
+        let fits = (pause.as_millis() as i64) < left;
+        match (call.effect(), self.verdict) {
+            (Effect::Read, _) | (Effect::IdempotentWrite, Verdict::InDoubt) if fits => {
+                tokio::time::sleep(pause).await;
+                self.verdict = Verdict::InDoubt;
+            }
+            (Effect::Read, _) => self.verdict = Verdict::Failed,
+            _ => {}
+        }
+        self.text +=
+            &format!("\n(The server asks for a pause of {:.0} s.)", pause.as_secs_f64().ceil());
+        self
+    }
 }
 
 impl From<Output> for ExecuteToolResponse {
@@ -50,6 +72,15 @@ impl From<Output> for ExecuteToolResponse {
             Verdict::InDoubt => Outcome::Unknown(text),
         };
         Self { outcome: Some(outcome), truncated }
+    }
+}
+
+/// Content of this media type as text. Models get text only, so anything else is named and left out.
+pub fn text<'a>(media_type: &str, bytes: &'a [u8]) -> Cow<'a, str> {
+    match reins_text::decode(bytes, reins_text::declared_encoding(media_type, bytes)) {
+        decoded if !decoded.is_binary() => decoded.text,
+        _ if media_type.is_empty() => "[binary content, of no stated type, not shown]".into(),
+        _ => format!("[binary content, {media_type:.80}, not shown]").into(),
     }
 }
 
@@ -72,4 +103,10 @@ pub async fn diagnostics(mut stream: impl AsyncRead + Unpin) -> String {
                  and `sandbox.network` grant. No grant lets it change modes or owners.)";
     }
     text
+}
+
+#[test]
+fn binary_content_is_named_and_text_with_a_stray_byte_is_kept() {
+    assert_eq!(text("image/png", b"\x89PNG\0\0"), "[binary content, image/png, not shown]");
+    assert_eq!(text("", b"caf\xe9"), "caf\u{fffd}");
 }

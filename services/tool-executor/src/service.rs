@@ -42,7 +42,7 @@ pub struct Executor {
     commands: FairSemaphore,
     sandbox: Arc<Sandbox>,
     clients: Arc<Clients>,
-    servers: mcp::Servers,
+    pub servers: mcp::Servers,
     draining: CancellationToken,
 }
 
@@ -123,11 +123,16 @@ impl ToolExecutorService for Executor {
         request: Request<DescribeToolsRequest>,
     ) -> Result<Response<DescribeToolsResponse>, Status> {
         let DescribeToolsRequest { tenant, mcp } = request.into_inner();
-        let (tools, max_age) = match mcp {
+        let (listing, max_age) = match mcp {
             Some(target) => (self.servers.tools(&tenant, &target).await?, MCP_TOOLS_MAX_AGE),
-            None => (Vec::new(), OWN_TOOLS_MAX_AGE),
+            None => (Arc::default(), OWN_TOOLS_MAX_AGE),
         };
-        Ok(Response::new(DescribeToolsResponse { tools, max_age: time::duration_field(max_age) }))
+        let (tools, warnings) = (listing.tools.clone(), listing.warnings.clone());
+        Ok(Response::new(DescribeToolsResponse {
+            tools,
+            warnings,
+            max_age: time::duration_field(max_age),
+        }))
     }
 
     async fn execute_tool(

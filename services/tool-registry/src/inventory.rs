@@ -97,7 +97,9 @@ impl ToolSet<'_> {
         for listing in join_all(asked.collect::<Vec<_>>()).await {
             let found = open.iter().flat_map(|pattern| pattern.select(&listing.tools, |t| &t.name));
             selection.tools.extend(found.cloned());
-            selection.warnings.extend(listing.failure.iter().chain(&listing.rejected).cloned());
+            selection.warnings.extend(
+                listing.failure.iter().chain(&listing.rejected).chain(&listing.warnings).cloned(),
+            );
             selection.failure = selection.failure.or_else(|| listing.failure.clone());
         }
         selection.tools.sort_by(|a, b| a.name.cmp(&b.name));

@@ -49,6 +49,8 @@ pub struct Listing {
     pub tools: Arc<[Arc<Tool>]>,
     /// Why some of its tools were left out.
     pub rejected: Vec<String>,
+    /// What else was wrong with its list.
+    pub warnings: Vec<String>,
     /// Why it could not be asked just now. The tools are then those that it had before.
     pub failure: Option<String>,
     described: Arc<[ProvidedTool]>,
@@ -125,12 +127,15 @@ impl Provided {
     async fn refresh(self: Arc<Self>, tenant: String, source: Source, state: watch::Sender<State>) {
         let mut listing = state.borrow().listing.as_deref().cloned().unwrap_or_default();
         let max_age = match self.describe(tenant, &source).await {
-            Ok(DescribeToolsResponse { tools, max_age }) => {
+            Ok(DescribeToolsResponse { tools, max_age, warnings }) => {
+                let warnings =
+                    warnings.iter().map(|it| format!("{}: {it}", source.title())).collect();
                 listing.failure = None;
                 if *listing.described != tools {
                     let compiled = tokio::task::spawn_blocking(move || source.compile(tools));
                     listing = compiled.await.unwrap_or(listing);
                 }
+                listing.warnings = warnings;
                 time::duration(max_age).unwrap_or(DEFAULT_MAX_AGE).min(LONGEST_MAX_AGE)
             }
             Err(cause) => {
@@ -206,7 +211,7 @@ impl Source {
             }
         }
         tools.sort_by(|a, b| a.name.cmp(&b.name));
-        Listing { tools: tools.into(), rejected, failure: None, described: described.into() }
+        Listing { tools: tools.into(), rejected, described: described.into(), ..Listing::default() }
     }
 }
 
@@ -232,7 +237,7 @@ fn server_tool(server: &Arc<Server>, name: &str, claimed: v1::Tool, report: &mut
     };
     let spec = v1::Tool {
         description: claimed.description,
-        parameters: claimed.parameters,
+        parameters: json_schema(claimed.parameters),
         effect: effect.into(),
         approval: approval.into(),
         timeout: server.spec.timeout,
@@ -245,6 +250,13 @@ fn server_tool(server: &Arc<Server>, name: &str, claimed: v1::Tool, report: &mut
     let tool = definition::tool(&name, version(&spec, server.version), &spec, performer, report);
     let policy = Policy { approval: tool.policy.approval, ..server.policy.clone() };
     Tool { policy, applied_by_operator: server.applied_by_operator, ..tool }
+}
+
+/// Servers that wrap a REST API often pass its schemas on in OpenAPI's dialect.
+fn json_schema(claimed: String) -> String {
+    let Ok(mut schema) = serde_json::from_str(&claimed) else { return claimed };
+    reins_schema::from_openapi(&mut schema);
+    schema.to_string()
 }
 
 /// A digest of the definition, so that an approval does not survive a change to it. Every replica

@@ -50,7 +50,7 @@ impl Disclosed {
 
     pub fn target(&self, action: &Action, arguments: &Value, written: &str) -> Option<Target> {
         Some(match action {
-            Action::Http { method, url, headers, .. } => {
+            Action::Http { method, url, headers, idempotency_uuid, .. } => {
                 let as_query = method == "GET" || method == "DELETE";
                 let in_url = as_query || url.arguments().next().is_some();
                 let arguments = if in_url { spelled_out(arguments, written) } else { Value::Null };
@@ -58,6 +58,7 @@ impl Disclosed {
                     method: method.clone(),
                     url: url.expand(&arguments, as_query, |name| self.value(name)),
                     headers: self.fill(headers),
+                    idempotency_uuid: *idempotency_uuid,
                     ..Default::default()
                 })
             }

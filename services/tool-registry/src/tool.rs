@@ -55,6 +55,7 @@ pub enum Action {
         method: String,
         url: Box<UrlTemplate>,
         headers: HashMap<String, String>,
+        idempotency_uuid: bool,
         secrets: SecretNames,
     },
     Command {

@@ -36,11 +36,20 @@ async fn a_wrong_setting_is_named_with_its_remedy() {
     for (name, value, remedy) in [
         ("REINS_LOG_FORMAT", "xml", "`json` or `text`"),
         ("REINS_LOG", "warning", "set it to a level"),
-        ("OTEL_TRACES_EXPORTER", "zipkin", "`otlp` or `none`"),
     ] {
         let serve = Cli::new(home.path(), ["serve", "memory", "--tls-dir"]).arg(home.path());
         let output = serve.env(name, value).await;
         assert!(output.code != 0 && output.stderr.contains(name), "{}", output.stderr);
         assert!(output.stderr.contains(remedy), "{}", output.stderr);
     }
+}
+
+#[tokio::test]
+async fn an_exporter_or_a_protocol_that_is_not_supported_is_only_a_warning() {
+    let mesh = Mesh::builder()
+        .env("OTEL_TRACES_EXPORTER", "zipkin")
+        .env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json");
+    let fake = Fake::start().await;
+    let logs = mesh.env("OTEL_EXPORTER_OTLP_ENDPOINT", fake.url("")).start().await.logs();
+    assert!(logs.contains("`zipkin`") && logs.contains("`http/json`"), "{logs}");
 }

@@ -48,10 +48,15 @@ async fn each_attempt_has_its_span_and_is_counted_with_its_tokens_and_cost() {
     let [throttled, answered] = trace.named("chat fake")[..] else { unreachable!() };
     assert!(throttled.failed && !answered.failed);
     assert_eq!(throttled.attributes["error.type"], "throttled");
+    for key in ["gen_ai.conversation.id", "gen_ai.request.stream", "gen_ai.response.finish_reasons"]
+    {
+        assert!(throttled.attributes.contains_key(key), "{key}");
+    }
     for (key, value) in [
         ("gen_ai.operation.name", "chat"),
         ("gen_ai.provider.name", "openai"),
         ("gen_ai.request.model", "fake"),
+        ("server.address", "127.0.0.1"),
         ("gen_ai.response.id", "chatcmpl-7"),
         ("gen_ai.response.model", "fake-0301"),
         ("gen_ai.usage.input_tokens", "1000"),

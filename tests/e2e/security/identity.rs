@@ -205,6 +205,29 @@ async fn a_jwt_is_checked_against_the_issuers_keys_as_they_rotate() {
 }
 
 #[tokio::test]
+async fn the_audience_may_be_in_a_claim_of_another_name() {
+    let (issuer, key) = (Fake::start().await, SigningKey::new("first", 1));
+    key.publish(&issuer);
+    let mesh = Mesh::builder()
+        .env("REINS_OIDC_ISSUER", issuer.url(""))
+        .env("REINS_OIDC_JWKS_URL", issuer.url("/keys"))
+        .env("REINS_OIDC_AUDIENCE", "reins")
+        .env("REINS_OIDC_AUDIENCE_CLAIM", "client_id");
+    let mesh = mesh.start().await;
+    for (claim, value, is_taken) in
+        [("client_id", "reins", true), ("client_id", "other", false), ("aud", "reins", false)]
+    {
+        let expiry = reins_proto::time::now() / 1000 + 3600;
+        let claims = json!({"iss": issuer.url(""), "exp": expiry, "sub": "li", "tenant": ["acme"], claim: value});
+        assert_eq!(
+            whoami(mesh.connect_as(&key.sign(&claims)).await).await.is_ok(),
+            is_taken,
+            "{claims}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_client_that_hangs_up_does_not_abort_the_fetch_of_the_issuers_keys() {
     let (issuer, gate, key) = (Fake::start().await, Gate::default(), SigningKey::new("only", 1));
     let keys = key.key_set().held(&gate);

@@ -88,3 +88,39 @@ async fn a_call_to_a_service_that_hangs_ends_at_the_deadline() {
     signal(mesh.service("memory").pid, Signal::CONT);
     assert_eq!(outcome.unwrap_err().code(), Code::DeadlineExceeded);
 }
+
+#[tokio::test]
+async fn a_request_may_be_gzip_within_the_limit_and_must_come_over_http_2() {
+    use std::io::Write;
+
+    use prost::Message;
+
+    let mesh = Mesh::start().await;
+    let ca = reqwest::Certificate::from_pem(&std::fs::read(mesh.home.ca()).unwrap()).unwrap();
+    let address = std::fs::read_to_string(mesh.home.address()).unwrap();
+    let url = format!(
+        "https://{}/reins.v1.RunService/ListRuns",
+        address.trim().trim_start_matches("https://")
+    );
+    let send = async |client: reqwest::ClientBuilder, agent: String| {
+        let mut packer = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        packer.write_all(&ListRunsRequest { agent, ..Default::default() }.encode_to_vec()).unwrap();
+        let packed = packer.finish().unwrap();
+        let request = client.no_proxy().tls_certs_only([ca.clone()]).build().unwrap().post(&url);
+        let request =
+            request.header("content-type", "application/grpc").header("grpc-encoding", "gzip");
+        let frame = [&[1], &(packed.len() as u32).to_be_bytes()[..], &packed].concat();
+        request.bearer_auth(mesh.admin_key()).body(frame).send().await.unwrap()
+    };
+    // This installs the process's provider of cryptography.
+    reins_address::HttpClient::new(|builder| builder).reaching(&url.parse().unwrap()).unwrap();
+    let client = reqwest::Client::builder;
+
+    let taken = send(client(), "assistant".into()).await;
+    assert_eq!(
+        (taken.headers().get("grpc-status"), &taken.headers()["grpc-accept-encoding"]),
+        (None, &"identity,gzip".parse().unwrap())
+    );
+    assert_eq!(send(client(), "a".repeat(20 << 20)).await.headers()["grpc-status"], "8");
+    assert_eq!(send(client().http1_only(), "assistant".into()).await.status(), 505);
+}

@@ -146,3 +146,31 @@ async fn a_failed_write_is_in_doubt_only_if_it_may_have_happened() {
     assert_in_doubt(&hangs_up, "broke after sending");
     assert_eq!((fake.requests("/refuses").len(), fake.requests("/hangs").len()), (1, 1));
 }
+
+#[tokio::test]
+async fn a_server_that_asks_for_a_pause_gets_it_within_the_time_limit() {
+    let (fake, mesh) = (Fake::start().await, Mesh::start().await);
+    let first = std::sync::OnceLock::new();
+    fake.on("/soon", move |_| {
+        match first.get_or_init(std::time::Instant::now).elapsed().as_secs() {
+            0 => Reply::status(503, "busy").header("retry-after", "1"),
+            _ => Reply::status(200, "ok"),
+        }
+    });
+    fake.on("/later", |_| Reply::status(503, "busy").header("retry-after", "3600"));
+    for name in ["soon", "later"] {
+        let http = json!({"url": fake.url(&format!("/{name}")), "idempotency_uuid": true});
+        mesh.apply(&resource("Tool", name, json!({"effect": "read", "http": http}))).await;
+    }
+    assert_eq!(output(call(&mesh, "soon", json!({})).await), "ok");
+    assert_fails(&call(&mesh, "later", json!({})).await, CallStatus::Failed, "pause of 3600 s");
+    assert_eq!(fake.requests("/later").len(), 1);
+
+    let keys = Vec::from_iter(
+        fake.requests("/soon").iter().map(|it| it.header("idempotency-key").unwrap().to_owned()),
+    );
+    assert!(
+        keys.len() == 2 && keys[0] == keys[1] && keys[0].len() == 36 && &keys[0][13..15] == "-4",
+        "{keys:?}"
+    );
+}

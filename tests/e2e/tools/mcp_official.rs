@@ -13,11 +13,11 @@ use super::*;
 const EVERYTHING: &str = "node_modules/@modelcontextprotocol/server-everything/dist/index.js";
 const FILESYSTEM: &str = "node_modules/@modelcontextprotocol/server-filesystem/dist/index.js";
 
-fn installed(path: &str) -> String {
+pub(super) fn installed(path: &str) -> String {
     format!("{}/{path}", env::var("REINS_TEST_MCP").expect("REINS_TEST_MCP is a folder"))
 }
 
-fn node() -> String {
+pub(super) fn node() -> String {
     let found = Command::new("node").args(["-p", "process.execPath"]).output().unwrap();
     String::from_utf8(found.stdout).unwrap().trim().to_owned()
 }

@@ -194,3 +194,17 @@ async fn the_tools_of_anyones_executor_are_listed_validated_and_called() {
     assert_eq!(call(&mesh, "greet", json!({})).await.state(), RunState::Waiting);
     mesh.cli(["users", "forget", "li"]).await.ok();
 }
+
+#[tokio::test]
+async fn an_address_at_which_nothing_answers_costs_a_call_only_a_moment() {
+    // Connections to it are never accepted, as with a pod that has gone and is still in DNS.
+    let (gone, live) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Seat::any());
+    let pool = format!("workers={},{}", gone.local_addr().unwrap(), live.1);
+    let (fake, mesh) =
+        (Fake::start().await, Mesh::builder().env("REINS_POOLS", pool).start().await);
+    let _executor = live.start(&mesh, &[]).await;
+    mesh.apply(&(fake.tool("lookup", "read") + "pool: workers\ntimeout: 4s\n")).await;
+    for _ in 0..3 {
+        output(call(&mesh, "lookup", json!({"key": "a"})).await);
+    }
+}

@@ -1,5 +1,6 @@
 //! `reins memory import`: has the whole file checked, and only then stores it.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use tonic_types::StatusExt;
 use super::jsonl::{self, Line};
 use crate::client::{Connection, Context};
 use crate::document::{self, Problem};
+use crate::error::BadInput;
 use crate::output::{self, Style};
 use crate::text_file::read_text;
 
@@ -34,6 +36,8 @@ pub async fn run(
         document::report("nothing was imported", &problems)
     };
     let file = jsonl::parse(&read_text(path, FILE_MIB)?).map_err(refuse)?;
+    check_owners(&file.owners, cx.user.as_deref().filter(|_| !shared))
+        .map_err(|problem| BadInput(format!("nothing was imported: {name} {problem}")))?;
     if !file.unknown_keys.is_empty() {
         let keys = Vec::from_iter(file.unknown_keys).join(", ");
         output::note(Style::Attention, &format!("note: ignoring {}", output::line(&keys, 200)));
@@ -85,6 +89,25 @@ pub async fn run(
     Ok(())
 }
 
+/// Keeps the memories in another system's export from reaching anyone but their owner.
+fn check_owners(owners: &BTreeSet<String>, user: Option<&str>) -> Result<(), String> {
+    let Some(named) = owners.iter().find(|owner| !owner.is_empty()) else { return Ok(()) };
+    let shown = output::line(named, 60);
+    if owners.len() > 1 {
+        Err(format!(
+            "has more than one `user_id`; take each user's lines with \
+             `jq -c 'select(.user_id == {shown:?})'`, and import them with --user"
+        ))
+    } else if user != Some(named) {
+        Err(format!(
+            "has the `user_id` {shown:?}; import it with that --user, or remove the key with \
+             `jq -c 'del(.user_id)'` to give these memories to someone else"
+        ))
+    } else {
+        Ok(())
+    }
+}
+
 /// A batch may be sent twice, so a rate limit or a restart need not end a long import.
 async fn send(
     client: &LongTermMemoryServiceClient<Connection>,
@@ -107,4 +130,14 @@ fn blame(status: &Status, lines: &[Line]) -> Option<Problem> {
     let key = field.trim_start_matches("event_");
     let line = lines.get(index.parse::<usize>().ok()?)?;
     Some(Problem::new(line.number, format!("`{key}` {}", violation.description)))
+}
+
+#[test]
+fn an_export_goes_only_to_the_user_that_it_names() {
+    let is_taken = |owners: &[&str], user| {
+        check_owners(&owners.iter().map(|&it| it.into()).collect(), user).is_ok()
+    };
+    assert!(is_taken(&[""], None) && is_taken(&[""], Some("li")) && is_taken(&["li"], Some("li")));
+    assert!(!is_taken(&["li"], None) && !is_taken(&["li"], Some("wu")));
+    assert!(!is_taken(&["li", "wu"], Some("li")) && !is_taken(&["", "li"], Some("li")));
 }

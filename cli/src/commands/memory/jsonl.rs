@@ -20,6 +20,8 @@ pub struct File {
     pub lines: Vec<Line>,
     /// Exports of other systems carry more, which is no reason to refuse them.
     pub unknown_keys: BTreeSet<String>,
+    /// Whom the lines say that they belong to. A line that names nobody counts as the empty name.
+    pub owners: BTreeSet<String>,
 }
 
 pub struct Line {
@@ -33,10 +35,19 @@ pub fn parse(text: &str) -> Result<File, Vec<Problem>> {
         let problem = "this is a JSON array; `jq -c '.[]' FILE` puts one object on each line";
         return Err(vec![Problem::new(1, problem.to_owned())]);
     }
+    if text
+        .trim_start()
+        .strip_prefix('{')
+        .is_some_and(|rest| rest.trim_start().starts_with(r#""results""#))
+    {
+        let problem =
+            "this is Mem0's whole reply; `jq -c '.results[]' FILE` puts one memory on each line";
+        return Err(vec![Problem::new(1, problem.to_owned())]);
+    }
     let (mut file, mut problems) = (File::default(), Vec::new());
     let mut by_id: HashMap<String, usize> = HashMap::new();
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        let memory = match memory(line.trim(), &mut file.unknown_keys) {
+        let memory = match memory(line.trim(), &mut file) {
             Ok(memory) => memory,
             Err(problem) => {
                 problems.push(Problem::new(number, problem));
@@ -60,12 +71,13 @@ pub fn parse(text: &str) -> Result<File, Vec<Problem>> {
     if problems.is_empty() { Ok(file) } else { Err(problems) }
 }
 
-fn memory(line: &str, unknown_keys: &mut BTreeSet<String>) -> Result<Memory, String> {
+fn memory(line: &str, file: &mut File) -> Result<Memory, String> {
     let object: Map<String, Value> = serde_json::from_str(line).map_err(|error| {
         let cause = error.to_string().replace("line 1 ", "");
         format!(r#"{cause}; each line must be one JSON object, such as {{"text": "A fact"}}"#)
     })?;
-    let mut memory = Memory::default();
+    let (mut memory, mut owner, mut created) = (Memory::default(), String::new(), None);
+    let has_text = object.keys().any(|key| key.trim().eq_ignore_ascii_case("text"));
     for (key, value) in object {
         let string = || match &value {
             Value::Null => Ok(String::new()),
@@ -78,9 +90,18 @@ fn memory(line: &str, unknown_keys: &mut BTreeSet<String>) -> Result<Memory, Str
             "id" => memory.id = string()?,
             "speaker" => memory.speaker = string()?,
             "time" => memory.event_time = time(&string()?)?,
-            _ => drop(unknown_keys.insert(format!("`{key}`"))),
+            // Mem0's names.
+            "memory" if !has_text => memory.text = string()?,
+            "created_at" | "createdat" => {
+                created =
+                    time(&string()?).map_err(|it| it.replace("`time`", &format!("`{key}`")))?
+            }
+            "user_id" | "userid" => owner = string()?,
+            _ => drop(file.unknown_keys.insert(format!("`{key}`"))),
         }
     }
+    memory.event_time = memory.event_time.or(created);
+    file.owners.insert(owner);
     match memory.text.len() {
         0 => Err("`text` is missing or empty".into()),
         1..=TEXT_BYTES => Ok(memory),
@@ -146,6 +167,17 @@ mod tests {
     fn an_array_is_refused_once_with_the_remedy() {
         let problems = parse("[\n  {\"text\": \"a\"},\n  {\"text\": \"b\"}\n]").err().unwrap();
         assert!(matches!(&problems[..], [only] if only.at("m.json").contains("jq -c")));
+    }
+
+    #[test]
+    fn an_export_of_mem0_keeps_its_dates_and_owners() {
+        let text =
+            r#"{"memory": "Rows", "created_at": "2024-05-07T17:00:00.0-07:00", "user_id": "li"}"#;
+        let file = parse(text).unwrap();
+        let Memory { text, event_time, .. } = &file.lines[0].memory;
+        assert_eq!((&**text, event_time.unwrap().seconds), ("Rows", 1_715_126_400));
+        assert_eq!(Vec::from_iter(file.owners), ["li"]);
+        assert!(parse("{\n \"results\": []}").err().unwrap()[0].message.contains(".results[]"));
     }
 
     #[test]

@@ -65,15 +65,22 @@ labels:
 {{- dig "data" (last .) "" $secret | default (randBytes 32 | sha256sum | b64enc) -}}
 {{- end }}
 
+{{/* A route must reach the gateway over HTTP/2. Without one, proxies should pass its TLS through. */}}
+{{- define "reins.gatewayProtocol" -}}
+{{ .Values.gateway.service.appProtocol | default (ternary "kubernetes.io/h2c" "tls" .Values.gateway.route.enabled) }}
+{{- end }}
+
 {{/* ($, user id): the pod's half of the `restricted` profile. */}}
 {{- define "reins.podSettings" -}}
 # The variables of a Service named reins-... would look like settings.
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- if (first .).Values.setUserIds }}
   runAsUser: {{ last . }}
   runAsGroup: {{ last . }}
   fsGroup: {{ last . }}
+  {{- end }}
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 {{- with (first .).Values.image.pullSecrets }}

@@ -2,7 +2,8 @@
 {{- if .enabled }}
 {{- $id := list $ "gateway" }}
 apiVersion: gateway.networking.k8s.io/v1
-kind: GRPCRoute
+# A GRPCRoute would not carry the console, and a host name cannot have a route of each kind.
+kind: HTTPRoute
 metadata:
   {{- include "reins.metadata" $id | nindent 2 }}
 spec:
@@ -13,6 +14,8 @@ spec:
   rules:
     - backendRefs:
         - {name: {{ include "reins.name" $id }}, port: {{ int $.Values.gateway.service.port }}}
+      # A run's stream may last for hours.
+      timeouts: {request: 0s}
 ---
 apiVersion: gateway.networking.k8s.io/v1
 kind: BackendTLSPolicy

@@ -11,7 +11,10 @@ spec:
   selector:
     {{- include "reins.selector" (list . "gateway") | nindent 4 }}
   ports:
-    - {name: grpc, port: {{ int .Values.gateway.service.port }}, targetPort: grpc, appProtocol: https}
+    - name: grpc
+      port: {{ int .Values.gateway.service.port }}
+      targetPort: grpc
+      appProtocol: {{ include "reins.gatewayProtocol" . | quote }}
 {{- /* A cluster IP would pin a caller's one connection to one pod. Callers balance each call instead. */}}
 {{- range include "reins.workloads" . | fromYamlArray }}
 ---
@@ -24,7 +27,8 @@ spec:
   selector:
     {{- include "reins.selector" (list $ .component) | nindent 4 }}
   ports:
-    - {name: grpc, port: 7443, targetPort: grpc}
+    # A sidecar would read a port named `grpc` as plain text.
+    - {name: grpc, port: 7443, targetPort: grpc, appProtocol: tls}
     {{- if not .replacement.image }}
     - {name: metrics, port: 9090, targetPort: metrics}
     {{- end }}

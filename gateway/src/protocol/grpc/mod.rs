@@ -4,12 +4,14 @@
 mod reflection;
 
 use std::convert::Infallible;
+use std::io::Read;
 use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::{Buf, Bytes, BytesMut};
+use flate2::read::MultiGzDecoder;
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{HeaderValue, Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
 use reins_mesh::{Encoded, VERSION_HEADER};
 use tonic::Status;
@@ -40,13 +42,21 @@ async fn serve(gateway: Arc<Gateway>, request: Request<Body>) -> Response<Body> 
         *response.status_mut() = StatusCode::NOT_FOUND;
         return response;
     }
+    // The call would run, and its status would be lost with the trailers.
+    if head.version != Version::HTTP_2 {
+        let mut response =
+            Response::new("gRPC needs HTTP/2. Have the proxy in between use it.\n".into());
+        *response.status_mut() = StatusCode::HTTP_VERSION_NOT_SUPPORTED;
+        return response;
+    }
+    let is_gzip = head.headers.get("grpc-encoding").is_some_and(|name| name == "gzip");
     let request = pipeline::Request {
         credential: bearer(&head.headers),
         method: methods::find(head.uri.path()),
-        message: Framed(tonic::body::Body::new(body)),
+        message: Framed { body: tonic::body::Body::new(body), is_gzip },
         timeout: reins_mesh::grpc_timeout(&head.headers),
     };
-    match pipeline::handle(gateway, request).await {
+    let mut response = match pipeline::handle(gateway, request).await {
         Ok(messages) => {
             let body = EncodeBody::new_server(Encoded, messages, None, Default::default(), None);
             let mut response = Response::new(Body::new(body));
@@ -56,21 +66,29 @@ async fn serve(gateway: Arc<Gateway>, request: Request<Body>) -> Response<Body> 
             response
         }
         Err(status) => status.into_http(),
-    }
+    };
+    response
+        .headers_mut()
+        .insert("grpc-accept-encoding", HeaderValue::from_static("identity,gzip"));
+    response
 }
 
 /// A body with one message. Its length comes first, so one that is too large is refused unread.
-struct Framed(tonic::body::Body);
+struct Framed {
+    body: tonic::body::Body,
+    is_gzip: bool,
+}
 
 impl Payload for Framed {
     async fn read(self, admission: &mut Admission) -> Result<Bytes, Status> {
         const PREFIX: usize = 5;
-        let Self(mut body) = self;
+        let Self { mut body, is_gzip } = self;
         let read = async {
             let mut buffer = BytesMut::new();
             fill(&mut buffer, &mut body, PREFIX).await?;
-            if buffer.get_u8() != 0 {
-                return Err(Status::unimplemented("compressed requests are not supported"));
+            let is_compressed = buffer.get_u8() != 0;
+            if is_compressed && !is_gzip {
+                return Err(Status::unimplemented("requests may be compressed only with gzip"));
             }
             let length = buffer.get_u32();
             admission.reserve(length)?;
@@ -79,10 +97,22 @@ impl Payload for Framed {
             if buffer.len() > length as usize || body.frame().await.is_some_and(has_data) {
                 return Err(Status::invalid_argument("send exactly one request message"));
             }
-            Ok(buffer.freeze())
+            if is_compressed { decompress(&buffer, admission) } else { Ok(buffer.freeze()) }
         };
         within_read_timeout(read).await?
     }
+}
+
+/// Stops at the limit on a request's size, which applies to the message as it is unpacked.
+fn decompress(packed: &[u8], admission: &mut Admission) -> Result<Bytes, Status> {
+    let mut message = Vec::new();
+    let mut unpacked =
+        MultiGzDecoder::new(packed).take(u64::from(admission.max_request_bytes()) + 1);
+    unpacked.read_to_end(&mut message).map_err(|error| {
+        Status::invalid_argument(format!("the request is not valid gzip: {error}"))
+    })?;
+    admission.reserve(message.len().try_into().unwrap_or(u32::MAX))?;
+    Ok(message.into())
 }
 
 fn has_data(frame: Result<http_body::Frame<Bytes>, Status>) -> bool {

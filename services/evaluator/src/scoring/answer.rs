@@ -82,9 +82,10 @@ fn f1(answer: &str, reference: &str) -> f64 {
     f64::from(2 * shared) / (given.len() + wanted.len()) as f64
 }
 
-/// Lower-case words and numbers, single Chinese characters, and single symbols.
+/// Lower-case words and numbers, single Chinese, Japanese and Korean characters, and single symbols.
 fn tokens(text: &str) -> Vec<String> {
-    let chars: Vec<char> = text.nfkc().flat_map(char::to_lowercase).collect();
+    let chars: Vec<char> =
+        reins_text::with_spaces(text).nfkc().flat_map(char::to_lowercase).collect();
     let mut tokens = vec![String::new()];
     for (index, &char) in chars.iter().enumerate() {
         let before = index.checked_sub(1).map_or(' ', |index| chars[index]);
@@ -106,11 +107,9 @@ fn tokens(text: &str) -> Vec<String> {
     tokens
 }
 
-/// Whether `char` belongs to a script that puts spaces between its words.
+/// Whether `char` is part of a longer word, and not a token by itself.
 fn in_word(char: char) -> bool {
-    let unspaced = matches!(char,
-        '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{20000}'..='\u{3ffff}');
-    char.is_alphanumeric() && !unspaced
+    reins_text::is_in_word(char) && !reins_text::is_cjk(char)
 }
 
 fn starts_thousands(rest: &[char]) -> bool {

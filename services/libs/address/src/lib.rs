@@ -6,8 +6,10 @@
 mod client;
 mod guarded;
 mod ranges;
+mod retry_after;
 mod rules;
 
 pub use client::HttpClient;
 pub use guarded::{Clients, root_cause};
+pub use retry_after::retry_after;
 pub use rules::{AddressRules, Consent, Forbidden, NetworkArgs};

@@ -46,6 +46,10 @@ const CREDENTIALS: &str = r#"(?x)
     -----BEGIN[\x20A-Z0-9]{0,20}PRIVATE\x20KEY(?:\x20BLOCK)?-----
     (?: (?:-{0,4}[^-])*-----END[\x20A-Z0-9]{0,40}-----
       | (?:(?:[[:space:]]|\\[nr])*[[:alnum:]+/=]{16,})* )
+    # The parts of a signed link that look like credentials. It is meant to be handed on, and they
+    # grant nothing else. They are consumed here, and then rejected.
+  | (?i-u:x-(?:amz|oss)-credential|(?:aws|oss)accesskeyid|q-ak)=(?:AKIA|ASIA|LTAI|AKID)
+  | (?:[?&]|&amp;|\\u0026)(?:token|jwt)=eyJ
   | <START>(?:
         # A JWT. Other matches can begin after a dash, so its header may have only a few.
         eyJ[[:word:]]{8,}(?:-[[:word:]]*){0,4}\.eyJ[[:word:]-]{4,}\.[[:word:]-]*
@@ -113,8 +117,30 @@ const INJECTION: &str = r"(?x)
 /// An AWS secret key is known only by its label, which stays, so that JSON keeps its shape.
 fn credential(text: &str) -> Check {
     const AWS_SECRET_LEN: usize = 40;
+    let is_in_link =
+        ["=AKIA", "=ASIA", "=LTAI", "=AKID", "=eyJ"].iter().any(|end| text.ends_with(end));
+    if is_in_link
+        || text.split_once('-').is_some_and(|(start, rest)| start.ends_with("sk") && is_name(rest))
+    {
+        return Check::Reject(text.len());
+    }
     let is_labelled = text.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("aws"));
     Check::Accept(if is_labelled { text.len() - AWS_SECRET_LEN } else { 0 }..text.len())
+}
+
+/// Whether the text is words with dashes between, as in the slug `sk-hynix-results-2024`. It may
+/// have one short id among them. A key is random from end to end.
+fn is_name(text: &str) -> bool {
+    let is_word = |part: &&str| {
+        part.bytes().skip(1).all(|byte| byte.is_ascii_lowercase())
+            && part.starts_with(char::is_alphabetic)
+    };
+    let is_number = |part: &&str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let parts = || text.split(['-', '_']);
+    let ids = parts().filter(|part| part.len() > 6 && !is_word(part) && !is_number(part));
+    parts().filter(|part| part.len() > 2).filter(is_word).count() >= 2
+        && parts().all(|part| part.len() <= if is_word(&part) { 20 } else { 12 })
+        && ids.count() <= 1
 }
 
 fn card_number(text: &str) -> Check {
@@ -141,5 +167,30 @@ fn resident_id(text: &str) -> Check {
     match values.fold(0, |sum, value| (sum * 2 + value) % 11) {
         1 => Check::Accept(0..text.len()),
         _ => Check::Reject(text.len()),
+    }
+}
+
+#[test]
+fn names_and_signed_links_stay_whole_and_keys_beside_them_do_not() {
+    let (id, jwt) =
+        (format!("AKIA{}", "7Q".repeat(8)), "eyJhbGciOiJIUzI1NiJ9.eyJ1cmwiOiJhIn0.c2ln");
+    for whole in [
+        "https://example.com/sk-hynix-reports-q3-2024-results-4f9a1c2e".to_owned(),
+        "task-sk-Slovak-translation_guide-draft.pdf".into(),
+        format!("https://b.example.com/a?AWSAccessKeyId={id}&Expires=1&Signature=x"),
+        format!(r"https://b.example.com/a?v=4\u0026X-Amz-Credential={id}%2F2030"),
+        format!("https://b.example.com/a?OSSAccessKeyId=LTAI{}&Signature=x", "5t".repeat(10)),
+        format!("https://example.com/object/sign/a.png?token={jwt}"),
+    ] {
+        assert_eq!(without_credentials(&whole), whole);
+        assert!(!without_credentials(&format!("{whole} {id}")).ends_with(&id));
+    }
+    for key in [
+        format!("sk-ant-api03-{}-some-word", "Zq81mTr4".repeat(4)),
+        "sk-lf-123e4567-e89b-42d3-a456-426614174abc".into(),
+        format!("sk-{}", "a".repeat(32)),
+        format!("?access_token={jwt}"),
+    ] {
+        assert!(!without_credentials(&key).contains(&key[key.len() - 12..]), "{key}");
     }
 }

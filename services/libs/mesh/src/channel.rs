@@ -41,6 +41,8 @@ struct Shared {
     credentials: watch::Receiver<Arc<Credentials>>,
     endpoints: ArcSwap<Vec<Arc<Endpoint>>>,
     turn: AtomicUsize,
+    /// Whether the caller has another channel to try after this one.
+    has_alternative: bool,
 }
 
 impl Channel {
@@ -51,7 +53,7 @@ impl Channel {
         target: &str,
         credentials: watch::Receiver<Arc<Credentials>>,
     ) -> Self {
-        let channel = Self::over(service, target.to_owned(), credentials, Vec::new());
+        let channel = Self::over(service, target.to_owned(), credentials, Vec::new(), false);
         if target.split(',').any(|address| address.trim().parse::<SocketAddr>().is_err()) {
             let weak = Arc::downgrade(&channel.0);
             tokio::spawn(async move {
@@ -70,6 +72,7 @@ impl Channel {
         target: String,
         credentials: watch::Receiver<Arc<Credentials>>,
         endpoints: Vec<Arc<Endpoint>>,
+        has_alternative: bool,
     ) -> Self {
         Self(Arc::new(Shared {
             service,
@@ -78,6 +81,7 @@ impl Channel {
             credentials,
             endpoints: ArcSwap::from_pointee(endpoints),
             turn: AtomicUsize::new(0),
+            has_alternative,
         }))
     }
 
@@ -88,7 +92,7 @@ impl Channel {
 
     /// A channel to each single replica, in the order in which one call should try them.
     pub async fn replicas(&self) -> Vec<Self> {
-        self.0.candidates().await.into_iter().map(|endpoint| self.pinned(endpoint)).collect()
+        self.one_each(self.0.candidates().await)
     }
 
     /// As [`Self::replicas`], in an order that depends only on `key`, so that all calls with one key
@@ -100,12 +104,21 @@ impl Channel {
                 BuildHasherDefault::<DefaultHasher>::new().hash_one((&key, endpoint.address));
             (endpoint.is_suspect(), score)
         });
-        endpoints.into_iter().map(|endpoint| self.pinned(endpoint)).collect()
+        self.one_each(endpoints)
     }
 
-    fn pinned(&self, endpoint: Arc<Endpoint>) -> Self {
-        let Shared { service, credentials, .. } = &*self.0;
-        Self::over(*service, endpoint.address.to_string(), credentials.clone(), vec![endpoint])
+    fn one_each(&self, endpoints: Vec<Arc<Endpoint>>) -> Vec<Self> {
+        let (Shared { service, credentials, .. }, count) = (&*self.0, endpoints.len());
+        let pinned = |(number, endpoint): (usize, Arc<Endpoint>)| {
+            Self::over(
+                *service,
+                endpoint.address.to_string(),
+                credentials.clone(),
+                vec![endpoint],
+                number < count,
+            )
+        };
+        (1..).zip(endpoints).map(pinned).collect()
     }
 }
 
@@ -171,16 +184,18 @@ impl Shared {
 
         let credentials = self.credentials.borrow().clone();
         let mut cause = String::from("the name has no address");
-        for endpoint in candidates {
+        for (number, endpoint) in (1..).zip(&candidates) {
+            let has_alternative = self.has_alternative || number < candidates.len();
             // The second try is for a connection that closed just as it was chosen.
             for _ in 0..2 {
-                let mut sender = match endpoint.sender(*service, &credentials).await {
-                    Ok(sender) => sender,
-                    Err(failure) => {
-                        cause = failure;
-                        break;
-                    }
-                };
+                let mut sender =
+                    match endpoint.sender(*service, &credentials, has_alternative).await {
+                        Ok(sender) => sender,
+                        Err(failure) => {
+                            cause = failure;
+                            break;
+                        }
+                    };
                 let mut failure = match sender.try_send_request(request).await {
                     Ok(response) => match &spare {
                         Some(spare) if versions::is_refusal(response.headers()) => {

@@ -18,6 +18,9 @@ use crate::server::{CONNECTION_WINDOW, MAX_HEADERS, STREAM_WINDOW};
 use crate::tls::Credentials;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The limit while there is another replica to try. A pod that has gone stays in DNS for up to half
+/// a minute, and nothing answers at its address, not even with a refusal.
+const BRIEF_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a replica that could not be reached is tried last.
 const SUSPECT_FOR: Duration = Duration::from_secs(5);
 /// A frozen peer keeps its socket open, so only unanswered pings give it away.
@@ -56,6 +59,7 @@ impl Endpoint {
         &self,
         service: Service,
         credentials: &Arc<Credentials>,
+        has_alternative: bool,
     ) -> Result<SendRequest<Body>, String> {
         if let Some(sender) = self.usable(credentials) {
             return Ok(sender);
@@ -72,7 +76,8 @@ impl Endpoint {
 
         // Boxed, or the future of every call would have room for a handshake.
         let connecting = Box::pin(self.connect(service, credentials));
-        let cause = match timeout(CONNECT_TIMEOUT, connecting).await {
+        let limit = if has_alternative { BRIEF_CONNECT_TIMEOUT } else { CONNECT_TIMEOUT };
+        let cause = match timeout(limit, connecting).await {
             Ok(Ok(sender)) => {
                 let open = Connection { sender: sender.clone(), credentials: credentials.clone() };
                 self.open.store(Some(Arc::new(open)));
@@ -80,7 +85,7 @@ impl Endpoint {
                 return Ok(sender);
             }
             Ok(Err(error)) => format!("{error:#}"),
-            Err(_) => format!("no answer in {} s", CONNECT_TIMEOUT.as_secs()),
+            Err(_) => format!("no answer in {} s", limit.as_secs()),
         };
         self.failure.store(Some(Arc::new(Failure { at: Instant::now(), cause: cause.clone() })));
         Err(cause)

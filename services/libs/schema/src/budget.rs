@@ -11,14 +11,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use jsonschema::{Keyword, ValidationError};
 use serde_json::Value;
 
+use crate::walk::BY_NAME;
+
 pub const KEYWORD: &str = "x-reins-step";
 
 const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
-/// These hold a schema under each name.
-#[rustfmt::skip]
-const BY_NAME: [&str; 6] = [
-    "$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties",
-];
 
 thread_local! {
     static STEPS_LEFT: Cell<u32> = const { Cell::new(0) };

@@ -1,11 +1,16 @@
 //! JSON Schema validation whose messages let a model, or a person, correct the value.
 
 mod budget;
+mod openapi;
+mod walk;
 
 use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::paths::LocationSegment;
 use jsonschema::{Draft, ValidationError, Validator};
 use serde_json::Value;
+
+pub use self::openapi::from_openapi;
+pub use self::walk::subschemas;
 
 /// The longest schema that is accepted.
 const MAX_SCHEMA_BYTES: usize = 256 * 1024;

@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use reins_text::{is_cjk, is_in_word, needs_dictionary, with_spaces};
 use rust_stemmers::{Algorithm, Stemmer};
 use unicode_normalization::UnicodeNormalization;
 
@@ -30,7 +31,7 @@ const STOP_CHARACTERS: &str = "的了吗呢吧啊呀哦嗯我你您他她它们�
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Term {
     pub(crate) hash: u64,
-    /// One Chinese character, which is weaker evidence than a word or a pair.
+    /// A part of a word, such as one Chinese character, which is weaker evidence than a word or a pair.
     pub(crate) fragment: bool,
 }
 
@@ -42,14 +43,17 @@ impl Term {
     }
 }
 
-/// The stems of a text's words, and the characters and adjacent pairs of its Chinese, which needs
-/// no dictionary and so knows every name.
+/// The stems of a text's words, and the characters and adjacent pairs of its Chinese, Japanese
+/// and Korean.
 pub(crate) fn terms(text: &str) -> Vec<Term> {
-    let text = if text.is_ascii() { spaced(text) } else { spaced(&String::from_iter(text.nfkc())) };
-    let stemmer = Stemmer::create(Algorithm::English);
+    let text = if text.is_ascii() {
+        spaced(text)
+    } else {
+        spaced(&String::from_iter(with_spaces(text).nfkc()))
+    };
     let mut terms = Vec::new();
     for word in text.to_lowercase().split_whitespace() {
-        if word.starts_with(is_unspaced) {
+        if word.starts_with(is_cjk) {
             let mut previous = None;
             for character in word.chars() {
                 if STOP_CHARACTERS.contains(character) {
@@ -60,7 +64,13 @@ pub(crate) fn terms(text: &str) -> Vec<Term> {
                 terms.extend(previous.replace(character).map(|p| Term::new((p, character), false)));
             }
         } else if STOP_WORDS.binary_search(&word).is_err() {
-            terms.push(Term::new(stemmer.stem(word), false));
+            terms.push(Term::new(stemmer(word).stem(word), false));
+            // A dictionary keeps a compound whole, and splits a name that it does not know.
+            if word.starts_with(needs_dictionary) {
+                terms.extend(
+                    Vec::from_iter(word.chars()).windows(3).map(|three| Term::new(three, true)),
+                );
+            }
         }
     }
     terms
@@ -72,11 +82,11 @@ pub(crate) fn spaced(text: &str) -> String {
     let mut characters = text.chars().peekable();
     let mut previous = ' ';
     while let Some(character) = characters.next() {
-        let character = if character.is_alphanumeric() { character } else { ' ' };
+        let character = if is_in_word(character) { character } else { ' ' };
         let hump = character.is_uppercase()
             && (previous.is_lowercase()
                 || characters.peek().is_some_and(|next| next.is_lowercase()));
-        let boundary = hump || is_unspaced(previous) != is_unspaced(character);
+        let boundary = hump || is_cjk(previous) != is_cjk(character);
         if previous != ' ' && (character == ' ' || boundary) {
             spaced.push(' ');
         }
@@ -88,9 +98,15 @@ pub(crate) fn spaced(text: &str) -> String {
     spaced
 }
 
-/// Whether the character's script is written without spaces: Han and kana.
-fn is_unspaced(character: char) -> bool {
-    matches!(character, '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' | '\u{20000}'..='\u{323af}')
+/// The stemmer of the most used language in the word's script.
+fn stemmer(word: &str) -> Stemmer {
+    Stemmer::create(match word.chars().next().unwrap_or_default() {
+        '\u{370}'..='\u{3ff}' => Algorithm::Greek,
+        '\u{400}'..='\u{4ff}' => Algorithm::Russian,
+        '\u{600}'..='\u{6ff}' => Algorithm::Arabic,
+        '\u{b80}'..='\u{bff}' => Algorithm::Tamil,
+        _ => Algorithm::English,
+    })
 }
 
 #[cfg(test)]
@@ -111,6 +127,23 @@ mod tests {
         {
             assert_eq!(terms(name), words, "{name}");
         }
+    }
+
+    #[test]
+    fn a_word_is_found_inside_a_sentence_in_any_script() {
+        for (word, sentence) in [
+            ("회의", "내일 회의가 있어요"),
+            ("Slack", "Slack으로 보내요"),
+            ("น้ำผึ้ง", "ฉันแพ้น้ำผึ้งมาก"),
+            ("बर्फ़", "मुझे बर्फ़ पसंद है"),
+            ("орехи", "У меня аллергия на орехах"),
+            ("كتاب", "قرأت الكتاب"),
+        ] {
+            let (wanted, found) = (terms(word), terms(sentence));
+            assert!(!wanted.is_empty() && wanted.iter().all(|term| found.contains(term)), "{word}");
+        }
+        assert!(terms("ເຂົ້າ").iter().any(|term| terms("ຂ້ອຍກິນເຂົ້າ").contains(term)));
+        assert_eq!(terms("बर्फ़").len(), 1);
     }
 
     #[test]

@@ -122,7 +122,7 @@ fn connect(path: &Path) -> Result<Connection> {
     // `secure_delete` overwrites deleted content, also on pages that fall out of use.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
-         PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON",
+         PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON; PRAGMA fullfsync = ON",
     )?;
     Ok(connection)
 }

@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use futures::future::join_all;
-use reins_store::testing::TestDb;
+use reins_store::testing::{Server, TestDb};
 use reins_store::{Batch, Db, Error, Migrations, on_both_databases, params};
 
 const CREATE: &str = "CREATE TABLE items (
@@ -133,4 +133,26 @@ async fn postgres_sslmode_encrypts_and_verifies_as_it_says() {
         let refusal = encrypted(url).await.unwrap_err().to_string();
         assert!(refusal.contains("certificate"), "{refusal}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL's programs"]
+async fn postgres_takes_the_certificates_that_its_manual_makes() {
+    let server = Server::start();
+    let (url, own) = (server.url(), server.demand_certificates());
+    assert!(Db::open(&url, "shop", V1).await.is_err());
+    let db =
+        Db::open(&format!("{url}?{own}&target_session_attrs=primary"), "shop", V1).await.unwrap();
+    db.execute(INSERT, params!["tea", 1]).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL's programs, and PgBouncer"]
+async fn postgres_behind_a_pooler_needs_sessions_of_its_own() {
+    let server = Server::start();
+    let (_pooler, url) = server.pooler("session");
+    Db::open(&url, "shop", V1).await.unwrap().execute(INSERT, params!["tea", 1]).await.unwrap();
+    let (_pooler, url) = server.pooler("transaction");
+    let refusal = Db::open(&url, "shop", V1).await.err().unwrap().to_string();
+    assert!(refusal.contains("transaction mode"), "{refusal}");
 }

@@ -6,10 +6,10 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use opentelemetry::KeyValue;
 use opentelemetry::trace::{SpanId, TraceId, TracerProvider};
-use opentelemetry_otlp::WithTonicConfig;
+use opentelemetry_otlp::{Protocol, WithExportConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{
@@ -22,13 +22,16 @@ use tracing_opentelemetry::OpenTelemetryLayer;
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::metrics::Counter;
-use crate::{genai, variable};
+use crate::{genai, unknown_setting, variable};
 
 static SPANS: Counter<1> = Counter::new(
     "reins_trace_spans_total",
     "Spans offered to the collector, by outcome.",
     ["outcome"],
 );
+
+/// Collectors refuse a request of over 4 MiB by default.
+const MAX_BATCH_BYTES: usize = 2 << 20;
 
 static ON: AtomicBool = AtomicBool::new(false);
 
@@ -39,11 +42,19 @@ pub(crate) fn is_on() -> bool {
 /// The provider that the environment asks for, if any.
 pub(crate) fn provider_from_env(service: &str) -> anyhow::Result<Option<SdkTracerProvider>> {
     let endpoint = otlp_setting("ENDPOINT");
-    let wanted = match variable("OTEL_TRACES_EXPORTER").as_deref() {
+    let wanted = match variable("OTEL_TRACES_EXPORTER").map(|it| it.to_ascii_lowercase()).as_deref()
+    {
         None => endpoint.is_some(),
-        Some("otlp") => true,
         Some("none") => false,
-        Some(other) => bail!("OTEL_TRACES_EXPORTER is `{other}`; set it to `otlp` or `none`"),
+        Some(names) if names.split(',').any(|name| name.trim() == "otlp") => true,
+        Some(other) => {
+            unknown_setting(
+                "OTEL_TRACES_EXPORTER",
+                other,
+                if endpoint.is_some() { "otlp" } else { "none" },
+            );
+            endpoint.is_some()
+        }
     };
     if !wanted || variable("OTEL_SDK_DISABLED").is_some_and(|v| v.eq_ignore_ascii_case("true")) {
         return Ok(None);
@@ -53,8 +64,7 @@ pub(crate) fn provider_from_env(service: &str) -> anyhow::Result<Option<SdkTrace
     #[allow(deprecated, reason = "`ring` is the workspace's one provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let builder = opentelemetry_otlp::SpanExporter::builder();
-    let otlp = match otlp_setting("PROTOCOL").as_deref() {
-        None | Some("http/protobuf") => builder.with_http().build(),
+    let otlp = match otlp_setting("PROTOCOL").map(|it| it.to_ascii_lowercase()).as_deref() {
         Some("grpc") => {
             let _runtime = export_runtime()?.enter();
             let mut builder = builder.with_tonic();
@@ -63,8 +73,11 @@ pub(crate) fn provider_from_env(service: &str) -> anyhow::Result<Option<SdkTrace
             }
             builder.build()
         }
-        Some(other) => {
-            bail!("OTEL_EXPORTER_OTLP_PROTOCOL is `{other}`; set it to `grpc` or `http/protobuf`")
+        protocol => {
+            if let Some(other) = protocol.filter(|it| *it != "http/protobuf") {
+                unknown_setting("OTEL_EXPORTER_OTLP_PROTOCOL", other, "http/protobuf");
+            }
+            builder.with_http().with_protocol(Protocol::HttpBinary).build()
         }
     };
     let otlp = otlp.context("cannot export traces; check the OTEL_EXPORTER_OTLP_* variables")?;
@@ -144,11 +157,33 @@ struct Exporter {
 }
 
 impl SpanExporter for Exporter {
-    async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
-        batch.retain_mut(genai::complete_run_span);
-        if batch.is_empty() {
-            return Ok(());
+    async fn export(&self, mut spans: Vec<SpanData>) -> OTelSdkResult {
+        spans.retain_mut(genai::complete_run_span);
+        let mut result = Ok(());
+        while !spans.is_empty() {
+            let batch = spans.drain(..fitting(&spans)).collect();
+            result = result.and(self.send(batch).await);
         }
+        result
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.otlp.set_resource(resource);
+    }
+}
+
+/// How many of the first spans fit a request. One always does.
+fn fitting(spans: &[SpanData]) -> usize {
+    let mut bytes = 0;
+    let fit = spans.iter().take_while(|span| {
+        bytes += 256 + span.attributes.iter().map(|it| 64 + it.value.as_str().len()).sum::<usize>();
+        bytes <= MAX_BATCH_BYTES
+    });
+    fit.count().max(1)
+}
+
+impl Exporter {
+    async fn send(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let count = batch.len() as f64;
         let result = self.otlp.export(batch).await;
         SPANS.add([if result.is_ok() { "exported" } else { "failed" }], count);
@@ -161,8 +196,26 @@ impl SpanExporter for Exporter {
         }
         result
     }
+}
 
-    fn set_resource(&mut self, resource: &Resource) {
-        self.otlp.set_resource(resource);
-    }
+#[test]
+fn a_batch_of_large_spans_is_split() {
+    let span = |bytes: usize| SpanData {
+        span_context: opentelemetry::trace::SpanContext::NONE,
+        parent_span_id: SpanId::INVALID,
+        parent_span_is_remote: false,
+        span_kind: opentelemetry::trace::SpanKind::Client,
+        name: "chat".into(),
+        start_time: std::time::UNIX_EPOCH,
+        end_time: std::time::UNIX_EPOCH,
+        attributes: vec![KeyValue::new("content", "a".repeat(bytes))],
+        dropped_attributes_count: 0,
+        events: Default::default(),
+        links: Default::default(),
+        status: Default::default(),
+        instrumentation_scope: Default::default(),
+    };
+    assert_eq!(fitting(&vec![span(100); 512]), 512);
+    assert_eq!(fitting(&vec![span(48 << 10); 512]), 42);
+    assert_eq!(fitting(&[span(3 << 20)]), 1);
 }

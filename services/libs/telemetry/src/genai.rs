@@ -5,14 +5,14 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use anyhow::bail;
 use opentelemetry::Value;
 use opentelemetry_sdk::trace::SpanData;
 use tracing::{Span, info_span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use uuid::Uuid;
 
-use crate::{export, trace, variable};
+use crate::shorten::shorten;
+use crate::{export, trace, unknown_setting, variable};
 
 /// The provider's id of a reply.
 pub const RESPONSE_ID: &str = "gen_ai.response.id";
@@ -45,7 +45,7 @@ const RUN_CREATED: &str = "reins.run.created";
 const RUN_ENDING: &str = "reins.run.ending";
 
 const CONTENT_SWITCH: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
-/// Keeps the queue of spans small, and a batch of them within what collectors accept.
+/// Keeps the queue of spans small.
 const MAX_CONTENT_BYTES: usize = 16 * 1024;
 
 static CAPTURE_CONTENT: AtomicBool = AtomicBool::new(false);
@@ -83,9 +83,7 @@ pub fn invoke_agent(run: &Run<'_>) -> Span {
     trace::set_parent(&span, run.traceparent);
     if trace::exporting() {
         span.set_attribute(RUN_CREATED, run.create_time);
-        if !run.conversation.is_empty() {
-            set_text(&span, CONVERSATION_ID, run.conversation);
-        }
+        set_conversation(&span, run.conversation);
         let (_, id) = Uuid::new_v5(&Uuid::NAMESPACE_OID, run.id.as_bytes()).as_u64_pair();
         export::with_span_id(id.into(), || drop(span.context()));
     }
@@ -118,6 +116,7 @@ pub fn chat(provider: &str, model: &str) -> Span {
         gen_ai.operation.name = "chat",
         gen_ai.provider.name = provider,
         gen_ai.request.model = model,
+        gen_ai.request.stream = true,
     )
 }
 
@@ -133,11 +132,13 @@ pub fn execute_tool(tool: &str, call_id: &str) -> Span {
 }
 
 /// The span of computing embeddings.
-pub fn embeddings(model: &str) -> Span {
+pub fn embeddings(provider: &str, model: &str) -> Span {
     info_span!(
         "embeddings",
         otel.name = %format_args!("embeddings {model}"),
+        otel.kind = "client",
         gen_ai.operation.name = "embeddings",
+        gen_ai.provider.name = provider,
         gen_ai.request.model = model,
     )
 }
@@ -159,6 +160,19 @@ pub fn set_text(span: &Span, key: &'static str, value: &str) {
     }
 }
 
+/// Sets the conversation's id, unless it is empty.
+pub fn set_conversation(span: &Span, id: &str) {
+    if !id.is_empty() {
+        set_text(span, CONVERSATION_ID, id);
+    }
+}
+
+/// Sets where a model is served.
+pub fn set_server(span: &Span, host: Option<&str>, port: Option<u16>) {
+    set_text(span, "server.address", host.unwrap_or_default());
+    set_count(span, "server.port", port.unwrap_or_default().into());
+}
+
 /// Sets a count, such as [`INPUT_TOKENS`].
 pub fn set_count(span: &Span, key: &'static str, value: i64) {
     if trace::exporting() {
@@ -177,10 +191,7 @@ pub fn set_finish_reason(span: &Span, reason: &str) {
 /// Sets an attribute that holds content. `content` is called only if the operator has opted in.
 pub fn set_content(span: &Span, key: &'static str, content: impl FnOnce() -> String) {
     if capture_content() {
-        let mut content = content();
-        content.truncate(content.floor_char_boundary(MAX_CONTENT_BYTES));
-        content.shrink_to_fit();
-        span.set_attribute(key, content);
+        span.set_attribute(key, shorten(content(), MAX_CONTENT_BYTES));
     }
 }
 
@@ -189,14 +200,14 @@ pub fn capture_content() -> bool {
     trace::exporting() && CAPTURE_CONTENT.load(Relaxed)
 }
 
-pub(crate) fn read_content_switch() -> anyhow::Result<()> {
+pub(crate) fn read_content_switch() {
     let capture = match variable(CONTENT_SWITCH).map(|v| v.to_ascii_uppercase()).as_deref() {
         None | Some("NO_CONTENT" | "EVENT_ONLY" | "FALSE") => false,
         Some("SPAN_ONLY" | "SPAN_AND_EVENT" | "TRUE") => true,
         Some(other) => {
-            bail!("{CONTENT_SWITCH} is `{other}`; set it to `NO_CONTENT` or `SPAN_ONLY`")
+            unknown_setting(CONTENT_SWITCH, other, "NO_CONTENT");
+            false
         }
     };
     CAPTURE_CONTENT.store(capture, Relaxed);
-    Ok(())
 }

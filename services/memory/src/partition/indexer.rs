@@ -234,8 +234,11 @@ impl Indexer {
         };
         let texts = rows.iter().map(|row| Ok((partition.kind.document)(row)?.text));
         let vectors = self.model()?.embed(&texts.collect::<Result<Vec<_>>>()?).await?;
-        let points = seqs.iter().map(|&seq| partition.point(seq)).zip(vectors).collect();
-        index.collection.upsert(&partition.tenant, &partition.id, points).await?;
+        let points = seqs.iter().map(|&seq| partition.point(seq)).zip(vectors);
+        let points: Vec<_> = points.filter(|(_, vector)| !vector.is_empty()).collect();
+        if !points.is_empty() {
+            index.collection.upsert(&partition.tenant, &partition.id, points).await?;
+        }
         self.changed.store(true, Ordering::Relaxed);
 
         // An entry that was deleted meanwhile may have had its vector discarded too early.

@@ -122,17 +122,25 @@ impl<'a> Search<'a> {
             }
             let vector = match self.vector.take() {
                 Some(vector) => vector,
-                None => embedder.embed_one(self.text).await?,
+                None => embedder.embed(&[self.text]).await?.pop().unwrap_or_default(),
             };
             self.vector = Some(vector.clone());
+            // One query that cannot be embedded must not take vectors out of use for everyone.
+            if vector.is_empty() {
+                return Ok((
+                    Vec::new(),
+                    Some("search is lexical, since the query cannot be embedded"),
+                ));
+            }
+            let warning = (!complete).then_some("search is partly lexical while indexing goes on");
             let (tenant, ids) = (&among[0].0.tenant, among.iter().map(|it| it.0.id.clone()));
             let ids = ids.collect();
             let collection = indexer.index().await?.collection;
-            Ok((collection.nearest(tenant, ids, vector, limit).await?, complete))
+            Ok((collection.nearest(tenant, ids, vector, limit).await?, warning))
         };
         let (near, warning) = match indexer.attempt(self.time_limit, work).await {
-            Ok((near, true)) => return near,
-            Ok((near, false)) => (near, "search is partly lexical while indexing goes on".into()),
+            Ok((near, None)) => return near,
+            Ok((near, Some(warning))) => (near, warning.into()),
             // End users read warnings, so the cause is left to the status and the log.
             Err(_) => (
                 Vec::new(),

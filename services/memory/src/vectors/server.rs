@@ -11,11 +11,15 @@ use qdrant_client::qdrant::{
     Condition, CreateCollection, CreateCollectionBuilder, CreateFieldIndexCollectionBuilder,
     DeletePointsBuilder, Distance, FieldType, Filter, KeywordIndexParamsBuilder, PointId,
     PointStruct, PointsOperationResponse, QueryPointsBuilder, UpdateStatus, UpsertPointsBuilder,
-    Value, VectorParamsBuilder,
+    Value, VectorParamsBuilder, WriteOrdering, WriteOrderingType,
 };
 use uuid::Uuid;
 
 use super::{Collection, VectorStore};
+
+/// All writes go through one leader. Otherwise a replica could apply a vector's deletion before the
+/// vector itself, and keep it.
+const STRONG: WriteOrdering = WriteOrdering { r#type: WriteOrderingType::Strong as i32 };
 
 /// The payload fields. Every search filters on both.
 const TENANT: &str = "tenant";
@@ -136,13 +140,13 @@ impl Collection for Remote {
         let payload = || [(TENANT, tenant.into()), (SHELF, partition.into())];
         let point = |(id, vector): (Uuid, _)| PointStruct::new(id.to_string(), vector, payload());
         let points: Vec<_> = points.into_iter().map(point).collect();
-        let request = UpsertPointsBuilder::new(&self.name, points).wait(true);
+        let request = UpsertPointsBuilder::new(&self.name, points).wait(true).ordering(STRONG);
         completed(self.client.upsert_points(request).await?)
     }
 
     async fn delete(&self, points: Vec<Uuid>) -> Result<()> {
         let ids: Vec<PointId> = points.iter().map(|id| id.to_string().into()).collect();
-        let request = DeletePointsBuilder::new(&self.name).points(ids).wait(true);
+        let request = DeletePointsBuilder::new(&self.name).points(ids).wait(true).ordering(STRONG);
         completed(self.client.delete_points(request).await?)
     }
 

@@ -8,11 +8,15 @@ use tracing::Instrument;
 
 use crate::api::Request;
 use crate::exchange::exchange;
-use crate::fault::{Fault, Repair};
+use crate::fault::Fault;
 use crate::model::Backend;
 use crate::partial::PartialReply;
+use crate::quirks::{Quirk, Quirks};
 use crate::telemetry::Observation;
 use crate::{Candidate, OnText, Prompt};
+
+const ASK_FOR_ANSWER: &str = "Your last reply was empty. Answer me now from the results above, and do \
+                              not repeat a call that has succeeded.";
 
 /// A fault comes with its explanation.
 pub(crate) type Outcome = Result<Message, (Fault, String)>;
@@ -36,13 +40,13 @@ impl<'a> Attempt<'a> {
     pub async fn run(
         mut self,
         clients: &Clients,
-        repair: Option<Repair>,
+        quirks: Quirks,
         on_text: OnText<'_>,
     ) -> (Outcome, Duration) {
         let span = self.observation.span.clone();
-        let received = self.receive(clients, repair, on_text).instrument(span).await;
+        let received = self.receive(clients, quirks, on_text).instrument(span).await;
         self.count();
-        let outcome = received.and_then(|()| self.partial.finish(self.prompt.messages));
+        let outcome = self.partial.finish(received, self.prompt.messages, quirks);
         let outcome = outcome.map_err(|fault| {
             let explanation = self.explain(&fault);
             (fault, explanation)
@@ -55,7 +59,7 @@ impl<'a> Attempt<'a> {
     async fn receive(
         &mut self,
         clients: &Clients,
-        repair: Option<Repair>,
+        quirks: Quirks,
         on_text: OnText<'_>,
     ) -> Result<(), Fault> {
         let (Candidate { model, key }, prompt) = (self.candidate, self.prompt);
@@ -64,7 +68,12 @@ impl<'a> Attempt<'a> {
             Backend::Server(endpoint) => {
                 let http = clients.reaching(&endpoint.url, model.consent).await;
                 let http = http.map_err(|why| Fault::forbidden(&why))?;
-                let request = Request { endpoint, prompt, output_limit, repair };
+                let extended = quirks
+                    .has(Quirk::AskForAnswer)
+                    .then(|| [prompt.messages, &[crate::Message::user(ASK_FOR_ANSWER)]].concat());
+                let prompt =
+                    &Prompt { messages: extended.as_deref().unwrap_or(prompt.messages), ..*prompt };
+                let request = Request { endpoint, prompt, output_limit, quirks };
                 exchange(http, &request, key, partial, on_text).await?;
                 partial.detect_cut(output_limit, model.context_window())
             }

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::attempt::Attempt;
 use crate::fault::{Fault, Next, Wait};
+use crate::quirks::Profile;
 use crate::{Candidate, Failure, FailureKind, Model, Prompt, Reply};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -104,7 +105,8 @@ impl Call<'_> {
     ) -> Result<Result<Reply, (Fault, String)>, Failure> {
         // A key that comes from a file usually ends with a line break.
         let key = key.map(str::trim).filter(|key| !key.is_empty());
-        let (queues, mut retries, mut repair) = (self.prompt.wait_until.is_some(), 0, None);
+        let (queues, mut retries) = (self.prompt.wait_until.is_some(), 0);
+        let mut quirks = model.profile().map(Profile::quirks).unwrap_or_default();
         let (mut refusals, fall_back_at) = (0, Instant::now() + FALL_BACK_AFTER);
         loop {
             if queues {
@@ -127,8 +129,9 @@ impl Call<'_> {
                 (self.attempts, Instant::now(), self.usage.output_tokens);
             let on_text = &mut |text: &str| (self.on_text)(number, text);
             let attempt = Attempt::new(Candidate { model, key }, self.prompt, self.usage);
-            let (fault, message) = match attempt.run(self.http, repair, on_text).await {
+            let (fault, message) = match attempt.run(self.http, quirks, on_text).await {
                 (Ok(message), first_token) => {
+                    model.profile().inspect(|profile| profile.learn(quirks));
                     model.limiter.note_reply(self.usage.output_tokens - output_before);
                     let (model, failed_attempts) =
                         (model.name().to_owned(), mem::take(&mut self.failed));
@@ -141,7 +144,9 @@ impl Call<'_> {
             }
             match fault.next {
                 Next::End(kind) => return Err(Failure { kind, message }),
-                Next::Repair(needed) if repair.is_none() => repair = Some(needed),
+                Next::Repair(remedies) if let Some(more) = quirks.with_next(remedies) => {
+                    quirks = more
+                }
                 Next::Retry(wait) if fault.is_rate_limit && queues => {
                     let asked = if let Wait::For(asked) = wait {
                         Some(asked.min(LONGEST_PAUSE))

@@ -7,9 +7,10 @@ use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 use url::Url;
 
-use crate::api::Api;
+use crate::api::{Api, Schemas};
 use crate::fault::Fault;
 use crate::model::Problems;
+use crate::quirks::Profile;
 
 const DEFAULT_STALL_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_STALL_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -41,7 +42,10 @@ pub(crate) struct Endpoint {
     pub source: String,
     pub secret: Option<String>,
     pub reasoning_effort: Option<String>,
-    pub output_limit_field: &'static str,
+    /// The name of the output limit, if the Model gives one.
+    pub output_limit_field: Option<&'static str>,
+    pub profile: Profile,
+    pub schemas: Schemas,
     /// Fields that join every body.
     pub body: Map<String, Value>,
     pub stall_timeout: Duration,
@@ -67,6 +71,8 @@ impl Endpoint {
         Some(Endpoint {
             api,
             source: format!("{} {} {}", api.name(), url.host_str()?, spec.model),
+            profile: Profile::new(&url, &spec.model),
+            schemas: Schemas::default(),
             url,
             model: spec.model.clone(),
             secret: given(&spec.secret),
@@ -172,11 +178,11 @@ fn body(json: &str) -> Result<Map<String, Value>, String> {
     Ok(fields)
 }
 
-fn output_limit_field(api: Api, name: &str) -> Result<&'static str, String> {
+fn output_limit_field(api: Api, name: &str) -> Result<Option<&'static str>, String> {
     match (api, name) {
-        (Api::Chat, "" | "max_completion_tokens") => Ok("max_completion_tokens"),
-        (Api::Chat, "max_tokens") | (Api::Anthropic, "") => Ok("max_tokens"),
-        (Api::Responses, "") => Ok("max_output_tokens"),
+        (_, "") => Ok(None),
+        (Api::Chat, "max_completion_tokens") => Ok(Some("max_completion_tokens")),
+        (Api::Chat, "max_tokens") => Ok(Some("max_tokens")),
         (Api::Chat, _) => Err("must be max_completion_tokens or max_tokens".into()),
         _ => Err("is only for `api: openai-chat`".into()),
     }

@@ -4,8 +4,10 @@ use std::error::Error;
 use std::time::Duration;
 
 use reins_address::{Forbidden, root_cause};
+use reins_proto::v1::ToolCall;
 
 use crate::FailureKind;
+use crate::quirks::Quirk;
 
 /// Servers answer with whole web pages at times.
 const MAX_CAUSE_CHARS: usize = 600;
@@ -18,6 +20,8 @@ pub(crate) struct Fault {
     pub next: Next,
     /// Whether the server turned the request away for its rate limit.
     pub is_rate_limit: bool,
+    /// The model's call, if the server refused to pass it on because it breaks the tool's schema.
+    pub refused_call: Option<Box<ToolCall>>,
     cause: String,
     remedy: &'static str,
 }
@@ -26,8 +30,8 @@ pub(crate) struct Fault {
 pub(crate) enum Next {
     /// The same request may succeed later.
     Retry(Wait),
-    /// A changed request may succeed now.
-    Repair(Repair),
+    /// A request with one of these quirks may succeed now.
+    Repair(&'static [Quirk]),
     /// Only another model can help.
     FallBack,
     /// The caller must decide.
@@ -46,18 +50,6 @@ pub(crate) enum Wait {
     For(Duration),
 }
 
-/// A change to the history for a server that rejects its provider data, or the lack of it.
-/// Messages lack it when another model wrote them.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Repair {
-    /// Give every assistant message a `reasoning_content`.
-    FillReasoning,
-    /// Give every step's calls a thought signature.
-    FillSignatures,
-    /// Send no provider data.
-    DropEchoes,
-}
-
 impl Fault {
     pub fn new(next: Next, cause: impl Into<String>) -> Fault {
         let remedy = match next {
@@ -71,7 +63,7 @@ impl Fault {
             Next::Retry(_) => "Try again later, or give the agent fallback_models",
             _ => "Check the Model's settings with `reins models test`",
         };
-        Fault { next, is_rate_limit: false, cause: cause.into(), remedy }
+        Fault { next, is_rate_limit: false, refused_call: None, cause: cause.into(), remedy }
     }
 
     pub fn passing(cause: impl Into<String>) -> Fault {

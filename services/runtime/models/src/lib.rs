@@ -2,8 +2,8 @@
 //!
 //! A [`Model`] is a checked resource. [`Client::complete`] asks a list of them for one reply:
 //! `client` retries and falls back, `attempt` counts what each try consumes, `exchange` talks to
-//! the server, and `api` holds what differs
-//! between the protocols.
+//! the server, `api` holds what differs between the protocols, and `quirks` what differs between
+//! the servers that speak one.
 
 mod api;
 mod attempt;
@@ -16,6 +16,7 @@ mod message;
 mod model;
 mod partial;
 mod probe;
+mod quirks;
 mod rate_limit;
 mod rejection;
 mod script;
@@ -53,6 +54,8 @@ pub struct Prompt<'a> {
     /// Until when the call waits for a provider's rate limit. Without it, a refusal is retried like
     /// any passing fault.
     pub wait_until: Option<tokio::time::Instant>,
+    /// For the call's span.
+    pub conversation_id: &'a str,
 }
 
 impl Prompt<'_> {
@@ -64,7 +67,7 @@ impl Prompt<'_> {
     }
 }
 
-/// A complete reply, with text or tool calls.
+/// A complete reply. It has text or tool calls, unless it follows a tool's result.
 #[derive(Clone, Debug)]
 pub struct Reply {
     /// Each of its calls has an id that no other call in it or in the prompt has.

@@ -10,6 +10,7 @@ use crate::Prompt;
 use crate::RateLimiter;
 use crate::api::Api;
 use crate::endpoint::Endpoint;
+use crate::quirks::Profile;
 use crate::script::Script;
 
 const DEFAULT_CONTEXT_WINDOW: i32 = 128_000;
@@ -180,6 +181,13 @@ impl Model {
             + usage.cache_write_tokens as f64 * prices.cache_write.unwrap_or(prices.input)
             + usage.output_tokens as f64 * prices.output;
         per_million / 1e6
+    }
+
+    pub(crate) fn profile(&self) -> Option<&Profile> {
+        match &self.backend {
+            Backend::Server(endpoint) => Some(&endpoint.profile),
+            Backend::Script(_) => None,
+        }
     }
 
     /// The lower of the model's limit on a reply and the prompt's.

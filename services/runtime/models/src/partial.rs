@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use reins_proto::v1::{Message, ProviderData, Role, ToolCall, Usage};
 use serde::de::IgnoredAny;
 
-use crate::fault::Fault;
+use crate::fault::{Fault, Next};
+use crate::json;
+use crate::quirks::{Quirk, Quirks};
 use crate::stop::Stop;
 use crate::{FailureKind, OnText, Prompt, Size};
 
@@ -92,6 +94,13 @@ impl PartialReply {
         self.text.truncate(start);
     }
 
+    /// Removes the first `bytes` of the text, which have turned out to be reasoning.
+    pub fn discard_start(&mut self, bytes: usize) {
+        self.text.drain(..bytes);
+        self.opaque_bytes += bytes;
+        self.delivered = self.delivered.saturating_sub(bytes);
+    }
+
     /// Makes `text` the reply's text. What was delivered of it before a retraction is not repeated.
     pub fn reinstate_text(&mut self, text: String) {
         self.delivered = if text.starts_with(&self.retracted) { self.retracted.len() } else { 0 };
@@ -138,7 +147,17 @@ impl PartialReply {
     }
 
     /// The message, if the reply is whole and has something in it.
-    pub fn finish(&mut self, history: &[crate::Message]) -> Result<Message, Fault> {
+    pub fn finish(
+        &mut self,
+        received: Result<(), Fault>,
+        history: &[crate::Message],
+        quirks: Quirks,
+    ) -> Result<Message, Fault> {
+        if let Err(mut fault) = received {
+            // The registry checks the call too, and tells the model what is wrong with it.
+            let Some(call) = fault.refused_call.take() else { return Err(fault) };
+            (self.calls, self.stop) = (vec![*call], Some(Stop::Finished));
+        }
         let ending = |kind, cause| Err(Fault::ending(kind, cause));
         match self.stop {
             _ if !self.refusal.is_empty() => {
@@ -154,7 +173,15 @@ impl PartialReply {
             Some(Stop::Paused) => return Err(Fault::lasting("the server keeps pausing its reply")),
             None => return Err(Fault::passing("the stream ended before the reply was complete")),
             Some(Stop::Finished) if self.calls.is_empty() && self.text.trim().is_empty() => {
-                return Err(Fault::passing("the reply is empty"));
+                // After a tool's result, a model may think that all has been said. The same prompt
+                // would bring the same silence, and a failure would hide that the work was done.
+                if history.last().is_none_or(|last| last.role != Role::Tool) {
+                    return Err(Fault::passing("the reply is empty"));
+                } else if !quirks.has(Quirk::AskForAnswer) {
+                    let next = Next::Repair(&[Quirk::AskForAnswer]);
+                    return Err(Fault::new(next, "the reply to a tool's result is empty"));
+                }
+                self.text.clear();
             }
             Some(Stop::Finished) => {}
         }
@@ -173,8 +200,13 @@ impl PartialReply {
 fn complete_calls(calls: &mut [ToolCall], history: &[crate::Message]) {
     let mut ids = HashSet::new();
     for call in calls {
-        if call.arguments.trim().is_empty() {
+        if matches!(call.arguments.trim(), "" | "null" | r#""""#) {
             call.arguments = "{}".into();
+        } else if let Ok(inner) = serde_json::from_str::<String>(&call.arguments)
+            && json::object(&inner).is_some()
+        {
+            // The server has encoded them twice.
+            call.arguments = inner;
         }
         let usable = (1..=MAX_ID_BYTES).contains(&call.id.len())
             && call.id.bytes().all(|byte| byte.is_ascii_graphic())

@@ -53,6 +53,13 @@ impl Client {
                         capable model."
                 .into());
         }
+        if second.message.text.is_empty() {
+            return Err(
+                "The model called the tool, and then said nothing. Check that the server's \
+                        chat template shows tool results."
+                    .into(),
+            );
+        }
         Ok(format!(
             "The model called a tool, with its first token after {} ms, and then answered {}.{caveat}",
             first.first_token.as_millis(),
@@ -71,13 +78,7 @@ impl Client {
             description: "The current weather in a city".into(),
             parameters: PARAMETERS.into(),
         }];
-        let prompt = Prompt {
-            instructions: INSTRUCTIONS,
-            messages,
-            tools,
-            output_cap: None,
-            wait_until: None,
-        };
+        let prompt = Prompt { instructions: INSTRUCTIONS, messages, tools, ..Prompt::default() };
         let outcome = self.complete(&[candidate], &prompt, usage, &mut |_, _| {}).await;
         outcome.map_err(|failure| failure.message)
     }

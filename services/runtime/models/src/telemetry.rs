@@ -43,13 +43,6 @@ static COST: Counter<1> = Counter::new(
 
 const MAX_NAME_BYTES: usize = 256;
 
-/// Providers that the conventions name, by the end of their host's name.
-const PROVIDERS: &[(&str, &str)] = &[
-    (".azure.com", "azure.ai.openai"),
-    (".deepseek.com", "deepseek"),
-    (".googleapis.com", "gcp.gemini"),
-];
-
 pub(crate) struct Observation {
     pub span: Span,
     start: Instant,
@@ -61,6 +54,10 @@ impl Observation {
             Backend::Server(endpoint) => genai::chat(provider(endpoint), &endpoint.model),
             Backend::Script(_) => genai::chat("scripted", model.name()),
         };
+        if let Some(url) = model.url() {
+            genai::set_server(&span, url.host_str(), url.port_or_known_default());
+        }
+        genai::set_conversation(&span, prompt.conversation_id);
         genai::set_content(&span, genai::SYSTEM_INSTRUCTIONS, || {
             json!([{"type": "text", "content": prompt.instructions}]).to_string()
         });
@@ -103,6 +100,7 @@ impl Observation {
             Err((fault, explanation)) => {
                 let class = class(fault);
                 CALLS.inc([name, class]);
+                genai::set_finish_reason(span, finish_reason(fault));
                 trace::fail(span, class, explanation);
                 // The explanation may quote the prompt, so it stays with the run.
                 tracing::warn!(parent: span, model = name, outcome = class, "a model call failed");
@@ -132,11 +130,15 @@ pub(crate) fn identify_reply(event: &str) -> bool {
 }
 
 fn provider(endpoint: &Endpoint) -> &'static str {
-    let host = endpoint.url.host_str().unwrap_or_default();
-    match PROVIDERS.iter().find(|(suffix, _)| host.ends_with(suffix)) {
-        _ if endpoint.api == Api::Anthropic => "anthropic",
-        Some((_, provider)) => provider,
-        None => "openai",
+    let by_protocol = if endpoint.api == Api::Anthropic { "anthropic" } else { "openai" };
+    endpoint.profile.provider.unwrap_or(by_protocol)
+}
+
+fn finish_reason(fault: &Fault) -> &'static str {
+    match fault.next {
+        Next::End(FailureKind::OutputLimit) => "length",
+        Next::End(FailureKind::Refused) => "content_filter",
+        _ => "error",
     }
 }
 

@@ -89,6 +89,7 @@ impl Models {
             messages: &effect.messages,
             tools: &effect.tools,
             output_cap: None,
+            conversation_id: &effect.conversation_id,
             wait_until: Some(
                 started + Duration::from_millis((effect.deadline - time::now()).max(0) as u64),
             ),

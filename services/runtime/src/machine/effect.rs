@@ -56,6 +56,7 @@ pub struct CallModel {
     pub instructions: Content,
     pub messages: Arc<Vec<Message>>,
     pub tools: Vec<ToolOffer>,
+    pub conversation_id: String,
     /// What to reserve of the budget for the prompt.
     pub prompt_tokens: i64,
     /// When the run's time is up.

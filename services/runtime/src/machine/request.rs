@@ -137,8 +137,7 @@ impl Machine {
                     instructions: instructions.text(),
                     messages: &messages,
                     tools: &tools,
-                    output_cap: None,
-                    wait_until: None,
+                    ..Default::default()
                 };
                 prompt.size().tokens_to_reserve()
             }
@@ -147,6 +146,7 @@ impl Machine {
             instructions,
             messages,
             tools,
+            conversation_id: self.state.spec.conversation_id.clone(),
             prompt_tokens,
             deadline: self.time_limit().unwrap_or(self.now),
             step: self.state.history.steps as i32 + 1,

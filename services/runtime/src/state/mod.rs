@@ -17,6 +17,7 @@ pub use self::history::History;
 pub use self::lifecycle::{Lifecycle, MAX_CRASHES, Status};
 use crate::metadata::RunMetadata;
 
+const SILENT: &str = "the model made its calls and then said nothing, even when asked again";
 const REWOUND: &str =
     "the database went back in time, so this run may have done more than it shows";
 
@@ -84,7 +85,16 @@ impl State {
                 self.untrusted |= context.untrusted;
             }
             Kind::SummaryWritten(summary) => self.usage += summary.usage.unwrap_or_default(),
-            Kind::ModelReplied(reply) => self.usage += reply.usage.unwrap_or_default(),
+            Kind::ModelReplied(reply) => {
+                self.usage += reply.usage.unwrap_or_default();
+                if reply
+                    .message
+                    .as_ref()
+                    .is_some_and(|it| it.text.is_empty() && it.tool_calls.is_empty())
+                {
+                    self.warn(&[SILENT.into()]);
+                }
+            }
             Kind::ContextOverflowed(overflow) => self.usage += overflow.usage.unwrap_or_default(),
             Kind::CallFinished(finished) => {
                 self.warn(&finished.warnings);

@@ -3,9 +3,11 @@
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, setrlimit};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
 
 use crate::folder::Folder;
 use crate::kernel::{self, Watchdog};
@@ -112,6 +114,16 @@ impl Process {
             Some((None, signal)) if signal == Signal::XFSZ.as_raw() => Exit::FileTooLarge,
             Some((None, signal)) => Exit::Signal(signal),
         })
+    }
+
+    /// Gives the program `grace` to end by itself, and as long again after SIGTERM.
+    pub async fn stop(mut self, grace: Duration) {
+        if timeout(grace, self.wait()).await.is_err() {
+            if let Some(group) = self.group {
+                let _ = kill_process_group(group, Signal::TERM);
+            }
+            let _ = timeout(grace, self.wait()).await;
+        }
     }
 
     fn kill(&mut self) {

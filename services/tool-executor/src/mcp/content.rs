@@ -1,58 +1,150 @@
-//! MCP's definitions and results in the terms of Reins.
+//! A tool's result as the text that a model reads. Each part is read by itself.
 
-use reins_proto::v1::{self, Effect, ExecuteToolRequest, ProvidedTool};
-use rmcp::model::{CallToolResult, ContentBlock, ResourceContents, Tool};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::failure;
-use crate::output::{self, Output, Verdict};
+use super::message::compact;
+use crate::output;
 
-/// The effect is only what the server claims. The registry decides whether that counts.
-pub fn definition(tool: Tool) -> ProvidedTool {
-    let hints = tool.annotations.unwrap_or_default();
-    let effect = match (hints.read_only_hint, hints.idempotent_hint) {
-        (Some(true), _) => Effect::Read,
-        (_, Some(true)) => Effect::IdempotentWrite,
-        _ => Effect::Write,
-    };
-    let definition = v1::Tool {
-        description: tool.description.map(Into::into).or(tool.title).unwrap_or_default(),
-        parameters: Value::Object((*tool.input_schema).clone()).to_string(),
-        effect: effect.into(),
-        ..Default::default()
-    };
-    ProvidedTool { name: tool.name.into(), tool: Some(definition) }
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CallResult {
+    content: Option<Box<RawValue>>,
+    structured_content: Option<Box<RawValue>>,
+    is_error: Value,
+    pub result_type: Option<String>,
+    pub request_state: Option<Value>,
+    pub input_requests: Value,
 }
 
-pub fn output(result: CallToolResult, call: &ExecuteToolRequest, refusals: &[String]) -> Output {
-    let has_text = result.content.iter().any(|block| matches!(block, ContentBlock::Text(_)));
-    // Structured content is meant to be repeated as text, and is not always.
-    let structured =
-        if has_text { None } else { result.structured_content.map(|it| it.to_string()) };
-    let parts: Vec<_> =
-        structured.into_iter().chain(result.content.into_iter().map(text)).collect();
-    let mut text = parts.join("\n");
-    let verdict = match result.is_error {
-        Some(true) => Verdict::of_failure(call, failure::result_proves_no_effect(&text, refusals)),
-        _ => Verdict::Done,
+impl CallResult {
+    pub fn is_error(&self) -> bool {
+        self.is_error == true || self.is_error == "true"
+    }
+
+    /// `whole` is the result that this was read from.
+    pub fn text(&self, whole: &RawValue) -> String {
+        let blocks = match &self.content {
+            Some(content) => {
+                serde_json::from_str(content.get()).unwrap_or_else(|_| vec![&**content])
+            }
+            None if self.structured_content.is_some() => Vec::new(),
+            // The server has put its answer under keys of its own.
+            None => vec![whole],
+        };
+        let mut parts: Vec<_> = blocks.iter().map(|block| text(block)).collect();
+        let structured =
+            self.structured_content.as_deref().filter(|it| !repeats(it, &blocks, &parts));
+        parts.extend(structured.map(|it| compact(it.get()).into_owned()));
+        parts.join("\n")
+    }
+}
+
+/// Whether structured content only repeats the blocks, as it is meant to. The official SDKs wrap
+/// what is not an object under one key, and give each item of a list a block.
+fn repeats(structured: &RawValue, blocks: &[&RawValue], texts: &[String]) -> bool {
+    let parse = |json: &str| serde_json::from_str::<Value>(json).ok();
+    let Some(structured) = parse(structured.get()) else { return false };
+    let is_in = |value: &Value, text: &String| value == text || parse(text).as_ref() == Some(value);
+    let is_told = |value: &Value| {
+        texts.iter().any(|text| is_in(value, text))
+            || value.as_array().is_some_and(|items| {
+                let pairs = items.iter().zip(blocks.iter().zip(texts));
+                let are_same = |(item, (block, text)): (&Value, (&&RawValue, _))| {
+                    is_in(item, text) || parse(block.get()).as_ref() == Some(item)
+                };
+                !items.is_empty() && items.len() == texts.len() && pairs.into_iter().all(are_same)
+            })
     };
-    let limit = output::limit(call);
-    let truncated = text.len() > limit;
-    text.truncate(text.floor_char_boundary(limit));
-    Output { text, verdict, truncated }
+    let wrapped = structured
+        .as_object()
+        .filter(|it| it.len() == 1)
+        .and_then(|it| it.get("result").or(it.get("content")));
+    is_told(&structured) || wrapped.is_some_and(is_told)
 }
 
 /// Models get text only, so anything else is named and left out.
-fn text(block: ContentBlock) -> String {
-    match block {
-        ContentBlock::Text(content) => content.text,
-        ContentBlock::Image(image) => format!("[an image, {}, not shown]", image.mime_type),
-        ContentBlock::Audio(audio) => format!("[audio, {}, not shown]", audio.mime_type),
-        ContentBlock::ResourceLink(link) => format!("[a link to {}]", link.uri),
-        ContentBlock::Resource(embedded) => match embedded.resource {
-            ResourceContents::TextResourceContents { text, .. } => text,
-            _ => "[a binary resource, not shown]".into(),
-        },
-        _ => "[content of an unknown kind, not shown]".into(),
+fn text(raw: &RawValue) -> String {
+    let block: Value = serde_json::from_str(raw.get()).unwrap_or_default();
+    let field = |of: &Value, name: &str| of[name].as_str().unwrap_or_default().to_owned();
+    let (resource, media_type) = (&block["resource"], field(&block, "mimeType"));
+    if let Some(text) = block.as_str().or(block["text"].as_str()).or(resource["text"].as_str()) {
+        return text.to_owned();
+    }
+    match block["type"].as_str().unwrap_or_default() {
+        "image" => format!("[an image, {media_type}, not shown]"),
+        "audio" => format!("[audio, {media_type}, not shown]"),
+        "resource_link" => {
+            let details = ["name", "description"].map(|name| field(&block, name));
+            let details = details.iter().filter(|it| !it.is_empty()).map(|it| format!("; {it}"));
+            format!("[a link to {}{}]", field(&block, "uri"), String::from_iter(details))
+        }
+        "resource"
+            if let Ok(bytes) =
+                BASE64_STANDARD.decode(field(resource, "blob").replace(['\r', '\n'], "")) =>
+        {
+            match field(resource, "mimeType") {
+                kind if kind.ends_with("/pdf") => format!("[binary content, {kind}, not shown]"),
+                kind => output::text(&kind, &bytes).into_owned(),
+            }
+        }
+        kind if block["data"].is_string() && !media_type.is_empty() => {
+            format!("[{kind}, {media_type}, not shown]")
+        }
+        _ => compact(raw.get()).into_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(result: Value) -> String {
+        let raw = serde_json::value::to_raw_value(&result).unwrap();
+        serde_json::from_str::<CallResult>(raw.get()).unwrap().text(&raw)
+    }
+
+    fn texts(texts: &[&str]) -> Value {
+        texts.iter().map(|text| json!({"type": "text", "text": text})).collect()
+    }
+
+    #[test]
+    fn structured_content_arrives_once() {
+        let image = json!([{"type": "image", "mimeType": "image/png", "data": "AAAA"}]);
+        for (content, structured, expected) in [
+            (texts(&["{ \"a\": 1 }"]), json!({"a": 1}), "{ \"a\": 1 }"),
+            (texts(&["One found"]), json!({"id": "张"}), "One found\n{\"id\":\"张\"}"),
+            (texts(&["42"]), json!({"result": 42}), "42"),
+            (texts(&["a", "b"]), json!({"result": ["a", "b"]}), "a\nb"),
+            (texts(&[]), json!({"result": []}), "{\"result\":[]}"),
+            (image.clone(), json!({"content": image}), "[an image, image/png, not shown]"),
+        ] {
+            assert_eq!(
+                read(json!({"content": content, "structuredContent": structured})),
+                expected
+            );
+        }
+    }
+
+    #[test]
+    fn no_part_hides_another() {
+        let blob = |kind: &str, bytes: &[u8]| json!({"type": "resource", "resource": {"mimeType": kind, "blob": BASE64_STANDARD.encode(bytes)}});
+        let content = json!([
+            {"type": "table", "rows": [1]},
+            blob("text/csv; charset=gbk", b"\xd5\xc5"),
+            blob("application/zip", b"PK\0\xff"),
+            {"type": "resource_link", "uri": "file:///a", "name": "A"},
+            "bare",
+        ]);
+        assert_eq!(
+            read(json!({"content": content})),
+            "{\"type\":\"table\",\"rows\":[1]}\n张\n[binary content, application/zip, not shown]\n[a link to file:///a; A]\nbare"
+        );
+        assert_eq!(read(json!({"content": "Sunny"})), "Sunny");
+        assert_eq!(read(json!({"toolResult": 7})), "{\"toolResult\":7}");
     }
 }

@@ -6,18 +6,13 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use rmcp::ErrorData;
-use rmcp::model::ErrorCode;
 
-/// The codes of a request that was turned away before any handler ran.
-const NOT_DISPATCHED: [ErrorCode; 6] = [
-    ErrorCode::PARSE_ERROR,
-    ErrorCode::INVALID_REQUEST,
-    ErrorCode::METHOD_NOT_FOUND,
-    ErrorCode::HEADER_MISMATCH,
-    ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY,
-    ErrorCode::UNSUPPORTED_PROTOCOL_VERSION,
-];
+use super::message::RpcError;
+
+/// The codes of a request that was turned away before any handler ran: it could not be parsed, was
+/// invalid, or named an unknown method; or its headers, capabilities or version did not fit.
+const NOT_DISPATCHED: [i64; 6] = [-32700, -32600, -32601, -32020, -32021, -32022];
+const INVALID_PARAMS: i64 = -32602;
 
 /// How the official SDKs say that they did not call the handler.
 static BAD_CALL: LazyLock<Regex> = LazyLock::new(|| {
@@ -38,9 +33,9 @@ fn pattern(source: &str) -> Regex {
 }
 
 /// Whether a JSON-RPC error proves it.
-pub fn error_proves_no_effect(error: &ErrorData) -> bool {
+pub fn error_proves_no_effect(error: &RpcError) -> bool {
     NOT_DISPATCHED.contains(&error.code)
-        || error.code == ErrorCode::INVALID_PARAMS && !BAD_RESULT.is_match(&error.message)
+        || error.code == INVALID_PARAMS && !BAD_RESULT.is_match(&error.message)
 }
 
 /// Whether a result with `isError` proves it. `refusals` are the server's `no_effect_errors`.
@@ -64,7 +59,7 @@ mod tests {
             (-32000, "Connection closed", false),
             (0, "boom", false),
         ] {
-            let error = ErrorData::new(ErrorCode(code), message, None);
+            let error = RpcError { code, message: message.into(), data: Default::default() };
             assert_eq!(error_proves_no_effect(&error), proves, "{code} {message}");
         }
     }

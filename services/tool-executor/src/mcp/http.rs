@@ -1,132 +1,210 @@
-//! Sends `tools/call` over Streamable HTTP, and leaves every other message to `rmcp`.
-//!
-//! `rmcp` does not report the status of a failed request, which is what tells a write that was
-//! refused from one that may have happened.
+//! A remote server: Streamable HTTP, and the transport with one event stream that came before it.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, TryStreamExt};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue};
-use reqwest::{Client, Response};
-use rmcp::ErrorData;
-use rmcp::model::{
-    ClientJsonRpcMessage, ClientRequest, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
-};
-use rmcp::transport::common::http_header::HEADER_SESSION_ID;
-use rmcp::transport::streamable_http_client::{
-    SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
-    StreamableHttpResponseLimits,
-};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, Method, Response};
 use sse_stream::{Sse, SseStream};
+use url::Url;
 
-use crate::http::REFUSALS;
+use super::duplex::Duplex;
+use super::message::{self, Failure, Incoming, MAX_MESSAGE_BYTES, Reply};
+use crate::client;
+use crate::http::location;
 
-pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
-/// How much of a failed request's body is quoted.
-const QUOTED_BYTES: usize = 2048;
-
-type Headers = HashMap<HeaderName, HeaderValue>;
-type Result<T> = std::result::Result<T, StreamableHttpError<reqwest::Error>>;
+const SESSION_ID: &str = "mcp-session-id";
+const EVENT_STREAM: &str = "text/event-stream";
+const MAX_REDIRECTS: usize = 5;
+/// The wait before a stream is resumed, unless the server names one.
+const RESUME_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-pub struct HttpClient(pub Client);
+pub struct Http {
+    client: Client,
+    /// Redirects change the URL, and the handshake adds headers.
+    target: Arc<Mutex<(Url, HeaderMap)>>,
+}
 
-impl StreamableHttpClient for HttpClient {
-    type Error = reqwest::Error;
+impl Http {
+    pub fn new(client: Client, url: Url, mut headers: HeaderMap) -> Self {
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        Self { client, target: Arc::new(Mutex::new((url, headers))) }
+    }
 
-    async fn post_message(
-        &self,
-        uri: Arc<str>,
-        message: ClientJsonRpcMessage,
-        session: Option<Arc<str>>,
-        auth: Option<String>,
-        headers: Headers,
-    ) -> Result<StreamableHttpPostResponse> {
-        let Some(id) = call_id(&message) else {
-            let mut limits = StreamableHttpResponseLimits::default();
-            limits.max_sse_event_size = MAX_MESSAGE_BYTES;
-            limits.max_json_response_size = MAX_MESSAGE_BYTES;
-            let posted = self
-                .0
-                .post_message_with_response_limits(uri, message, session, auth, headers, limits);
-            return posted.await;
-        };
-        let mut request = self.0.post(&*uri).header(ACCEPT, "text/event-stream, application/json");
-        request = request.headers(headers.into_iter().collect());
-        if let Some(session) = session {
-            request = request.header(HEADER_SESSION_ID, &*session);
+    pub fn set_version(&self, version: &str) {
+        if let Ok(version) = HeaderValue::try_from(version) {
+            self.target.lock().1.insert("mcp-protocol-version", version);
         }
-        reply(id, request.json(&message).send().await?).await
     }
 
-    async fn delete_session(
-        &self,
-        uri: Arc<str>,
-        session: Arc<str>,
-        auth: Option<String>,
-        headers: Headers,
-    ) -> Result<()> {
-        self.0.delete_session(uri, session, auth, headers).await
-    }
-
-    async fn get_stream(
-        &self,
-        uri: Arc<str>,
-        session: Option<Arc<str>>,
-        last_event: Option<String>,
-        auth: Option<String>,
-        headers: Headers,
-    ) -> Result<BoxStream<'static, std::result::Result<Sse, SseError>>> {
-        let limit = MAX_MESSAGE_BYTES;
-        self.0
-            .get_stream_with_max_sse_event_size(uri, session, last_event, auth, headers, limit)
+    pub async fn request(&self, id: u64, line: String, headers: HeaderMap) -> Reply {
+        let response = self.send(Method::POST, Some(line), headers).await?;
+        if let Some(session) = response.headers().get(SESSION_ID) {
+            self.target.lock().1.entry(SESSION_ID).or_insert(session.clone());
+        }
+        if client::media_type(&response).starts_with(EVENT_STREAM) {
+            return self.reply_in_stream(id, response).await;
+        }
+        let (status, body) = (response.status(), body(response).await?);
+        if body.trim_ascii().is_empty() {
+            return Err(Failure::Unusable(format!(
+                "the MCP server answered HTTP {status}, and nothing else"
+            )));
+        }
+        self.reply_in(id, &body)
             .await
+            .unwrap_or_else(|| Err(Failure::unusable("no reply to the request", &body)))
     }
-}
 
-fn call_id(message: &ClientJsonRpcMessage) -> Option<RequestId> {
-    match message {
-        JsonRpcMessage::Request(it) if matches!(it.request, ClientRequest::CallToolRequest(_)) => {
-            Some(it.id.clone())
+    /// Sends a message that has no reply.
+    pub async fn deliver(&self, line: String) -> Result<(), Failure> {
+        self.send(Method::POST, Some(line), HeaderMap::new()).await.map(drop)
+    }
+
+    /// Lets the server free the session, if it keeps one.
+    pub async fn close(self) {
+        if self.target.lock().1.contains_key(SESSION_ID) {
+            let _ = self.send(Method::DELETE, None, HeaderMap::new()).await;
         }
-        _ => None,
+    }
+
+    /// A server may close a stream before its reply, and expect the client to ask for the rest.
+    async fn reply_in_stream(&self, id: u64, mut response: Response) -> Reply {
+        let (mut last_event, mut pause) = (None, RESUME_AFTER);
+        loop {
+            let mut events = std::pin::pin!(events(response));
+            while let Some(event) = events.try_next().await? {
+                last_event = event.id.and_then(|id| HeaderValue::try_from(id).ok()).or(last_event);
+                pause = event.retry.map_or(pause, Duration::from_millis);
+                if let Some(data) = event.data.filter(|data| !data.trim().is_empty())
+                    && event.event.is_none_or(|name| name == "message")
+                    && let Some(reply) = self.reply_in(id, data.as_bytes()).await
+                {
+                    return reply;
+                }
+            }
+            let ended = || Failure::lost("the MCP server ended its response without a reply");
+            let mut headers = HeaderMap::new();
+            headers.insert("last-event-id", last_event.take().ok_or_else(ended)?);
+            tokio::time::sleep(pause).await;
+            // The request has arrived, so no failure from here on may read as a refusal.
+            response = self.send(Method::GET, None, headers).await.map_err(|_| ended())?;
+        }
+    }
+
+    /// The reply to request `id`, if `bytes` has it. The server's own requests are answered.
+    async fn reply_in(&self, id: u64, bytes: &[u8]) -> Option<Reply> {
+        let messages = match message::read(bytes) {
+            Ok(messages) => messages,
+            Err(failure) => return Some(Err(failure)),
+        };
+        for message in messages {
+            match message {
+                Incoming::Response(to, reply) if to.is_none_or(|to| to == id) => {
+                    return Some(reply);
+                }
+                Incoming::Request(answer) => drop(self.deliver(answer).await),
+                Incoming::Response(..) | Incoming::Notification => {}
+            }
+        }
+        None
+    }
+
+    /// Opens the older transport. Its stream first says where to post, and then has every reply.
+    pub async fn into_event_stream(self) -> Option<Duplex> {
+        let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(EVENT_STREAM))]);
+        let response = self.send(Method::GET, None, accept).await.ok()?;
+        let (base, mut events) = (response.url().clone(), events(response).boxed());
+        let first = events.try_next().await.ok()??;
+        let endpoint =
+            base.join(first.data.filter(|_| first.event.as_deref() == Some("endpoint"))?.trim());
+        // The headers may hold a secret, which is for this server alone.
+        self.target.lock().0 = endpoint.ok().filter(|url| url.origin() == base.origin())?;
+        let deliver = move |line| {
+            let http = self.clone();
+            async move { http.deliver(line).await }.boxed()
+        };
+        let messages = events.map_ok(|event| event.data.unwrap_or_default().into_bytes());
+        Some(Duplex::new(Arc::new(deliver), messages))
+    }
+
+    /// A successful response. A redirect with 307 or 308 says that the request was not acted on,
+    /// so it is followed within the server's origin.
+    async fn send(
+        &self,
+        method: Method,
+        body: Option<String>,
+        extra: HeaderMap,
+    ) -> Result<Response, Failure> {
+        let (body, mut redirects) = (body.map(Bytes::from), 0);
+        loop {
+            let (url, headers) = self.target.lock().clone();
+            let mut request =
+                self.client.request(method.clone(), url).headers(headers).headers(extra.clone());
+            if let Some(body) = &body {
+                request = request.header(CONTENT_TYPE, "application/json").body(body.clone());
+            }
+            let response =
+                request.send().await.map_err(|error| Failure::Lost(client::unanswered(&error)))?;
+            let (status, pause) = (response.status(), client::pause_asked(&response));
+            let words = match location(&response) {
+                None if status.is_success() => return Ok(response),
+                None => message::quote(&self::body(response).await.unwrap_or_default()),
+                Some(next)
+                    if matches!(status.as_u16(), 307 | 308)
+                        && next.origin() == response.url().origin()
+                        && redirects < MAX_REDIRECTS =>
+                {
+                    self.target.lock().0 = next;
+                    redirects += 1;
+                    continue;
+                }
+                Some(next) => format!(
+                    "if {} is the server, make that its `url`",
+                    &next[..url::Position::AfterPath]
+                ),
+            };
+            return Err(Failure::Status {
+                status: status.as_u16(),
+                words: format!("HTTP {status}: {words}"),
+                pause,
+            });
+        }
     }
 }
 
-/// A refusal becomes the JSON-RPC error that means the same: the request was not accepted.
-async fn reply(id: RequestId, response: Response) -> Result<StreamableHttpPostResponse> {
-    let status = response.status();
-    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    if status.is_success() && kind.is_some_and(|kind| kind.starts_with("text/event-stream")) {
-        let events = SseStream::from_bytes_stream(bounded_body(response));
-        return Ok(StreamableHttpPostResponse::Sse(events.boxed(), None));
+async fn body(response: Response) -> Result<Vec<u8>, Failure> {
+    let (mut chunks, mut body) = (response.bytes_stream(), Vec::new());
+    while let Some(chunk) =
+        chunks.try_next().await.map_err(|error| Failure::Lost(client::unanswered(&error)))?
+    {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_MESSAGE_BYTES {
+            return Err(Failure::too_large());
+        }
     }
-    let body = bounded_body(response).map_ok(Vec::from).try_concat().await;
-    if status.is_success() {
-        return Ok(StreamableHttpPostResponse::Json(serde_json::from_slice(&body?)?, None));
-    }
-    let body = body.unwrap_or_default();
-    let quote = String::from_utf8_lossy(&body[..body.len().min(QUOTED_BYTES)]);
-    let words = format!("HTTP {status}: {quote}");
-    if !REFUSALS.contains(&status.as_u16()) {
-        return Err(StreamableHttpError::UnexpectedServerResponse(words.into()));
-    }
-    let refusal = ServerJsonRpcMessage::error(ErrorData::invalid_request(words, None), Some(id));
-    Ok(StreamableHttpPostResponse::Json(refusal, None))
+    Ok(body)
 }
 
-fn bounded_body(response: Response) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static {
-    let mut received = 0;
-    response.bytes_stream().map(move |chunk| {
+fn events(response: Response) -> impl Stream<Item = Result<Sse, Failure>> + Send + 'static {
+    let received = Arc::new(Mutex::new(0));
+    let counted = received.clone();
+    let chunks = response.bytes_stream().map(move |chunk| {
         let chunk = chunk.map_err(|error| io::Error::other(error.without_url()))?;
-        received += chunk.len();
-        if received > MAX_MESSAGE_BYTES {
-            return Err(io::Error::other("the reply is larger than 16 MiB"));
-        }
-        Ok(chunk)
+        let mut received = counted.lock();
+        *received += chunk.len();
+        if *received > MAX_MESSAGE_BYTES { Err(io::Error::other("too large")) } else { Ok(chunk) }
+    });
+    SseStream::from_bytes_stream(chunks).map(move |event| {
+        let is_too_large = std::mem::take(&mut *received.lock()) > MAX_MESSAGE_BYTES;
+        event.map_err(|error| match is_too_large {
+            true => Failure::too_large(),
+            false => Failure::lost(format!("the MCP server's stream broke: {error}")),
+        })
     })
 }

@@ -1,13 +1,21 @@
 //! Sessions with MCP servers, opened on demand and anew after a failure.
 //!
 //! A server may keep state in a session, such as a browser's cookies, so each user has their own.
+//!
+//! Reins speaks the protocol itself. The official SDK parses each message into one typed value, which
+//! rounds long numbers and loses a whole list or result over one odd item. It also hides the HTTP
+//! status that tells a refused write from one that may have happened.
 
 mod connect;
 mod content;
+mod duplex;
 mod failure;
 mod http;
+mod listing;
+mod message;
+mod peer;
 mod session;
-mod strict;
+mod stdio;
 mod table;
 
 use std::sync::{Arc, Weak};
@@ -17,45 +25,39 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use reins_mesh::error;
 use reins_proto::v1::execute_tool_response::Outcome;
-use reins_proto::v1::{Effect, ExecuteToolRequest, McpTarget, ProvidedTool};
+use reins_proto::v1::{Effect, ExecuteToolRequest, McpTarget};
 use reins_sandbox::Sandbox;
+use tokio_util::task::TaskTracker;
 use tonic::{Code, Status};
 
+use self::connect::Connector;
+use self::listing::Listing;
 use self::session::Session;
 use self::table::{Key, Opening, Table};
 use crate::client::Clients;
 
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(4);
 const IDLE_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
 pub struct Servers {
     table: Arc<Mutex<Table>>,
-    sandbox: Arc<Sandbox>,
-    clients: Arc<Clients>,
+    connector: Connector,
 }
 
 impl Servers {
     pub fn new(sandbox: Arc<Sandbox>, clients: Arc<Clients>, max_processes: usize) -> Self {
         let table = Arc::new(Mutex::new(Table::new(max_processes)));
         tokio::spawn(close_idle(Arc::downgrade(&table)));
-        Self { table, sandbox, clients }
+        Self { table, connector: Connector { sandbox, clients, processes: TaskTracker::new() } }
     }
 
     /// The server's tools as they are now, from a session that is no user's own.
-    pub async fn tools(
-        &self,
-        tenant: &str,
-        target: &McpTarget,
-    ) -> Result<Vec<ProvidedTool>, Status> {
+    pub async fn tools(&self, tenant: &str, target: &McpTarget) -> Result<Arc<Listing>, Status> {
         let key = Key { tenant: tenant.to_owned(), server: target.name.clone(), user: None };
         let listed = self.probed(&key, target).await.map_err(|failure| {
-            let (Outcome::Output(reason)
-            | Outcome::Error(reason)
-            | Outcome::NotStarted(reason)
-            | Outcome::Unknown(reason)
-            | Outcome::Busy(reason)) = failure;
-            error::status(Code::FailedPrecondition, "MCP_SERVER_FAILED", reason)
+            error::status(Code::FailedPrecondition, "MCP_SERVER_FAILED", message::reason(failure))
         })?;
-        Ok(listed.1.into_iter().map(content::definition).collect())
+        Ok(listed.1)
     }
 
     /// A session over which to send `call`.
@@ -80,12 +82,19 @@ impl Servers {
         self.table.lock().remove_user(tenant, user);
     }
 
+    /// Ends every session, and gives the local servers time to exit by themselves.
+    pub async fn close(&self) {
+        self.table.lock().clear();
+        self.connector.processes.close();
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.connector.processes.wait()).await;
+    }
+
     /// A session that has just listed its tools. If the old one cannot, a new one is tried.
     async fn probed(
         &self,
         key: &Key,
         target: &McpTarget,
-    ) -> Result<(Arc<Session>, Vec<rmcp::model::Tool>), Outcome> {
+    ) -> Result<(Arc<Session>, Arc<Listing>), Outcome> {
         let attempt = async |session: Arc<Session>| Ok((session.clone(), session.tools().await?));
         match attempt(self.open(key, target)?.await?).await {
             Err(_) => attempt(self.open(key, target)?.await?).await,
@@ -95,13 +104,7 @@ impl Servers {
 
     fn open(&self, key: &Key, target: &McpTarget) -> Result<Opening, Outcome> {
         self.table.lock().get_or_open(key, target, || {
-            let opening = connect::open(
-                self.sandbox.clone(),
-                self.clients.clone(),
-                key.clone(),
-                target.clone(),
-            );
-            tokio::spawn(opening)
+            tokio::spawn(self.connector.clone().open(key.clone(), target.clone()))
                 .map(|opened| opened.map_err(|error| Outcome::NotStarted(error.to_string()))?)
                 .boxed()
                 .shared()

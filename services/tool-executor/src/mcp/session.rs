@@ -1,121 +1,178 @@
 //! One open session with an MCP server.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use reins_mesh::retry::Backoff;
 use reins_proto::v1::ExecuteToolRequest;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_telemetry::trace;
-use rmcp::model::{CallToolRequestParams, CallToolResponse, ClientConfig, RequestMetaObject, Tool};
-use rmcp::service::RunningService;
-use rmcp::transport::DynamicTransportError;
-use rmcp::transport::streamable_http_client::StreamableHttpError;
-use rmcp::{RoleClient, ServiceError};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{content, failure};
-use crate::client;
-use crate::output::{Answer, Output, Verdict};
+use super::content::CallResult;
+use super::failure;
+use super::listing::Listing;
+use super::message::{Failure, compact};
+use super::peer::{Params, Peer};
+use crate::http::REFUSALS;
+use crate::output::{self, Answer, Output, Verdict};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_PAGES: usize = 1000;
-
-pub type Service = RunningService<RoleClient, ClientConfig>;
 
 pub struct Session {
-    service: Service,
-    /// Owns a local server's process, and ends with it.
-    watcher: Option<AbortOnDropHandle<String>>,
-    /// Whether the server's word that it refused a call counts.
+    peer: Peer,
     /// The server's `no_effect_errors`.
     refusals: Vec<String>,
+    listing: Mutex<Arc<Listing>>,
+    /// Each call in flight holds a clone.
+    calls: Arc<()>,
     broken: AtomicBool,
 }
 
 impl Session {
-    pub fn new(
-        service: Service,
-        watcher: Option<AbortOnDropHandle<String>>,
-        refusals: Vec<String>,
-    ) -> Self {
-        Self { service, watcher, refusals, broken: AtomicBool::new(false) }
+    pub fn new(peer: Peer, refusals: Vec<String>) -> Self {
+        let (listing, calls, broken) = Default::default();
+        Self { peer, refusals, listing, calls, broken }
     }
 
     pub fn is_alive(&self) -> bool {
-        let exited = self.watcher.as_ref().is_some_and(AbortOnDropHandle::is_finished);
-        !(exited || self.broken.load(Ordering::Relaxed) || self.service.is_transport_closed())
+        !self.broken.load(Ordering::Relaxed) && self.peer.is_open()
     }
 
     /// Every page of the server's tools. A session that cannot list them is given up.
-    pub async fn tools(&self) -> Result<Vec<Tool>, Outcome> {
-        let listing = self.service.list_all_tools_with_max_pages(MAX_PAGES);
-        let cause = match timeout(LIST_TIMEOUT, listing).await {
-            Ok(Ok(list)) => return Ok(list.items),
-            Ok(Err(error)) => error.to_string(),
+    pub async fn tools(&self) -> Result<Arc<Listing>, Outcome> {
+        let cause = match timeout(LIST_TIMEOUT, Listing::fetch(&self.peer)).await {
+            Ok(Ok(listing)) => {
+                let listing = Arc::new(listing);
+                *self.listing.lock() = listing.clone();
+                return Ok(listing);
+            }
+            Ok(Err(failure)) => failure.into_words(),
+            // Many servers do one thing at a time, so one that is at work on a call is alive.
+            Err(_) if Arc::strong_count(&self.calls) > 1 => return Ok(self.listing.lock().clone()),
             Err(_) => format!("no answer in {LIST_TIMEOUT:?}"),
         };
         self.broken.store(true, Ordering::Relaxed);
         Err(Outcome::NotStarted(format!("the MCP server did not list its tools: {cause}")))
     }
 
-    /// Sends a call once. Dropping the future tells the server to cancel it.
+    /// Makes a call once. Dropping the future tells the server to cancel it.
     pub async fn call(&self, call: &ExecuteToolRequest) -> Answer {
-        let arguments = serde_json::from_str(&call.arguments)
-            .map_err(|error| Outcome::Error(format!("the arguments are no object: {error}")))?;
-        let mut params = CallToolRequestParams::new(call.name.clone()).with_arguments(arguments);
-        params.meta = Some(meta(call));
-        match self.service.call_tool_once(params).await {
-            Ok(CallToolResponse::Complete(result)) => {
-                Ok(content::output(result, call, &self.refusals))
-            }
-            Ok(CallToolResponse::InputRequired(request)) => {
-                // A server that has begun the work hands its progress over with the question.
-                let verdict = Verdict::of_failure(call, request.request_state.is_none());
-                Ok(Output::whole(
-                    verdict,
-                    "the MCP server asks for input, which Reins does not give",
-                ))
-            }
-            Ok(_) => Err(Outcome::Unknown("the MCP server went on in the background".into())),
-            Err(ServiceError::McpError(error)) => {
-                let proves_no_effect = failure::error_proves_no_effect(&error);
-                // Some servers report a forgotten session as they do a tool's error.
-                let ended = format!("the session ended: {}", error.message);
-                match self.tools().await {
-                    Ok(_) => Ok(Output::whole(
-                        Verdict::of_failure(call, proves_no_effect),
-                        error.message,
-                    )),
-                    Err(_) if proves_no_effect => Err(Outcome::NotStarted(ended)),
-                    Err(_) => Err(Outcome::Unknown(ended)),
+        let arguments = RawValue::from_string(compact(&call.arguments).into_owned())
+            .map_err(|error| Outcome::Error(format!("the arguments are no JSON: {error}")))?;
+        let mirrored = self.listing.lock().mirrored(&call.name, &arguments);
+        let (mut request_state, mut backoff) = (None, Backoff::default());
+        loop {
+            let has_begun = request_state.is_some();
+            let (name, arguments) = (Some(&*call.name), Some(&*arguments));
+            let params = Params {
+                name,
+                arguments,
+                request_state,
+                meta: meta(call),
+                mirrored: &mirrored,
+                cursor: None,
+            };
+            let in_flight = self.calls.clone();
+            let reply = self.peer.request("tools/call", params).await;
+            drop(in_flight);
+            let raw = match reply {
+                Ok(raw) => raw,
+                Err(failure) => return self.failed(call, failure, has_begun).await,
+            };
+            let result: CallResult = serde_json::from_str(raw.get()).unwrap_or_default();
+            let asks_nothing = result.input_requests.as_object().is_none_or(Map::is_empty);
+            match result.result_type.as_deref() {
+                None | Some("complete") => return Ok(self.output(call, &result, &raw, has_begun)),
+                // The server only wants its state back, to go on with the work.
+                Some("input_required") if asks_nothing && result.request_state.is_some() => {
+                    request_state = result.request_state;
+                    backoff.wait().await;
+                }
+                Some("input_required") => {
+                    // A server that has begun the work hands its progress over with the question.
+                    let verdict =
+                        Verdict::of_failure(call, result.request_state.is_none() && !has_begun);
+                    return Ok(Output::whole(
+                        verdict,
+                        "the MCP server asks for input, which Reins does not give",
+                    ));
+                }
+                Some(_) => {
+                    return Err(Outcome::Unknown(
+                        "the MCP server went on in the background".into(),
+                    ));
                 }
             }
-            Err(error) => {
-                self.broken.store(true, Ordering::Relaxed);
-                Err(match error {
-                    ServiceError::TransportSend(error) => undelivered(&error),
-                    _ => Outcome::Unknown(format!("the MCP server did not answer: {error}")),
-                })
+        }
+    }
+
+    fn output(
+        &self,
+        call: &ExecuteToolRequest,
+        result: &CallResult,
+        raw: &RawValue,
+        has_begun: bool,
+    ) -> Output {
+        let mut text = result.text(raw);
+        let verdict = match result.is_error() {
+            true => Verdict::of_failure(
+                call,
+                !has_begun && failure::result_proves_no_effect(&text, &self.refusals),
+            ),
+            false => Verdict::Done,
+        };
+        let limit = output::limit(call);
+        let truncated = text.len() > limit;
+        text.truncate(text.floor_char_boundary(limit));
+        Output { text, verdict, truncated }
+    }
+
+    /// `has_begun` says that the server had taken an earlier round of this call.
+    async fn failed(&self, call: &ExecuteToolRequest, failure: Failure, has_begun: bool) -> Answer {
+        let proves_no_effect = !has_begun
+            && match &failure {
+                Failure::Error(error) => failure::error_proves_no_effect(error),
+                Failure::Status { status, .. } => REFUSALS.contains(status),
+                Failure::Unusable(_) | Failure::Lost(_) => false,
+            };
+        let verdict = Verdict::of_failure(call, proves_no_effect);
+        match failure {
+            Failure::Unusable(words) => Ok(Output::whole(verdict, words)),
+            Failure::Status { words, pause: Some(pause), .. } => {
+                Ok(Output::whole(verdict, words).after_pause(call, pause).await)
             }
+            Failure::Lost(outcome) if !has_begun => {
+                self.broken.store(true, Ordering::Relaxed);
+                Err(outcome)
+            }
+            Failure::Lost(_) | Failure::Status { status: 500.., .. } => {
+                self.broken.store(true, Ordering::Relaxed);
+                Err(Outcome::Unknown(failure.into_words()))
+            }
+            // Some servers report a forgotten session as they do a tool's error.
+            _ => match (self.tools().await, failure.into_words()) {
+                (Ok(_), words) => Ok(Output::whole(verdict, words)),
+                (Err(_), words) if proves_no_effect => {
+                    Err(Outcome::NotStarted(format!("the session ended: {words}")))
+                }
+                (Err(_), words) => Err(Outcome::Unknown(format!("the session ended: {words}"))),
+            },
         }
     }
 }
 
-fn meta(call: &ExecuteToolRequest) -> RequestMetaObject {
-    let mut meta = RequestMetaObject::new();
-    meta.set_traceparent(trace::current().to_string());
-    meta.insert("reins/tenant".into(), call.tenant.as_str().into());
-    meta.insert("reins/user".into(), call.user.as_str().into());
-    meta.insert("reins/roles".into(), call.roles.clone().into());
-    meta.insert("reins/idempotencyKey".into(), call.idempotency_key.as_str().into());
-    meta
-}
-
-/// What became of a message that the transport failed to deliver, or to get an answer to.
-pub fn undelivered(error: &DynamicTransportError) -> Outcome {
-    match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
-        Some(StreamableHttpError::Client(error)) => client::unanswered(error),
-        _ => Outcome::Unknown(format!("the MCP server did not answer: {}", error.error)),
-    }
+fn meta(call: &ExecuteToolRequest) -> Map<String, Value> {
+    let entries: [(&str, Value); 5] = [
+        ("traceparent", trace::current().to_string().into()),
+        ("reins/tenant", call.tenant.as_str().into()),
+        ("reins/user", call.user.as_str().into()),
+        ("reins/roles", call.roles.clone().into()),
+        ("reins/idempotencyKey", call.idempotency_key.as_str().into()),
+    ];
+    entries.into_iter().map(|(key, value)| (key.into(), value)).collect()
 }

@@ -68,6 +68,10 @@ impl Table {
         self.slots.retain(|key, _| key.tenant != tenant || key.user.as_deref() != Some(user));
     }
 
+    pub fn clear(&mut self) {
+        self.slots.clear();
+    }
+
     pub fn remove_idle(&mut self, lifetime: Duration) {
         self.slots
             .retain(|_, slot| slot.is_busy() || slot.is_usable() && slot.used.elapsed() < lifetime);

@@ -78,7 +78,13 @@ fn request(http: &HttpTool, report: &mut Report) -> Option<Action> {
     let mut secrets = SecretNames { host: destination(&url.origin), names: Vec::new() };
     note_secrets("http.url", &http.url, &mut secrets, report);
     let headers = headers("http.", &http.headers, &http.secret, &mut secrets, report);
-    Some(Action::Http { method, url: Box::new(url), headers, secrets })
+    Some(Action::Http {
+        method,
+        url: Box::new(url),
+        headers,
+        idempotency_uuid: http.idempotency_uuid,
+        secrets,
+    })
 }
 
 fn address(field: &str, url: &str, report: &mut Report) -> Option<UrlTemplate> {

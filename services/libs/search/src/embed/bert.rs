@@ -8,13 +8,15 @@ use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{DType, Device, IndexOp, Module, Tensor};
 use candle_nn::{LayerNorm, VarBuilder};
 use candle_transformers::models::bert::{BertEncoder, Config};
-use serde_json::Value;
 use tokenizers::{Tokenizer, TruncationParams};
+
+use super::pooling::{MODULES_FILE, POOLING_FILE, Pooling, read_json};
 
 pub(super) const WEIGHTS: &str = "model.safetensors";
 pub(super) const REQUIRED_FILES: [&str; 3] = ["config.json", "tokenizer.json", WEIGHTS];
-pub(super) const OPTIONAL_FILES: [&str; 2] = ["sentence_bert_config.json", "1_Pooling/config.json"];
+pub(super) const OPTIONAL_FILES: [&str; 3] = [SENTENCE_FILE, POOLING_FILE, MODULES_FILE];
 
+const SENTENCE_FILE: &str = "sentence_bert_config.json";
 const WORDS: &str = "embeddings.word_embeddings.weight";
 
 pub(super) struct Bert {
@@ -26,8 +28,7 @@ pub(super) struct Bert {
     positions: Tensor,
     norm: LayerNorm,
     encoder: BertEncoder,
-    /// Whether the first token stands for the text, in place of the mean of all.
-    first_token: bool,
+    pooling: Pooling,
 }
 
 impl Bert {
@@ -35,10 +36,7 @@ impl Bert {
         let config: Config = serde_json::from_slice(&fs::read(folder.join("config.json"))?)?;
         let family = config.model_type.as_deref().unwrap_or("bert");
         ensure!(family == "bert", "it is a {family} model; serve it and set --embedding-url");
-        let [sentence, pooling] = OPTIONAL_FILES.map(|name| {
-            let text = fs::read(folder.join(name)).unwrap_or_default();
-            serde_json::from_slice::<Value>(&text).unwrap_or_default()
-        });
+        let (sentence, pooling) = (read_json(folder, SENTENCE_FILE)?, Pooling::read(folder)?);
 
         let mut tokenizer =
             Tokenizer::from_file(folder.join("tokenizer.json")).map_err(Error::from_boxed)?;
@@ -60,7 +58,7 @@ impl Bert {
                 .broadcast_add(&table("token_type_embeddings")?.i(0)?)?,
             norm: candle_nn::layer_norm(config.hidden_size, config.layer_norm_eps, norm)?,
             encoder: BertEncoder::load(layers.pp("encoder"), &config)?,
-            first_token: pooling["pooling_mode_cls_token"] == true,
+            pooling,
         })
     }
 
@@ -82,7 +80,7 @@ impl Bert {
         let mask = Tensor::from_vec(mask, (texts.len(), 1, 1, width), &Device::Cpu)?;
         let output = self.encoder.forward(&input, &mask)?;
         let pooled = encodings.iter().enumerate().map(|(row, encoding)| {
-            let length = if self.first_token { 1 } else { encoding.len() };
+            let length = if self.pooling == Pooling::FirstToken { 1 } else { encoding.len() };
             Ok(output.i((row, ..length))?.mean(0)?.to_vec1()?)
         });
         pooled.collect()

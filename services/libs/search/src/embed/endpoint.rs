@@ -1,26 +1,34 @@
 //! An OpenAI-compatible `/embeddings` endpoint.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow};
 use reins_fair::{Capacity, FairSemaphore, Flow};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{EmbeddingArgs, http_client};
 
-/// The most texts in a request.
+/// The most texts in a request, unless the server turns out to take fewer.
 const BATCH: usize = 32;
 /// The bytes to which a refused text is cut. No token is shorter than a byte, so they fit a window
 /// of 256.
 const SAFE_BYTES: usize = 250;
+const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// A server that embeds this is working, so another failure is the fault of the input.
+const HARMLESS_TEXT: &str = "Hello";
 
 pub(super) struct Endpoint {
     client: reins_address::HttpClient,
-    url: reqwest::Url,
+    pub url: reqwest::Url,
     model: String,
-    api_key: Option<String>,
+    headers: HeaderMap,
     requests: FairSemaphore,
+    batch_size: AtomicUsize,
 }
 
 #[derive(Deserialize)]
@@ -32,73 +40,160 @@ struct Reply {
 struct Item {
     #[serde(default)]
     index: usize,
-    embedding: Vec<f32>,
+    /// A server writes NaN as null.
+    embedding: Option<Vec<Option<f32>>>,
+}
+
+struct Failure {
+    cause: anyhow::Error,
+    /// There is none if no response came.
+    status: Option<u16>,
+    pause: Option<Duration>,
+}
+
+impl Failure {
+    fn may_pass(&self) -> bool {
+        matches!(self.status, None | Some(408 | 429 | 500..))
+    }
+
+    /// Servers differ in the status that they give for a bad input, and llama.cpp's may be 500.
+    fn may_be_the_inputs(&self) -> bool {
+        matches!(self.status, Some(200 | 400 | 413 | 422 | 500))
+    }
 }
 
 impl Endpoint {
     pub(super) fn new(url: &reqwest::Url, args: &EmbeddingArgs) -> anyhow::Result<Self> {
-        let base = url.as_str().trim_end_matches('/').trim_end_matches("/embeddings");
+        let mut url = url.clone();
+        let base = url.path().trim_end_matches('/').trim_end_matches("/embeddings");
+        url.set_path(&format!("{base}/embeddings"));
+        let mut headers = HeaderMap::new();
+        if let Some(key) = &args.embedding_api_key {
+            let name = args.embedding_key_header.clone();
+            let scheme = if name == AUTHORIZATION { "Bearer " } else { "" };
+            let mut value = HeaderValue::try_from([scheme, key.trim()].concat())
+                .context("--embedding-api-key has characters that a header cannot carry")?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
         Ok(Self {
             client: http_client(),
-            url: format!("{base}/embeddings").parse()?,
+            url,
             model: args.embedding_model.clone(),
+            headers,
             requests: FairSemaphore::with_capacity(Capacity { slots: 16, reserve: 2 }),
-            api_key: args.embedding_api_key.clone(),
+            batch_size: BATCH.into(),
         })
     }
 
-    pub(super) async fn embed(&self, texts: &[&str]) -> anyhow::Result<Vec<Vec<f32>>> {
+    /// A text that the server cannot embed gets an empty vector.
+    pub(super) async fn embed(&self, mut texts: &[&str]) -> anyhow::Result<Vec<Vec<f32>>> {
         let mut vectors = Vec::with_capacity(texts.len());
-        for batch in texts.chunks(BATCH) {
+        while !texts.is_empty() {
+            let batch;
+            (batch, texts) = texts.split_at(texts.len().min(self.batch_size.load(Relaxed)));
             let _turn = self.requests.acquire(Flow::current()).await;
-            let items = self.batch(batch).await.context("the embedding endpoint failed")?;
-            vectors.extend(items.into_iter().map(|item| item.embedding));
+            let embedded = self.batch(batch).await;
+            vectors
+                .extend(embedded.map_err(|it| it.cause.context("the embedding endpoint failed"))?);
         }
         Ok(vectors)
     }
 
-    /// A text of digits or symbols can have too many tokens for the model, and would be refused
-    /// for ever. So the texts of a refused batch are sent one by one, and cut short if need be.
-    async fn batch(&self, texts: &[&str]) -> anyhow::Result<Vec<Item>> {
-        match self.request(texts).await {
-            Err(error) if may_be_too_long(&error, texts) => {}
-            outcome => return outcome,
+    /// A batch that is refused is halved, until it is small enough or its bad text stands alone.
+    async fn batch(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Failure> {
+        let refusal = match self.unless_refused(texts).await? {
+            Ok(vectors) => return Ok(vectors),
+            Err(refusal) => refusal,
+        };
+        if let [text] = texts {
+            return Ok(vec![self.refused_text(text).await?]);
         }
-        let mut items = Vec::with_capacity(texts.len());
-        for &text in texts {
-            items.extend(match self.request(&[text]).await {
-                Err(error) if may_be_too_long(&error, &[text]) => {
-                    self.request(&[&text[..text.floor_char_boundary(SAFE_BYTES)]]).await?
+        let (first, second) = texts.split_at(texts.len().div_ceil(2));
+        match (self.request(first).await, self.request(second).await) {
+            (Ok(first_vectors), Ok(second_vectors)) => {
+                // No text was at fault, so the size was.
+                if refusal.status != Some(500) {
+                    self.batch_size.fetch_min(first.len(), Relaxed);
                 }
-                outcome => outcome?,
+                Ok([first_vectors, second_vectors].concat())
+            }
+            (first_vectors, second_vectors) => {
+                let mut vectors = Vec::new();
+                for (half, embedded) in [(first, first_vectors), (second, second_vectors)] {
+                    vectors.extend(match embedded {
+                        Ok(embedded) => embedded,
+                        Err(_) => Box::pin(self.batch(half)).await?,
+                    });
+                }
+                Ok(vectors)
+            }
+        }
+    }
+
+    /// A text of digits or symbols can have too many tokens for the model, so its start is tried.
+    async fn refused_text(&self, text: &str) -> Result<Vec<f32>, Failure> {
+        let start = &text[..text.floor_char_boundary(SAFE_BYTES)];
+        let cut = if start == text { None } else { self.unless_refused(&[start]).await?.ok() };
+        Ok(cut.and_then(|mut vectors| vectors.pop()).unwrap_or_default())
+    }
+
+    /// The inner error means that the server works, and refuses these texts even so.
+    async fn unless_refused(
+        &self,
+        texts: &[&str],
+    ) -> Result<Result<Vec<Vec<f32>>, Failure>, Failure> {
+        match self.retried(texts).await {
+            Err(failure) if failure.may_be_the_inputs() => {}
+            outcome => return outcome.map(Ok),
+        }
+        self.request(&[HARMLESS_TEXT]).await?;
+        // The server may have recovered only just now.
+        match self.request(texts).await {
+            Err(failure) if failure.may_be_the_inputs() => Ok(Err(failure)),
+            outcome => outcome.map(Ok),
+        }
+    }
+
+    async fn retried(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Failure> {
+        for usual in PAUSES {
+            match self.request(texts).await {
+                Err(failure) if failure.may_pass() => {
+                    tokio::time::sleep(failure.pause.unwrap_or(usual).min(LONGEST_PAUSE)).await;
+                }
+                outcome => return outcome,
+            }
+        }
+        self.request(texts).await
+    }
+
+    async fn request(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Failure> {
+        let failure = |cause, status| Failure { cause, status, pause: None };
+        let client = self.client.reaching(&self.url).map_err(|why| failure(why.into(), None))?;
+        let body = json!({"model": self.model, "input": texts, "encoding_format": "float"});
+        let request = client.post(self.url.clone()).headers(self.headers.clone()).json(&body);
+        let response = request.timeout(Duration::from_secs(60)).send().await;
+        let response = response.map_err(|error| failure(error.without_url().into(), None))?;
+        let status = response.status();
+        // The body of an error may quote the key or the text, so it is not passed on.
+        if !status.is_success() {
+            let pause = reins_address::retry_after(response.headers());
+            return Err(Failure {
+                cause: anyhow!("HTTP {status}"),
+                status: Some(status.as_u16()),
+                pause,
             });
         }
-        Ok(items)
-    }
-
-    async fn request(&self, texts: &[&str]) -> anyhow::Result<Vec<Item>> {
-        let body = json!({"model": self.model, "input": texts, "encoding_format": "float"});
-        let mut request = self
-            .client
-            .reaching(&self.url)?
-            .post(self.url.clone())
-            .timeout(Duration::from_secs(60))
-            .json(&body);
-        if let Some(key) = &self.api_key {
-            request = request.bearer_auth(key);
+        let body =
+            response.bytes().await.map_err(|error| failure(error.without_url().into(), None))?;
+        let unusable = |cause| failure(cause, Some(200));
+        let Reply { mut data } = serde_json::from_slice(&body)
+            .map_err(|_| unusable(anyhow!("its reply has no vectors")))?;
+        if data.len() != texts.len() {
+            return Err(unusable(anyhow!("{} vectors for {} texts", data.len(), texts.len())));
         }
-        // The body of an error may quote the key or the text, and the error reaches end users.
-        let response = request.send().await.and_then(reqwest::Response::error_for_status);
-        let Reply { mut data } = response.map_err(reqwest::Error::without_url)?.json().await?;
-        ensure!(data.len() == texts.len(), "{} vectors for {} texts", data.len(), texts.len());
         data.sort_by_key(|item| item.index);
-        Ok(data)
+        let vector = |item: Item| Option::<Vec<f32>>::from_iter(item.embedding?);
+        Ok(data.into_iter().map(|item| vector(item).unwrap_or_default()).collect())
     }
-}
-
-/// Servers differ in the status that they give for this, and llama.cpp's may be 500.
-fn may_be_too_long(error: &anyhow::Error, texts: &[&str]) -> bool {
-    let status = error.downcast_ref().and_then(reqwest::Error::status);
-    status.is_some_and(|status| matches!(status.as_u16(), 400 | 413 | 422 | 500))
-        && texts.iter().map(|text| text.len()).sum::<usize>() > SAFE_BYTES
 }

@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_blocking;
 
 use super::bert::{Bert, REQUIRED_FILES, WEIGHTS};
+use super::pooling::Pooling;
 use super::{EmbeddingArgs, EmbeddingState, hub};
 
 /// The bytes of text in a batch, which bounds how long a query waits behind an import.
@@ -33,6 +34,8 @@ impl Local {
             for file in REQUIRED_FILES {
                 ensure!(Path::new(name).join(file).is_file(), "the model in {name} has no {file}");
             }
+            Pooling::read(Path::new(name))
+                .with_context(|| format!("cannot use the model in {name}"))?;
             PathBuf::from(name)
         } else {
             let folder = cache(args).join(name.replace('/', "--"));
@@ -92,7 +95,7 @@ fn cache(args: &EmbeddingArgs) -> PathBuf {
 async fn fetch(args: EmbeddingArgs, folder: PathBuf, state: watch::Sender<EmbeddingState>) {
     let model = &args.embedding_model;
     let mut backoff = Backoff::between(Duration::from_secs(1), Duration::from_secs(900));
-    while let Err(error) = hub::download(&args.embedding_hub, model, &folder).await {
+    while let Err(error) = hub::download(&args, &folder).await {
         let cause = format!("{error:#}");
         tracing::warn!(model, cause, "cannot download the embedding model; search is lexical");
         if state.send(EmbeddingState::Failed(cause)).is_err() {

@@ -4,6 +4,7 @@ mod bert;
 mod endpoint;
 mod hub;
 mod local;
+mod pooling;
 #[cfg(test)]
 mod tests;
 
@@ -12,9 +13,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use reins_telemetry::genai;
-use tracing::Instrument;
+use anyhow::Context;
+use reins_telemetry::{genai, trace};
+use tracing::{Instrument, Span};
 
 use self::endpoint::Endpoint;
 use self::local::Local;
@@ -36,12 +37,23 @@ pub struct EmbeddingArgs {
     /// The key for --embedding-url
     #[arg(long, env = "REINS_EMBEDDING_API_KEY", hide_env_values = true)]
     embedding_api_key: Option<String>,
+    /// The header for that key. `authorization` makes it a bearer token, and Azure uses `api-key`
+    #[arg(
+        long,
+        env = "REINS_EMBEDDING_KEY_HEADER",
+        default_value = "authorization",
+        value_name = "NAME"
+    )]
+    embedding_key_header: reqwest::header::HeaderName,
     /// Where downloaded models are kept [default: ~/.cache/reins/models]
     #[arg(long, env = "REINS_EMBEDDING_CACHE")]
     embedding_cache: Option<PathBuf>,
     /// The hub to download models from
     #[arg(long, env = "REINS_EMBEDDING_HUB", default_value = "https://huggingface.co")]
     embedding_hub: String,
+    /// A token for the hub, for a private model or a higher rate limit
+    #[arg(long, env = "HF_TOKEN", hide_env_values = true)]
+    embedding_hub_token: Option<String>,
 }
 
 /// Whether an [`Embedder`] can be used.
@@ -109,16 +121,26 @@ impl Embedder {
 
     /// A unit vector for each text, in order. A local model reads only the start of a long text.
     /// A long list is worked through in batches, between which other calls get their turn.
+    ///
+    /// A text that the model cannot embed gets an empty vector, so that it holds up no other.
     pub async fn embed(&self, texts: &[impl AsRef<str>]) -> anyhow::Result<Vec<Vec<f32>>> {
         let texts: Vec<&str> = texts.iter().map(|text| clip(text.as_ref())).collect();
-        let span = genai::embeddings(&self.model);
-        let mut vectors = match &*self.backend {
-            Backend::Local(local) => local.embed(&texts).instrument(span).await?,
-            Backend::Endpoint(endpoint) => endpoint.embed(&texts).instrument(span).await?,
+        let span = self.span();
+        let embedded = match &*self.backend {
+            Backend::Local(local) => local.embed(&texts).instrument(span.clone()).await,
+            Backend::Endpoint(endpoint) => endpoint.embed(&texts).instrument(span.clone()).await,
         };
+        let mut vectors = embedded
+            .inspect_err(|error| trace::fail(&span, "unavailable", format!("{error:#}")))?;
         for vector in &mut vectors {
             let length = dot(vector, vector).sqrt();
-            ensure!(length.is_normal(), "the model {} gave a vector with no direction", self.model);
+            if !length.is_normal() {
+                tracing::warn!(
+                    model = &*self.model,
+                    "a text cannot be embedded, so only its words will find it"
+                );
+                vector.clear();
+            }
             vector.iter_mut().for_each(|value| *value /= length);
         }
         Ok(vectors)
@@ -126,7 +148,19 @@ impl Embedder {
 
     /// The unit vector of one text.
     pub async fn embed_one(&self, text: &str) -> anyhow::Result<Vec<f32>> {
-        self.embed(&[text]).await?.pop().context("the model gave no vector")
+        let vector = self.embed(&[text]).await?.pop();
+        vector.filter(|vector| !vector.is_empty()).context("the model gave no vector")
+    }
+
+    fn span(&self) -> Span {
+        let Backend::Endpoint(Endpoint { url, .. }) = &*self.backend else {
+            return genai::embeddings("reins", &self.model);
+        };
+        let is_azure = url.host_str().is_some_and(|host| host.ends_with(".azure.com"));
+        let span =
+            genai::embeddings(if is_azure { "azure.ai.openai" } else { "openai" }, &self.model);
+        genai::set_server(&span, url.host_str(), url.port_or_known_default());
+        span
     }
 }
 

@@ -4,6 +4,7 @@ mod broadcast;
 mod convert;
 mod server;
 mod tls;
+mod url;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -54,6 +55,7 @@ pub(crate) async fn open(
     jobs: mpsc::Receiver<Job>,
 ) -> Result<Readers> {
     let server = Arc::new(Server::new(url, schema)?);
+    server.refuse_shared_sessions().await?;
     let mut connection = server.connect("").await?;
     migrate(&mut connection.client, schema, migrations).await?;
     connection.client.batch_execute(WRITER).await?;

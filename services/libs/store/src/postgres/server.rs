@@ -69,7 +69,7 @@ pub(super) struct Connection {
 
 impl Server {
     pub fn new(url: &str, schema: &str) -> Result<Self> {
-        let (mut config, tls) = super::tls::configure(url)?;
+        let (mut config, tls) = super::url::parse(url)?;
         config
             .application_name(schema)
             .target_session_attrs(TargetSessionAttrs::ReadWrite)
@@ -82,7 +82,7 @@ impl Server {
         let (schema, notifications) = (schema.to_owned(), broadcast::Sender::new(4096));
         Ok(Self {
             config,
-            tls,
+            tls: tls.connector()?,
             schema,
             generation,
             is_available: true.into(),
@@ -98,24 +98,45 @@ impl Server {
     /// A connection to the primary, which has run `settings`.
     pub async fn connect(&self, settings: &str) -> Result<Connection> {
         let log_in = async {
-            let (client, mut socket) = self.config.connect(self.tls.clone()).await?;
-            let (open, notifications) =
-                (self.generation.lock().child_token(), self.notifications.clone());
-            tokio::spawn(open.clone().run_until_cancelled_owned(async move {
-                while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await
-                {
-                    if let AsyncMessage::Notification(received) = message {
-                        let _ = notifications.send(received.payload().to_owned());
-                    }
-                }
-            }));
-            let connection =
-                Connection { client, prepared: HashMap::new(), _open: open.drop_guard() };
+            let connection = self.open().await?;
             let setup = format!("SET search_path = \"{}\"; {SESSION}; {settings}", self.schema);
             connection.client.batch_execute(&setup).await?;
             Ok(connection)
         };
         within(LOG_IN_TIMEOUT, "logging in", log_in).await
+    }
+
+    async fn open(&self) -> Result<Connection> {
+        let (client, mut socket) = self.config.connect(self.tls.clone()).await?;
+        let (open, notifications) =
+            (self.generation.lock().child_token(), self.notifications.clone());
+        tokio::spawn(open.clone().run_until_cancelled_owned(async move {
+            while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
+                if let AsyncMessage::Notification(received) = message {
+                    let _ = notifications.send(received.payload().to_owned());
+                }
+            }
+        }));
+        Ok(Connection { client, prepared: HashMap::new(), _open: open.drop_guard() })
+    }
+
+    /// A pooler in transaction mode lends a session to one client after another, with its
+    /// `search_path`, so a service could come to use another's tables. It shows in that two
+    /// connections do not each keep a server process of their own.
+    pub async fn refuse_shared_sessions(&self) -> Result<()> {
+        let check = async {
+            let (pair, mut processes) = ([self.open().await?, self.open().await?], Vec::new());
+            for connection in pair.iter().cycle().take(8) {
+                let row = connection.client.query_typed_one("SELECT pg_backend_pid()", &[]).await?;
+                processes.push(row.try_get::<_, i32>(0)?);
+            }
+            if processes[0] != processes[1] && processes.chunks(2).all(|it| it == &processes[..2]) {
+                return Ok(());
+            }
+            let problem = "the database is behind a pooler in transaction mode; use session mode, or connect directly";
+            Err(Error::Invalid(problem.into()))
+        };
+        within(LOG_IN_TIMEOUT, "logging in", check).await
     }
 
     /// Checks the server for as long as anyone uses it.

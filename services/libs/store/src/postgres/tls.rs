@@ -1,72 +1,72 @@
-//! The `sslmode` and `sslrootcert` of a PostgreSQL URL, as libpq reads them.
+//! TLS to PostgreSQL, as libpq does it.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use tokio_postgres::Config;
-use tokio_postgres::config::SslMode;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{Error, Result};
 
-/// Errors never quote the URL, which may hold a password.
-pub(crate) fn configure(url: &str) -> Result<(Config, MakeRustlsConnect)> {
-    let (base, query) = split_query(url)?;
-    let (mut mode, mut root, mut rest) = (String::from("prefer"), None, Vec::new());
-    for pair in query.split('&') {
-        match url::form_urlencoded::parse(pair.as_bytes()).next() {
-            Some((key, value)) if key == "sslmode" => mode = value.into_owned(),
-            Some((key, value)) if key == "sslrootcert" => root = Some(value.into_owned()),
-            Some(_) => rest.push(pair),
-            None => {}
-        }
-    }
-    let mut config: Config = format!("{base}?{}", rest.join("&")).parse()?;
-    config.ssl_mode(match mode.as_str() {
-        "disable" => SslMode::Disable,
-        "allow" | "prefer" => SslMode::Prefer,
-        "require" | "verify-ca" | "verify-full" => SslMode::Require,
-        _ => {
-            let modes = "disable, prefer, require or verify-full";
-            return Err(Error::Invalid(format!("sslmode `{mode}` is unknown; use {modes}")));
-        }
-    });
-
-    #[allow(deprecated, reason = "`ring` lacks post-quantum key exchange, but builds anywhere")]
-    let provider = Arc::new(crypto::ring::default_provider());
-    let unverified = AnyCertificate(provider.signature_verification_algorithms);
-    let builder = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(|error| Error::Invalid(error.to_string()))?;
-    let builder = if mode.starts_with("verify") || root.is_some() {
-        builder.with_root_certificates(roots(root.as_deref())?)
-    } else {
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(unverified))
-    };
-    Ok((config, MakeRustlsConnect::new(builder.with_no_client_auth())))
+#[derive(Default)]
+pub(super) struct TlsSettings {
+    pub verifies: bool,
+    /// The files of `sslrootcert`, `sslcert` and `sslkey`.
+    pub root: Option<String>,
+    pub certificate: Option<String>,
+    pub key: Option<String>,
 }
 
-/// The URL before and after its `?`. A password may hold a `?` too, and the driver takes all that
-/// comes before the first `@` for the user and the password.
-fn split_query(url: &str) -> Result<(&str, &str)> {
-    let host = url.find('@').unwrap_or(0);
-    if url[..host].contains("sslmode=") {
-        return Err(Error::Invalid("write `@` in the database URL's parameters as %40".into()));
+impl TlsSettings {
+    pub fn connector(&self) -> Result<MakeRustlsConnect> {
+        #[allow(deprecated, reason = "`ring` lacks post-quantum key exchange, but builds anywhere")]
+        let provider = Arc::new(crypto::ring::default_provider());
+        let unverified = AnyCertificate(provider.signature_verification_algorithms);
+        let builder = ClientConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| Error::Invalid(error.to_string()))?;
+        let builder = if self.verifies {
+            builder.with_root_certificates(roots(self.root.as_deref())?)
+        } else {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(unverified))
+        };
+        Ok(MakeRustlsConnect::new(match (&self.certificate, &self.key) {
+            (None, None) => builder.with_no_client_auth(),
+            (Some(certificate), Some(key)) => {
+                let unreadable = |error: &dyn Display| {
+                    Error::Invalid(format!("cannot read sslkey {key}: {error}"))
+                };
+                let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(&error))?;
+                let key = provider
+                    .key_provider
+                    .load_private_key(key)
+                    .map_err(|error| unreadable(&error))?;
+                // The usual builder would parse the certificate, and refuse one of version 1.
+                let own = CertifiedKey::new(certificates("sslcert", certificate)?, key);
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own)))
+            }
+            _ => return Err(Error::Invalid("give both sslcert and sslkey, or neither".into())),
+        }))
     }
-    let mark = url[host..].find('?').map(|offset| host + offset);
-    Ok(mark.map_or((url, ""), |mark| (&url[..mark], &url[mark + 1..])))
+}
+
+fn certificates(parameter: &str, file: &str) -> Result<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_file_iter(file)
+        .and_then(Iterator::collect)
+        .map_err(|error| Error::Invalid(format!("cannot read {parameter} {file}: {error}")))
 }
 
 fn roots(file: Option<&str>) -> Result<RootCertStore> {
     let certificates = match file {
         None | Some("system") => rustls_native_certs::load_native_certs().certs,
-        Some(file) => CertificateDer::pem_file_iter(file)
-            .and_then(Iterator::collect)
-            .map_err(|error| Error::Invalid(format!("cannot read sslrootcert {file}: {error}")))?,
+        Some(file) => certificates("sslrootcert", file)?,
     };
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
@@ -76,6 +76,27 @@ fn roots(file: Option<&str>) -> Result<RootCertStore> {
 /// Encrypts without checking who the server is, which is all that `prefer` and `require` ask.
 #[derive(Debug)]
 struct AnyCertificate(WebPkiSupportedAlgorithms);
+
+impl AnyCertificate {
+    /// Checks the handshake against the certificate's bare key. `rustls` reads only certificates of
+    /// version 3, and the recipe in PostgreSQL's manual makes one of version 1.
+    fn verify(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(certificate)
+            .or(Err(CertificateError::BadEncoding))?;
+        let key = &parsed.public_key().subject_public_key.data;
+        let schemes = self.0.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
+        match algorithms.any(|it| it.verify_signature(key, message, signed.signature()).is_ok()) {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
+    }
+}
 
 impl ServerCertVerifier for AnyCertificate {
     fn verify_server_cert(
@@ -95,7 +116,7 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+        self.verify(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -104,26 +125,10 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+        self.verify(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.0.supported_schemes()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_password_weakens_sslmode() {
-        for password in ["what?now", "a?b&c=d", "?", "a/b?c#d", "a%3Fb"] {
-            let url = format!("postgres://reins:{password}@db/reins?sslmode=require");
-            let (config, _) = configure(&url).unwrap();
-            assert_eq!(config.get_ssl_mode(), SslMode::Require, "{password}");
-            assert_eq!(config.get_password(), Some(password.replace("%3F", "?").as_bytes()));
-        }
-        assert!(configure("postgres://db/reins?sslmode=require&user=a@b").is_err());
     }
 }

@@ -48,6 +48,40 @@ impl Server {
         succeed(self.client("psql").args(["-Atc", sql])).trim().to_owned()
     }
 
+    /// Lets in only clients with a certificate, and returns the URL's parameters for one. Both sides
+    /// have one of version 1, as the recipe in PostgreSQL's manual makes.
+    pub fn demand_certificates(&self) -> String {
+        let script = "cd \"$1\" && openssl req -new -x509 -noenc -subj /CN=root -keyout root.key -out root.crt &&
+            openssl req -new -noenc -subj /CN=reins -keyout server.key -out server.csr &&
+            openssl x509 -req -in server.csr -CA root.crt -CAkey root.key -out server.crt &&
+            echo 'hostssl all all 127.0.0.1/32 cert' > pg_hba.conf &&
+            printf \"ssl = on\\nssl_ca_file = 'root.crt'\\n\" >> postgresql.conf";
+        succeed(self.as_postgres("sh").args(["-c", script, "sh", &self.primary.to_string()]));
+        self.control(self.primary, &["restart"]);
+        let folder = self.dir.path().join(self.primary.to_string());
+        format!("sslcert={0}/server.crt&sslkey={0}/server.key", folder.display())
+    }
+
+    /// Starts PgBouncer in front of the server, and returns it with its URL.
+    pub fn pooler(&self, mode: &str) -> (tokio::process::Child, String) {
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let (file, primary) = (self.dir.path().join(format!("{mode}.ini")), self.primary);
+        let settings = format!(
+            "[databases]\npostgres = host=127.0.0.1 port={primary} user=reins\n[pgbouncer]\nauth_type = any\n\
+             listen_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\npool_mode = {mode}\n",
+            address.port()
+        );
+        fs::write(&file, settings).unwrap();
+        let mut command = tokio::process::Command::new("pgbouncer");
+        command.args(is_root().then_some("--user=postgres")).arg("--quiet").arg(file);
+        let mut pooler = command.kill_on_drop(true).spawn().unwrap();
+        while std::net::TcpStream::connect(address).is_err() {
+            assert!(pooler.try_wait().unwrap().is_none(), "PgBouncer has exited");
+            thread::sleep(Duration::from_millis(20));
+        }
+        (pooler, format!("postgres://reins@{address}/postgres"))
+    }
+
     /// The processor time of the primary's processes so far, in ticks of 10 ms.
     pub fn cpu_ticks(&self) -> u64 {
         let ticks = |pid: Pid| {

@@ -2,10 +2,11 @@
 //! allowed, and a server that rejected it once would reject it for the rest of the conversation.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
-use reins_proto::v1::{ToolCall, ToolOffer};
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use regex::Regex;
+use reins_proto::v1::ToolCall;
+use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::Api;
@@ -13,7 +14,28 @@ use super::transcript::Fingerprint;
 use crate::Message;
 use crate::json;
 
+/// Stands in for a text that is blank, which several servers reject.
+pub(super) const NO_TEXT: &str = "(no text)";
 const MAX_NAME_CHARS: usize = 64;
+
+/// The control tokens of the chat templates of open models.
+static TEMPLATE_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(<)([|｜][^\s|｜<>]{1,40}[|｜]>|(?:start|end)_of_turn>)|(\[)(/?(?:INST|TOOL_CALLS|TOOL_RESULTS|SYSTEM_PROMPT)\])")
+        .expect("a valid pattern")
+});
+
+pub(super) fn or_no_text(text: &str) -> &str {
+    if text.trim_start().is_empty() { NO_TEXT } else { text }
+}
+
+/// The text with a zero-width space inside each control token. A server that renders a template and
+/// then tokenizes it would otherwise let a web page end its own message and start a system's.
+pub(super) fn without_template_tokens(text: Cow<'_, str>) -> Cow<'_, str> {
+    match TEMPLATE_TOKEN.replace_all(&text, "${1}${3}\u{200b}${2}${4}") {
+        Cow::Owned(changed) => changed.into(),
+        Cow::Borrowed(_) => text,
+    }
+}
 
 /// A user's message as the model reads it.
 pub(super) fn user_text(message: &Message) -> Cow<'_, str> {
@@ -50,7 +72,7 @@ pub(super) fn id(api: Api, id: &str) -> Cow<'_, str> {
     let accepted = match api {
         Api::Chat => id.len() <= 40,
         Api::Responses => id.len() <= 64,
-        Api::Anthropic => id.chars().all(is_name_char),
+        Api::Anthropic => id.len() <= 64 && id.chars().all(is_name_char),
     };
     if accepted && !id.is_empty() {
         return id.into();
@@ -58,6 +80,17 @@ pub(super) fn id(api: Api, id: &str) -> Cow<'_, str> {
     let mut fingerprint = Fingerprint::default();
     fingerprint.add(id);
     format!("call_{}", fingerprint.hex()).into()
+}
+
+/// An id as Mistral's chat template wants it.
+pub(super) fn short_id(id: &str) -> Cow<'_, str> {
+    const LENGTH: usize = 9;
+    if id.len() == LENGTH && id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return id.into();
+    }
+    let mut fingerprint = Fingerprint::default();
+    fingerprint.add(id);
+    fingerprint.hex()[..LENGTH].to_owned().into()
 }
 
 fn name(name: &str) -> Cow<'_, str> {
@@ -87,25 +120,4 @@ pub(super) fn arguments(text: &str) -> Cow<'_, RawValue> {
             Cow::Owned(to_raw_value(&Wrapper { malformed_arguments: text }).unwrap_or_default())
         }
     }
-}
-
-/// The tool's schema with the `type` and `properties` that the APIs require and JSON Schema does not.
-pub(super) fn schema(tool: &ToolOffer) -> Cow<'_, RawValue> {
-    #[derive(Deserialize)]
-    struct Keys {
-        r#type: Option<IgnoredAny>,
-        properties: Option<IgnoredAny>,
-    }
-
-    if let Ok(Keys { r#type: Some(_), properties: Some(_) }) =
-        serde_json::from_str(&tool.parameters)
-        && let Some(schema) = json::object(&tool.parameters)
-    {
-        return Cow::Borrowed(schema);
-    }
-    let mut schema: serde_json::Map<_, _> =
-        serde_json::from_str(&tool.parameters).unwrap_or_default();
-    schema.entry("type").or_insert("object".into());
-    schema.entry("properties").or_insert(serde_json::Map::new().into());
-    Cow::Owned(to_raw_value(&schema).unwrap_or_default())
 }

@@ -4,17 +4,25 @@ mod anthropic;
 mod chat;
 mod history;
 mod responses;
+mod schema;
 mod transcript;
 
-use reins_proto::v1::ProviderData;
-use serde::Deserialize;
+use std::sync::Arc;
 
+use reins_proto::v1::{ProviderData, ToolOffer};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+pub(crate) use self::schema::Schemas;
 use crate::Message;
 use crate::endpoint::Endpoint;
-use crate::fault::{Fault, Repair};
+use crate::fault::Fault;
 use crate::json::Body;
 use crate::partial::PartialReply;
+use crate::quirks::{Quirk, Quirks};
 use crate::{Prompt, rejection};
+
+const SHORT_DESCRIPTION_CHARS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Api {
@@ -85,7 +93,7 @@ pub(crate) struct Request<'a> {
     pub endpoint: &'a Endpoint,
     pub prompt: &'a Prompt<'a>,
     pub output_limit: Option<i64>,
-    pub repair: Option<Repair>,
+    pub quirks: Quirks,
 }
 
 impl<'a> Request<'a> {
@@ -97,8 +105,21 @@ impl<'a> Request<'a> {
     /// The message's provider data, if it came from this model.
     fn echo<T: Deserialize<'a>>(&self, message: &'a Message) -> Option<T> {
         let ProviderData { source, data } = message.provider_data.as_deref()?;
-        let wanted = *source == self.endpoint.source && self.repair != Some(Repair::DropEchoes);
+        let wanted = *source == self.endpoint.source && !self.quirks.has(Quirk::DropEchoes);
         wanted.then(|| serde_json::from_str(data).ok())?
+    }
+
+    /// The tool's schema, as this server accepts it.
+    fn schema(&self, tool: &ToolOffer) -> Arc<RawValue> {
+        self.endpoint.schemas.adapted(&tool.parameters, self.quirks)
+    }
+
+    fn description<'t>(&self, tool: &'t ToolOffer) -> &'t str {
+        let cut = self
+            .quirks
+            .has(Quirk::ShortDescriptions)
+            .then(|| tool.description.char_indices().nth(SHORT_DESCRIPTION_CHARS));
+        cut.flatten().map_or(&tool.description, |(end, _)| &tool.description[..end])
     }
 
     /// A body with the fields that all protocols share, and room for the prompt.

@@ -35,8 +35,8 @@ pub fn replay<'a>(
 ) -> Option<Replay> {
     let Backend::Server(endpoint) = &model.backend else { return None };
     let status = StatusCode::from_u16(status).ok()?;
-    let request =
-        Request { endpoint, prompt, output_limit: model.output_limit(prompt), repair: None };
+    let quirks = endpoint.profile.quirks();
+    let request = Request { endpoint, prompt, output_limit: model.output_limit(prompt), quirks };
     let (mut reader, mut partial) = (Reader::new(endpoint.api.dialect()), PartialReply::new());
     let (mut sent, mut streamed) = (Vec::new(), String::new());
 
@@ -60,7 +60,7 @@ pub fn replay<'a>(
     let received = attempt();
 
     let usage = partial.consumed(prompt);
-    let outcome = received.and_then(|()| partial.finish(prompt.messages));
+    let outcome = partial.finish(received, prompt.messages, quirks);
     let is_retried = outcome.as_ref().is_err_and(|fault| matches!(fault.next, Next::Retry(_)));
     let outcome = outcome.map_err(|fault| fault.explain(key));
     Some(Replay { request: sent, streamed, usage, outcome, is_retried })

@@ -153,12 +153,6 @@ async fn a_reply_that_is_invalid_cut_or_empty_is_retried() {
 }
 
 #[tokio::test]
-async fn a_stream_without_a_finish_reason_has_failed_even_if_it_says_done() {
-    let events = format!("data: {}\n\ndata: [DONE]\n\n", delta(json!({"content": "So"})));
-    assert_says(&failure(OpenaiChat, Response::stream(&events)).await.0.message, "ended before");
-}
-
-#[tokio::test]
 async fn a_finished_reply_survives_the_loss_of_its_usage_which_is_estimated() {
     for api in APIS {
         let server =

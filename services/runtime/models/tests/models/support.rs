@@ -67,13 +67,7 @@ pub fn client() -> Client {
 
 pub fn prompt(messages: &[Message]) -> Prompt<'static> {
     let messages = Vec::from_iter(messages.iter().map(Into::into)).leak();
-    Prompt {
-        instructions: "Be brief.",
-        messages,
-        tools: &*TOOLS,
-        output_cap: None,
-        wait_until: None,
-    }
+    Prompt { instructions: "Be brief.", messages, tools: &*TOOLS, ..Prompt::default() }
 }
 
 /// Asks models named `model0`, `model1` and so on. Returns the outcome and the deltas.

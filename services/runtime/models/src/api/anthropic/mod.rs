@@ -28,6 +28,8 @@ pub(super) struct Anthropic {
     parts: Vec<Part>,
     /// The index that the server gave each block of the current response, and its place in `parts`.
     open: Vec<(u32, usize)>,
+    /// Whether a thinking block is open. Its text may be withheld, so pings then count as work.
+    is_thinking: bool,
     /// What the responses before a pause consumed.
     earlier: Usage,
     counts: stream::Counts,

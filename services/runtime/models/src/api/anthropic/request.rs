@@ -1,6 +1,6 @@
 //! The body of `POST /v1/messages`.
 
-use std::borrow::Cow;
+use std::sync::Arc;
 
 use reins_proto::v1::Role;
 use serde::Serialize;
@@ -8,12 +8,12 @@ use serde_json::value::RawValue;
 
 use super::Block;
 use crate::Message;
+use crate::api::history::NO_TEXT;
 use crate::api::transcript::{Fingerprint, Transcript};
 use crate::api::{Api, Request, history};
 use crate::json::Array;
+use crate::quirks::Quirk;
 
-/// Stands in where the API needs a user's turn and the history has none, or a blank one.
-const NO_TEXT: &str = "(no text)";
 const BREAKPOINT: Option<Kind> = Some(Kind { r#type: "ephemeral" });
 
 /// Returns the body and the fingerprint of its prompt. `paused` is a reply to be continued.
@@ -41,15 +41,21 @@ pub(super) fn body(
         Block::text(prompt.instructions).map(|block| [Content::Own { block, cache_control }]);
     let tools = prompt.tools.iter().enumerate().map(|(position, tool)| Tool {
         name: &tool.name,
-        description: &tool.description,
-        input_schema: history::schema(tool),
+        description: request.description(tool),
+        input_schema: request.schema(tool),
         cache_control: if position + 1 == prompt.tools.len() { cache_control } else { None },
     });
 
     let mut body = request.body()?;
-    body.optional(endpoint.output_limit_field, output_limit)?;
+    body.optional("max_tokens", output_limit)?;
     match endpoint.reasoning_effort.as_deref() {
         None => {}
+        Some("none") if request.quirks.has(Quirk::AlwaysThinks) => {
+            body.field("output_config", OutputConfig { effort: "low" })?;
+        }
+        Some("none") if request.quirks.has(Quirk::ThinksBetweenTools) => {
+            body.field("thinking", Kind { r#type: "between_tools" })?;
+        }
         Some("none") => body.field("thinking", Kind { r#type: "disabled" })?,
         Some(effort) => {
             body.field("thinking", Kind { r#type: "adaptive" })?;
@@ -79,12 +85,7 @@ impl<'a> Turns<'a> {
                 prefix.add(message.content.text());
                 let result = Block::ToolResult {
                     tool_use_id: history::id(Api::Anthropic, &message.call_id),
-                    // An error must have content.
-                    content: if message.content.text().is_empty() {
-                        NO_TEXT
-                    } else {
-                        message.content.text()
-                    },
+                    content: history::or_no_text(message.content.text()),
                     is_error: message.is_error,
                 };
                 self.extend("user", [result.into()]);
@@ -155,7 +156,7 @@ impl<'a> From<Block<'a>> for Content<'a> {
 struct Tool<'a> {
     name: &'a str,
     description: &'a str,
-    input_schema: Cow<'a, RawValue>,
+    input_schema: Arc<RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cache_control: Option<Kind>,
 }

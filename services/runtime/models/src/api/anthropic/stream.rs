@@ -27,6 +27,7 @@ impl Anthropic {
             "message_start" => self.count(json::parse::<Start>(event.message)?.usage, partial),
             "content_block_start" => {
                 let part = start(event.content_block, partial)?;
+                self.is_thinking = matches!(part, Part::Thinking { .. } | Part::Other { .. });
                 self.open.push((json::parse(event.index)?, self.parts.len()));
                 self.parts.push(part);
                 if self.parts.len() > MAX_BLOCKS {
@@ -38,10 +39,22 @@ impl Anthropic {
             }
             "message_delta" => {
                 self.count(json::parse(event.usage)?, partial);
-                self.stop(json::parse(event.delta)?, partial)?;
+                let Ending { stop_reason, stop_details } = json::parse(event.delta)?;
+                if let Some(stop) = Stop::from_reason(&stop_reason)? {
+                    if stop == Stop::Refused {
+                        partial.refusal.push_str(&stop_details.unwrap_or_default().explanation);
+                    }
+                    self.stop(stop, partial);
+                }
             }
-            "message_stop" => return Ok(Progress::Done),
-            "ping" => return Ok(Progress::None),
+            "content_block_stop" => self.is_thinking = false,
+            "message_stop" => {
+                if partial.stop.is_none() {
+                    self.stop(Stop::Finished, partial);
+                }
+                return Ok(Progress::Done);
+            }
+            "ping" if !self.is_thinking => return Ok(Progress::None),
             kind if kind == "error" || event.error.is_some() => {
                 return Err(rejection::in_stream(data));
             }
@@ -84,11 +97,7 @@ impl Anthropic {
         partial.usage += self.earlier;
     }
 
-    fn stop(&mut self, ending: Ending<'_>, partial: &mut PartialReply) -> Result<(), Fault> {
-        let Some(stop) = Stop::from_reason(&ending.stop_reason)? else { return Ok(()) };
-        if stop == Stop::Refused {
-            partial.refusal.push_str(&ending.stop_details.unwrap_or_default().explanation);
-        }
+    fn stop(&mut self, stop: Stop, partial: &mut PartialReply) {
         partial.stop = Stop::worse(partial.stop, Some(stop));
         for part in &mut self.parts {
             match part {
@@ -103,7 +112,6 @@ impl Anthropic {
                 _ => {}
             }
         }
-        Ok(())
     }
 }
 

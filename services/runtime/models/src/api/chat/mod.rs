@@ -1,5 +1,7 @@
 //! OpenAI's Chat Completions, and the many servers that imitate it.
 
+mod calls;
+mod content;
 mod request;
 mod stream;
 
@@ -7,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use self::calls::Calls;
+use self::content::Content;
 use super::{Dialect, Progress, Request};
 use crate::fault::Fault;
 use crate::partial::PartialReply;
@@ -17,13 +21,8 @@ pub(super) struct Chat {
     reasoning: String,
     reasoning_details: Vec<Map<String, Value>>,
     extra_content: Option<Box<RawValue>>,
-    /// One for each of the partial's calls.
-    slots: Vec<Slot>,
-}
-
-struct Slot {
-    index: Option<i64>,
-    extra_content: Option<Box<RawValue>>,
+    content: Content,
+    calls: Calls,
 }
 
 /// The provider data of this API: fields to send back under the names with which they came.
@@ -60,6 +59,7 @@ impl Dialect for Chat {
 
     fn event(&mut self, data: &str, partial: &mut PartialReply) -> Result<Progress, Fault> {
         if data == "[DONE]" {
+            self.end(partial);
             return Ok(Progress::Done);
         }
         self.chunk(data, false, partial).map(|()| Progress::Some)
@@ -77,13 +77,12 @@ impl Dialect for Chat {
         let details = Some(&self.reasoning_details).filter(|details| !details.is_empty());
         // OpenRouter's `reasoning` only repeats the text of its details.
         let reasoning = Some(&self.reasoning).filter(|text| !text.is_empty() && details.is_none());
-        let signed = self.slots.iter().any(|slot| slot.extra_content.is_some());
         let echo = Echo {
             reasoning_content: raw(self.reasoning_content.as_ref())?,
             reasoning: raw(reasoning)?,
             reasoning_details: raw(details)?,
             extra_content: self.extra_content.take(),
-            calls: signed.then(|| self.slots.drain(..).map(|slot| slot.extra_content).collect()),
+            calls: self.calls.take_signatures(),
         };
         Ok(Some(serde_json::to_string(&echo)?).filter(|json| json != "{}"))
     }

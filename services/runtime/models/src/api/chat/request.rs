@@ -1,6 +1,7 @@
 //! The body of `POST /chat/completions`.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use reins_proto::v1::Role;
 use serde::Serialize;
@@ -9,70 +10,104 @@ use serde_json::value::RawValue;
 use super::Echo;
 use crate::api::history::{self, Call};
 use crate::api::{Api, Request};
-use crate::fault::Repair;
 use crate::json::{self, Array};
+use crate::quirks::Quirk;
 
 /// What Gemini takes in place of a signature on a call that it did not make.
 const NO_SIGNATURE: &str = r#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
 
 pub(super) fn body(request: &Request<'_>) -> serde_json::Result<Vec<u8>> {
-    let Request { endpoint, prompt, .. } = request;
-    let system = (!prompt.instructions.is_empty())
-        .then_some(Message::System { content: prompt.instructions });
-    let messages = system.into_iter().chain(prompt.messages.iter().map(|m| message(request, m)));
+    let Request { endpoint, prompt, quirks, .. } = request;
+    let mut messages = Vec::with_capacity(prompt.messages.len() + 1);
+    if !prompt.instructions.is_empty() {
+        messages.push(Message::System { content: prompt.instructions });
+    }
+    for next in prompt.messages {
+        let is_users_turn = matches!(
+            messages.last(),
+            None | Some(Message::System { .. } | Message::Assistant { .. })
+        );
+        if next.role == Role::User && !is_users_turn && quirks.has(Quirk::AlternatingRoles) {
+            messages.push(Message::Assistant {
+                content: Some("OK"),
+                tool_calls: Vec::new(),
+                echo: Echo::NONE,
+            });
+        }
+        messages.push(message(request, next));
+    }
     let tools = prompt.tools.iter().map(|tool| Tool {
         function: Function {
             name: &tool.name,
-            description: &tool.description,
-            parameters: history::schema(tool),
+            description: request.description(tool),
+            parameters: request.schema(tool),
         },
     });
 
     let mut body = request.body()?;
-    body.field("stream_options", StreamOptions { include_usage: true })?;
-    body.optional(endpoint.output_limit_field, request.output_limit)?;
+    if !quirks.has(Quirk::NoStreamOptions) {
+        body.field("stream_options", StreamOptions { include_usage: true })?;
+    }
+    let usual = if quirks.has(Quirk::MaxTokens) { "max_tokens" } else { "max_completion_tokens" };
+    body.optional(endpoint.output_limit_field.unwrap_or(usual), request.output_limit)?;
     body.optional("reasoning_effort", endpoint.reasoning_effort.as_ref())?;
     body.optional("tools", (!prompt.tools.is_empty()).then_some(Array(tools)))?;
-    body.field("messages", Array(messages))?;
+    body.field("messages", messages)?;
     body.finish()
 }
 
 fn message<'a>(request: &Request<'a>, message: &'a crate::Message) -> Message<'a> {
+    let inert = |text| match request.quirks.has(Quirk::EscapesTemplateTokens) {
+        true => text,
+        false => history::without_template_tokens(text),
+    };
     match message.role {
-        Role::User | Role::Unspecified => Message::User { content: history::user_text(message) },
+        Role::User | Role::Unspecified => {
+            Message::User { content: inert(history::user_text(message)) }
+        }
         Role::Assistant => assistant(request, message),
         Role::Tool => Message::Tool {
-            tool_call_id: history::id(Api::Chat, &message.call_id),
-            content: message.content.text(),
+            tool_call_id: id(request, &message.call_id),
+            content: inert(history::or_no_text(message.content.text()).into()),
         },
+    }
+}
+
+fn id<'a>(request: &Request<'_>, id: &'a str) -> Cow<'a, str> {
+    match request.quirks.has(Quirk::ShortIds) {
+        true => history::short_id(id),
+        false => history::id(Api::Chat, id),
     }
 }
 
 fn assistant<'a>(request: &Request<'a>, message: &'a crate::Message) -> Message<'a> {
     let mut echo = request.echo::<Echo<&RawValue>>(message).unwrap_or(Echo::NONE);
     let mut extras = echo.calls.take().unwrap_or_default();
-    match request.repair {
+    if request.quirks.has(Quirk::FillReasoning) && echo.reasoning_content.is_none() {
         // A space is the least that DeepSeek accepts.
-        Some(Repair::FillReasoning) if echo.reasoning_content.is_none() => {
-            echo.reasoning_content = serde_json::from_str(r#"" ""#).ok();
-        }
+        echo.reasoning_content = serde_json::from_str(r#"" ""#).ok();
+    }
+    if request.quirks.has(Quirk::FillSignatures) && extras.is_empty() {
         // Gemini signs only the first call of a step.
-        Some(Repair::FillSignatures) if extras.is_empty() => {
-            extras.push(json::object(NO_SIGNATURE))
-        }
-        _ => {}
+        extras.push(json::object(NO_SIGNATURE));
     }
     let calls = message.tool_calls.iter().enumerate().map(|(position, call)| {
-        let Call { id, name, arguments } = Call::new(Api::Chat, call);
+        let Call { name, arguments, .. } = Call::new(Api::Chat, call);
         let extra_content = extras.get(position).copied().flatten();
-        ToolCall { id, function: Invocation { name, arguments }, extra_content }
+        ToolCall {
+            id: id(request, &call.id),
+            function: Invocation { name, arguments },
+            extra_content,
+        }
     });
-    let only_calls = message.content.text().is_empty() && !message.tool_calls.is_empty();
-    Message::Assistant {
-        content: (!only_calls).then_some(message.content.text()),
-        tool_calls: calls.collect(),
-        echo,
-    }
+    let content = match message.content.text() {
+        "" if !message.tool_calls.is_empty() => {
+            request.quirks.has(Quirk::NoNullContent).then_some("")
+        }
+        "" => Some(history::NO_TEXT),
+        text => Some(text),
+    };
+    Message::Assistant { content, tool_calls: calls.collect(), echo }
 }
 
 #[derive(Clone, Serialize)]
@@ -93,7 +128,7 @@ enum Message<'a> {
     },
     Tool {
         tool_call_id: Cow<'a, str>,
-        content: &'a str,
+        content: Cow<'a, str>,
     },
 }
 
@@ -123,7 +158,7 @@ struct Tool<'a> {
 struct Function<'a> {
     name: &'a str,
     description: &'a str,
-    parameters: Cow<'a, RawValue>,
+    parameters: Arc<RawValue>,
 }
 
 #[derive(Serialize)]

@@ -1,11 +1,12 @@
 //! The chunks of a chat completion. Every field is optional, since some server omits each.
 
-use reins_proto::v1::{self, ToolCall};
+use reins_proto::v1;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{Chat, Slot};
+use super::Chat;
+use super::calls::{CallDelta, Function};
 use crate::fault::Fault;
 use crate::json::{self, Count, Text};
 use crate::partial::PartialReply;
@@ -26,13 +27,16 @@ impl Chat {
             return Err(rejection::in_stream(data));
         }
         let chunk: Chunk = serde_json::from_str(data)?;
-        if let Some(usage) = chunk.usage {
+        if let Some(usage) = chunk.usage.or(chunk.x_groq.and_then(|groq| groq.usage)) {
             partial.usage = usage.into();
         }
         if chunk.error.is_some() || &*chunk.object == "error" {
             return Err(rejection::in_stream(data));
         }
         let Some(choice) = chunk.choices.into_iter().flatten().next() else { return Ok(()) };
+        if let Some(usage) = choice.usage {
+            partial.usage = usage.into();
+        }
         if let Some(error) = choice.error {
             return Err(rejection::in_stream(error.get()));
         }
@@ -44,17 +48,21 @@ impl Chat {
         // can be any, so only a known one counts.
         let native = Stop::from_reason(&choice.native_finish_reason).unwrap_or_default();
         partial.stop = Stop::worse(Stop::worse(partial.stop, stop), native);
-        // A signature that came ahead of its call, which then never came.
-        if partial.stop.is_some()
-            && partial.calls.pop_if(|call| *call == ToolCall::default()).is_some()
-        {
-            self.slots.pop();
+        if partial.stop.is_some() || whole {
+            self.end(partial);
         }
         Ok(())
     }
 
+    /// Takes the end of the reply. Some servers mark it without giving a reason.
+    pub(super) fn end(&mut self, partial: &mut PartialReply) {
+        partial.stop.get_or_insert(Stop::Finished);
+        self.content.end(partial);
+        self.calls.end(partial);
+    }
+
     fn delta(&mut self, delta: Delta<'_>, partial: &mut PartialReply) -> Result<(), Fault> {
-        partial.text.push_str(&delta.content);
+        self.content.add(delta.content, partial)?;
         partial.refusal.push_str(&delta.refusal);
         // DeepSeek wants this one back even when it is empty.
         if let Some(text) = &delta.reasoning_content {
@@ -68,72 +76,12 @@ impl Chat {
         }
         keep(&mut self.extra_content, delta.extra_content, partial);
 
-        let legacy =
-            delta.function_call.map(|f| CallDelta { function: Some(f), ..Default::default() });
+        let legacy = delta.function_call.map(CallDelta::from);
         for call in delta.tool_calls.into_iter().flatten().chain(legacy) {
-            self.call(call, partial)?;
+            self.calls.add(call, partial)?;
             partial.check()?;
         }
         Ok(())
-    }
-
-    fn call(&mut self, delta: CallDelta<'_>, partial: &mut PartialReply) -> Result<(), Fault> {
-        let Function { name, arguments } = delta.function.unwrap_or_default();
-        let quoted: Text;
-        let arguments = match arguments {
-            Some(object) if !object.get().starts_with('"') => object.get(),
-            string => {
-                quoted = json::parse(string)?;
-                &quoted
-            }
-        };
-        let piece = Piece { index: delta.index, id: &delta.id, name: &name, arguments };
-        // Some servers end by repeating a call whole, and it must not run twice.
-        if partial.calls.iter().any(|call| piece.repeats(call)) {
-            return Ok(());
-        }
-        let position = match self.continued_by(&piece, &partial.calls) {
-            Some(position) => position,
-            None if piece.is_empty() && delta.extra_content.is_none() => return Ok(()),
-            None => {
-                self.slots.push(Slot { index: piece.index, extra_content: None });
-                partial.calls.push(ToolCall::default());
-                self.slots.len() - 1
-            }
-        };
-        keep(&mut self.slots[position].extra_content, delta.extra_content, partial);
-        let call = &mut partial.calls[position];
-        if call.id.is_empty() {
-            call.id.push_str(piece.id);
-        }
-        if call.name.is_empty() {
-            call.name.push_str(piece.name);
-        }
-        call.arguments.push_str(piece.arguments);
-        Ok(())
-    }
-
-    /// The call that a piece belongs to, unless it starts one. Its index should say, but Gemini
-    /// sends none and Ollama gives every call the same.
-    fn continued_by(&self, piece: &Piece<'_>, calls: &[ToolCall]) -> Option<usize> {
-        let indexed = self.slots.last()?.index.is_some();
-        let position = match piece.index {
-            Some(index) if indexed => {
-                self.slots.iter().rposition(|slot| slot.index == Some(index))?
-            }
-            _ if piece.id.is_empty() => calls.len() - 1,
-            _ => calls.iter().rposition(|call| call.id == piece.id || call.name.is_empty())?,
-        };
-        let call = &calls[position];
-        if piece.name.is_empty() || call.name.is_empty() {
-            return Some(position);
-        }
-        // A second name is either a repetition or the next call.
-        let other_id = !piece.id.is_empty() && !call.id.is_empty() && piece.id != call.id;
-        let starts_over = piece.arguments.starts_with('{')
-            && call.arguments.trim_end().ends_with('}')
-            && json::object(&call.arguments).is_some();
-        (!other_id && piece.name == call.name && !starts_over).then_some(position)
     }
 
     /// Joins OpenRouter's fragments into the blocks that it wants back. Returns the bytes added.
@@ -170,7 +118,7 @@ impl Chat {
     }
 }
 
-fn keep(
+pub(super) fn keep(
     place: &mut Option<Box<RawValue>>,
     extra_content: Option<&RawValue>,
     partial: &mut PartialReply,
@@ -181,33 +129,19 @@ fn keep(
     }
 }
 
-/// A part of one tool call.
-struct Piece<'a> {
-    index: Option<i64>,
-    id: &'a str,
-    name: &'a str,
-    arguments: &'a str,
-}
-
-impl Piece<'_> {
-    fn is_empty(&self) -> bool {
-        self.id.is_empty() && self.name.is_empty() && self.arguments.is_empty()
-    }
-
-    fn repeats(&self, call: &ToolCall) -> bool {
-        !self.id.is_empty()
-            && (self.id, self.name, self.arguments) == (&call.id, &call.name, &call.arguments)
-            && json::object(self.arguments).is_some()
-    }
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Chunk<'a> {
     object: Text<'a>,
     choices: Option<Vec<Choice<'a>>>,
     usage: Option<Usage>,
+    x_groq: Option<Groq>,
     error: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+struct Groq {
+    usage: Option<Usage>,
 }
 
 #[derive(Default, Deserialize)]
@@ -217,13 +151,15 @@ struct Choice<'a> {
     message: Option<&'a RawValue>,
     finish_reason: Text<'a>,
     native_finish_reason: Text<'a>,
+    /// Moonshot reports it here.
+    usage: Option<Usage>,
     error: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Delta<'a> {
-    content: Text<'a>,
+    content: Option<&'a RawValue>,
     refusal: Text<'a>,
     reasoning_content: Option<Text<'a>>,
     reasoning: Text<'a>,
@@ -234,28 +170,13 @@ struct Delta<'a> {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct CallDelta<'a> {
-    index: Option<i64>,
-    id: Text<'a>,
-    function: Option<Function<'a>>,
-    extra_content: Option<&'a RawValue>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Function<'a> {
-    name: Text<'a>,
-    /// A string of JSON or, from some servers, the object itself.
-    arguments: Option<&'a RawValue>,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default)]
 struct Usage {
     prompt_tokens: Count,
     completion_tokens: Count,
     total_tokens: Count,
+    /// DeepSeek's name for the cached tokens.
+    prompt_cache_hit_tokens: Count,
     prompt_tokens_details: Option<TokenDetails>,
     completion_tokens_details: Option<TokenDetails>,
 }
@@ -265,6 +186,14 @@ impl From<Usage> for v1::Usage {
         let input = usage.prompt_tokens.get();
         // Where reasoning is left out of the completion's count, it still shows in the total.
         let output = usage.completion_tokens.get().max(usage.total_tokens.get() - input);
-        from_openai(input, usage.prompt_tokens_details, output, usage.completion_tokens_details)
+        let mut counted = from_openai(
+            input,
+            usage.prompt_tokens_details,
+            output,
+            usage.completion_tokens_details,
+        );
+        counted.cache_read_tokens =
+            counted.cache_read_tokens.max(usage.prompt_cache_hit_tokens.get());
+        counted
     }
 }

@@ -18,6 +18,8 @@ pub(super) struct Responses {
     has_opaque: bool,
     /// Whether one of them was cut short.
     has_incomplete_item: bool,
+    /// Whether the item under way is reasoning. Keep-alives are then the only sign of work.
+    is_reasoning: bool,
     /// The calls that have begun and not finished.
     open_calls: usize,
     /// The text of the messages that are not the answer.

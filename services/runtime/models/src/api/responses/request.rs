@@ -1,6 +1,7 @@
 //! The body of `POST /responses`.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use reins_proto::v1::Role;
 use serde::Serialize;
@@ -11,6 +12,7 @@ use crate::api::history::{self, Call};
 use crate::api::transcript::{Fingerprint, Transcript};
 use crate::api::{Api, Request};
 use crate::json::{self, Array};
+use crate::quirks::Quirk;
 
 pub(super) fn body(request: &Request<'_>) -> serde_json::Result<Vec<u8>> {
     let Request { endpoint, prompt, .. } = request;
@@ -20,19 +22,19 @@ pub(super) fn body(request: &Request<'_>) -> serde_json::Result<Vec<u8>> {
     }
     let tools = prompt.tools.iter().map(|tool| Tool {
         name: &tool.name,
-        description: &tool.description,
-        parameters: history::schema(tool),
+        description: request.description(tool),
+        parameters: request.schema(tool),
         // Strict mode takes only a subset of JSON Schema, and the registry validates anyway.
         strict: false,
     });
     let effort = endpoint.reasoning_effort.as_deref();
-    // Current servers send this unasked, and models that do not reason reject the request for it.
-    let include =
-        effort.filter(|effort| *effort != "none").map(|_| ["reasoning.encrypted_content"]);
+    // OpenAI now sends this unasked, but other servers may not, and models reason by default.
+    let may_reason = effort != Some("none") && !request.quirks.has(Quirk::NoEncryptedReasoning);
+    let include = may_reason.then_some(["reasoning.encrypted_content"]);
 
     let mut body = request.body()?;
     body.field("store", false)?;
-    body.optional(endpoint.output_limit_field, request.output_limit)?;
+    body.optional("max_output_tokens", request.output_limit)?;
     body.optional("reasoning", effort.map(|effort| Reasoning { effort }))?;
     body.optional("include", include)?;
     body.optional("instructions", Some(prompt.instructions).filter(|text| !text.is_empty()))?;
@@ -97,7 +99,7 @@ enum Item<'a> {
 struct Tool<'a> {
     name: &'a str,
     description: &'a str,
-    parameters: Cow<'a, RawValue>,
+    parameters: Arc<RawValue>,
     strict: bool,
 }
 

@@ -33,6 +33,7 @@ impl Responses {
             "response.output_item.added" => {
                 let Head { r#type, phase, .. } = json::parse(event.item)?;
                 self.in_commentary = &*phase == COMMENTARY;
+                self.is_reasoning = &*r#type == "reasoning";
                 self.open_calls += usize::from(&*r#type == "function_call");
             }
             "response.output_text.delta" if !self.in_commentary => self.text(&delta()?, partial),
@@ -46,13 +47,14 @@ impl Responses {
                 partial.opaque_bytes += bytes;
             }
             "response.output_item.done" => {
+                self.is_reasoning = false;
                 event.item.map(|item| self.item(item, partial)).transpose()?;
             }
             ending @ ("response.completed" | "response.incomplete" | "response.failed") => {
                 self.end(ending, json::parse(event.response)?, partial)?;
                 return Ok(Progress::Done);
             }
-            "keepalive" | "ping" => return Ok(Progress::None),
+            "keepalive" | "ping" if !self.is_reasoning => return Ok(Progress::None),
             kind if kind == "error" || event.error.is_some() => {
                 return Err(rejection::in_stream(data));
             }
