@@ -4,11 +4,12 @@
 use crate::document::{Data, Entry, Node};
 
 /// What DeepEval records of a case's last run and its origin, folded as keys are.
-pub const RECORDS: [&str; 9] = [
+pub const RECORDS: [&str; 10] = [
     "actualoutput",
     "additionalmetadata",
     "customcolumnkeyvalues",
     "inputtokencount",
+    "multimodal",
     "outputtokencount",
     "retrievalcontext",
     "sourcefile",

@@ -1,5 +1,6 @@
 //! The `mcpServers` file of desktop clients, as McpServer resources and their secrets.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -12,14 +13,29 @@ use super::{Data, Entry, Node, Problem};
 /// The name of a variable, a header, a flag or a parameter that holds a key.
 static KEY_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i)(key|token|secret|pass(word|wd|phrase)?|pwd|auth(orization)?|credentials?|cookie|dsn|(^|[-_])pat)s?$",
+        r"(?i)(key|token|secret|pass(word|wd|phrase)?|pwd|auth(orization)?|credentials?|cookie|dsn|(^|[-_])pat)s?($|[-_\d])",
     )
 });
-/// A value that holds a key whatever it is called: a URL with a password, or a header.
-static KEY_VALUE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i)://[^/@\s]*:[^/@\s]+@|\b(bearer|basic) \S|password="));
+/// Such a name may only say where the key is, or how it is used.
+static SETTING_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i)(path|file|dir|type|mode|method|header|url)$|(max|num).*tokens$")
+});
+/// A value that holds a key whatever it is called: a URL, a header, or JSON.
+static KEY_VALUE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?i)://[^/@\s]*:[^/@\s]+@|\b(bearer|basic) \S|(key|token|secret|password|authorization)"?\s*[:=]\s*\S"#,
+    )
+});
+/// A long random part of a URL's path, which may be a key or only an id.
+static RANDOM_SEGMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"/[\w=-]{32,}"));
+/// A string, or a comment of JSONC.
+static STRING_OR_COMMENT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?s)("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/"#));
 /// The ways in which clients refer to a value that the file does not hold.
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{(?:env:|input:)?([\w-]+)\}"));
+
+static EDITOR_PATH: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\$\{(workspaceFolder|workspaceRoot|userHome)\}"));
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a valid pattern")
@@ -33,17 +49,43 @@ pub struct Converted {
     pub problems: Vec<Problem>,
 }
 
+/// Editors allow comments in such a file, which YAML would take for text. Lines keep their numbers.
+pub fn without_comments(text: &str) -> Cow<'_, str> {
+    let is_such_a_file = text.trim_start().starts_with(['{', '/'])
+        && (text.contains(r#""mcpServers""#) || text.contains(r#""servers""#))
+        && !text.contains("kind:");
+    if !is_such_a_file {
+        return text.into();
+    }
+    STRING_OR_COMMENT.replace_all(text, |found: &Captures| match found.get(1) {
+        Some(string) => string.as_str().to_owned(),
+        None => found[0].matches('\n').collect(),
+    })
+}
+
 /// The servers of a document, if it is such a file. VS Code calls them `servers`.
 pub fn convert(document: &mut Node) -> Option<Converted> {
     let Data::Map(entries) = &document.data else { return None };
     if entries.iter().any(|entry| entry.key == "kind") {
         return None;
     }
-    let servers = document.take("mcpServers").or_else(|| document.take("servers"))?;
+    let servers = document
+        .take("mcpServers")
+        .or_else(|| document.take("servers"))
+        .or_else(|| document.take("mcp")?.take("servers"))?;
     let mut converted = Converted::default();
     match servers.data {
         Data::Map(servers) => servers.into_iter().for_each(|server| converted.add(server)),
         _ => converted.problems.push(Problem::new(servers.line, "expected servers by their names")),
+    }
+    for (index, secret) in converted.secrets.iter().enumerate() {
+        if converted.secrets[..index].iter().any(|earlier| earlier.name == secret.name) {
+            let problem = format!(
+                "two keys would become the secret {}; rename one of their servers",
+                secret.name
+            );
+            converted.problems.push(Problem::new(servers.line, problem));
+        }
     }
     Some(converted)
 }
@@ -51,7 +93,8 @@ pub fn convert(document: &mut Node) -> Option<Converted> {
 impl Converted {
     fn add(&mut self, Entry { key, line, value: mut given }: Entry) {
         let name = slug(&key);
-        if given.take("disabled").is_some_and(|it| it.as_str() == Some("true")) {
+        let mut says = |key, word| given.take(key).is_some_and(|it| it.as_str() == Some(word));
+        if says("disabled", "true") || says("enabled", "false") {
             return self.notes.push(format!("{name} is disabled, and is left out"));
         }
         let text = |text: &str| Node { line, data: Data::Text(text.into()) };
@@ -66,17 +109,27 @@ impl Converted {
                 );
                 return self.problems.push(Problem::new(url.line, problem));
             }
+            if parsed.as_ref().is_some_and(|url| RANDOM_SEGMENT.is_match(url.path())) {
+                self.notes.push(format!(
+                    "the URL of {name} is stored as it is, so admins can read any key in its path"
+                ));
+            }
             let host = parsed.as_ref().and_then(Url::host_str).unwrap_or_default();
             let headers = self.values(&name, host, given.take("headers"));
             entries.extend([("url", url), ("headers", headers)]);
         } else {
-            let mut env = self.values(&name, "sandbox", given.take("env"));
+            let mut env = Node { line, ..self.values(&name, "sandbox", given.take("env")) };
             let arguments = given.take("args").into_iter().flat_map(|node| match node.data {
                 Data::List(items) => items,
                 _ => vec![node],
             });
             let words = given.take("command").into_iter().chain(arguments);
             let words = Vec::from_iter(words.filter_map(|word| word.as_str().map(str::to_owned)));
+            if let Some(found) = words.iter().find_map(|word| EDITOR_PATH.find(word)) {
+                let problem =
+                    format!("only an editor knows {}; write the path out", found.as_str());
+                return self.problems.push(Problem::new(line, problem));
+            }
             let paths = words.iter().filter(|word| word.starts_with('/')).map(|path| text(path));
             let sandbox = vec![
                 Entry::new("network", Data::Plain("true".into())),
@@ -157,7 +210,10 @@ impl Converted {
                 .map(|(name, _)| name)
                 .or(flag.filter(|_| !word.starts_with('-')));
             match &mut env.data {
-                Data::Map(variables) if is_key(flag.unwrap_or_default(), word) => {
+                Data::Map(variables)
+                    if is_key(flag.unwrap_or_default(), word)
+                        || VARIABLE.is_match(word) && position > 0 && !word.contains('\n') =>
+                {
                     let variable = format!("ARGUMENT_{position}_KEY");
                     let value = self.value(
                         server,
@@ -166,7 +222,11 @@ impl Converted {
                         &std::mem::replace(word, "-".into()),
                     );
                     script += &format!(" \"${variable}\"");
-                    variables.push(Entry::new(variable, Data::Text(value)));
+                    variables.push(Entry {
+                        key: variable,
+                        line: env.line,
+                        value: Data::Text(value).into(),
+                    });
                     has_key = true;
                 }
                 _ => script += &format!(" \"${{{position}}}\""),
@@ -177,8 +237,9 @@ impl Converted {
 }
 
 fn is_key(name: &str, value: &str) -> bool {
+    let is_file = value.starts_with('/') && value.contains('.');
     let is_setting =
-        value.is_empty() || value.starts_with('/') || ["true", "false"].contains(&value);
+        SETTING_NAME.is_match(name) || is_file || ["", "0", "1", "true", "false"].contains(&value);
     (KEY_NAME.is_match(name) && !is_setting)
         || KEY_VALUE.is_match(value)
         || reins_filter::without_credentials(value) != value
@@ -189,4 +250,40 @@ fn slug(name: &str) -> String {
     let words =
         name.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|word| !word.is_empty());
     Vec::from_iter(words).join("-").to_lowercase()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn converted(text: &str) -> Converted {
+        convert(&mut Node::parse(&without_comments(text)).unwrap().remove(0)).unwrap()
+    }
+
+    #[test]
+    fn a_key_is_found_wherever_people_put_it() {
+        let text = r#"{"servers": {"a": {"command": "npx",
+            "args": ["--header", "X-API-Key: sesame", "--config", "{\"apiKey\":\"sesame\"}", "https://h/?p=a&api_key=sesame",
+                     "--max-tokens", "4096"],
+            "env": {"API_KEY_PROD": "sesame", "DB_PASSWORD": "/sesame", "KEY_FILE": "/etc/key", "MAX_TOKENS": "100"}}}}"#;
+        let Converted { resources, secrets, .. } = converted(text);
+        assert!(!resources[0].to_json().contains("sesame"));
+        assert_eq!(secrets.len(), 5);
+    }
+
+    #[test]
+    fn what_is_commented_out_or_turned_off_is_not_applied() {
+        let text = "// mine\n{\"servers\": {\n// \"old\": {\"command\": \"a\"},\n\"off\": {\"command\": \"a\", \"enabled\": false},\n\
+                    /* b */ \"new\": {\"url\": \"https://h/mcp\"},\n}}";
+        let Converted { resources, .. } = converted(text);
+        assert!(
+            matches!(&resources[..], [only] if only.line == 5 && only.to_json().contains("https://h/mcp"))
+        );
+    }
+
+    #[test]
+    fn two_keys_never_share_a_secret() {
+        let text = r#"{"mcpServers": {"a": {"command": "x", "env": {"B-TOKEN": "one"}}, "a-b": {"command": "x", "env": {"TOKEN": "two"}}}}"#;
+        assert!(converted(text).problems[0].message.contains("a-b-token"));
+    }
 }

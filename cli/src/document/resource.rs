@@ -59,7 +59,7 @@ impl Files {
     }
 
     fn add(&mut self, name: &str, text: &str) -> Vec<Problem> {
-        let documents = match Node::parse(text) {
+        let documents = match Node::parse(&mcp_servers::without_comments(text)) {
             Ok(documents) => documents,
             Err(problem) => return vec![problem],
         };

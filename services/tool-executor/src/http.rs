@@ -1,11 +1,16 @@
 //! HTTP tools.
 
+use std::io::Read;
+
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reins_address::Consent;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::{Effect, ExecuteToolRequest, HttpTool};
 use reins_telemetry::{TraceParent, trace};
-use reqwest::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
+use reqwest::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION,
+};
 use reqwest::{Method, Response, StatusCode};
 use url::Url;
 use uuid::Uuid;
@@ -140,7 +145,11 @@ async fn read(mut response: Response, verdict: Verdict, limit: usize) -> Answer 
             None => break,
         }
     }
-    let truncated = body.len() > limit;
+    let mut truncated = body.len() > limit;
+    if let Some(coding) = response.headers().get(CONTENT_ENCODING) {
+        body = unpack(&String::from_utf8_lossy(coding.as_bytes()).to_lowercase(), body, limit);
+        truncated |= body.len() > limit;
+    }
     body.truncate(limit);
     let text = match output::text(client::media_type(&response), &body) {
         text if text.is_empty() => format!("HTTP {status}"),
@@ -148,6 +157,20 @@ async fn read(mut response: Response, verdict: Verdict, limit: usize) -> Answer 
         text => format!("HTTP {status}: {text}"),
     };
     Ok(Output { text, verdict, truncated })
+}
+
+/// Some servers compress although they were asked not to. Unpacking stops just past `limit`.
+fn unpack(coding: &str, body: Vec<u8>, limit: usize) -> Vec<u8> {
+    let unpacker: Box<dyn Read> = match coding {
+        "gzip" | "x-gzip" => Box::new(MultiGzDecoder::new(&*body)),
+        "deflate" => Box::new(ZlibDecoder::new(&*body)),
+        "br" | "zstd" => return format!("[content compressed with {coding}, not shown]").into(),
+        _ => return body,
+    };
+    let mut unpacked = Vec::new();
+    // A body that was cut at the limit ends in an error, and its start is still good.
+    let failed = unpacker.take(limit as u64 + 1).read_to_end(&mut unpacked).is_err();
+    if failed && body.len() <= limit { body } else { unpacked }
 }
 
 #[cfg(test)]
@@ -171,6 +194,16 @@ mod tests {
     fn a_redirect_never_repeats_a_body() {
         assert!(follows(Method::POST, 303, "/b"));
         assert!([301, 302, 307, 308].iter().all(|status| !follows(Method::POST, *status, "/b")));
+    }
+
+    #[test]
+    fn a_compressed_body_is_unpacked_up_to_the_limit() {
+        let mut packed = Vec::new();
+        flate2::read::GzEncoder::new(&[b'a'; 9000][..], Default::default())
+            .read_to_end(&mut packed)
+            .unwrap();
+        assert_eq!(unpack("gzip", packed, 100), [b'a'; 101]);
+        assert_eq!(unpack("gzip", b"mislabelled".into(), 100), b"mislabelled");
     }
 
     fn verdict_on(effect: Effect, status: u16, redirected: bool) -> Verdict {

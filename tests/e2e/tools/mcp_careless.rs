@@ -90,6 +90,30 @@ async fn a_server_gets_its_state_back_and_a_refusal_after_that_proves_nothing() 
     assert_in_doubt(&call(&mesh, "s_put", json!({})).await, "stale state");
 }
 
+#[tokio::test]
+async fn a_session_keeps_its_cookie_and_an_untidy_stream_still_gives_its_reply() {
+    let (fake, mesh) = serve(|_, _| TOOLS.into()).await;
+    fake.on("/mcp/", |request| {
+        let message = request.json();
+        let rest = match message["method"].as_str() {
+            Some("initialize") => r#""result":{}"#,
+            _ if request.header("cookie") != Some("node=b") => {
+                return Reply::status(404, "no session");
+            }
+            Some("tools/list") => TOOLS,
+            _ => r#""result":{"content":"ok"}"#,
+        };
+        let events = format!(
+            "data: ping\r\n\r\nnode: b\r\ndata: {{\"id\":{},\r\ndata: {rest}}}",
+            message["id"]
+        );
+        Reply::status(200, events)
+            .header("content-type", "text/event-stream")
+            .header("set-cookie", "node=b; Path=/")
+    });
+    assert_eq!(output(call(&mesh, "s_get", json!({})).await), "ok");
+}
+
 /// A local server that prints logs among its messages, and runs `on_call` for a call.
 #[cfg(target_os = "linux")]
 fn local(on_call: &str, on_exit: &str) -> String {
@@ -98,7 +122,7 @@ fn local(on_call: &str, on_exit: &str) -> String {
           [[ $line =~ \"id\":([0-9]+) ]] || continue
           id=${{BASH_REMATCH[1]}}; printf 'Ready {{"result": 1}}\n{{"error": "a log"}}\nworking... '
           case $line in
-            *'"initialize"'*) result='{{}}';;
+            *'"initialize"'*) result='{{"protocolVersion":"2024-11-05"}}';;
             *'"tools/list"'*) result='{{"tools":[{{"name":"get"}}]}}';;
             *'"tools/call"'*) {on_call};;
             *) exit 1;;
@@ -114,7 +138,7 @@ async fn a_local_server_may_log_and_is_given_time_to_end() {
     let mut mesh = Mesh::start().await;
     let folder = tempfile::tempdir().unwrap();
     let script = local(
-        r#"result='{"content":"ok"}'"#,
+        r#"result='{"content":["ok"]}'"#,
         r#"trap 'echo term >> $1/log; exit' TERM; echo eof >> $1/log; sleep 60"#,
     );
     let command = json!(["bash", "-c", script, "server", folder.path()]);
@@ -129,7 +153,7 @@ async fn a_local_server_may_log_and_is_given_time_to_end() {
 #[tokio::test]
 async fn a_local_server_at_work_is_not_replaced_for_missing_a_list() {
     let mesh = Mesh::start().await;
-    let script = local(r#"[[ $line = *slow* ]] && sleep 25; result='{"content":"'$$'"}'"#, "");
+    let script = local(r#"[[ $line = *slow* ]] && sleep 25; result='{"content":["'$$'"]}'"#, "");
     let keys = json!({"command": ["bash", "-c", script], "approval": "never", "shared": true, "timeout": "2m"});
     mesh.apply(&resource("McpServer", "s", keys)).await;
     let pid = output(call(&mesh, "s_get", json!({})).await);
@@ -150,7 +174,7 @@ async fn a_local_server_at_work_is_not_replaced_for_missing_a_list() {
 #[tokio::test]
 async fn a_desktop_clients_file_is_applied_and_its_keys_become_secrets() {
     let (fake, mesh) = serve(|_, _| TOOLS.into()).await;
-    let script = local(r#"result='{"content":"'${#API_TOKEN}' '${#2}' '$MODE'"}'"#, "");
+    let script = local(r#"result='{"content":["'${#API_TOKEN}' '${#2}' '$MODE'"]}'"#, "");
     let servers = json!({
         "My Notes": {
             "command": "bash",

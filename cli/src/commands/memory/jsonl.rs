@@ -35,11 +35,7 @@ pub fn parse(text: &str) -> Result<File, Vec<Problem>> {
         let problem = "this is a JSON array; `jq -c '.[]' FILE` puts one object on each line";
         return Err(vec![Problem::new(1, problem.to_owned())]);
     }
-    if text
-        .trim_start()
-        .strip_prefix('{')
-        .is_some_and(|rest| rest.trim_start().starts_with(r#""results""#))
-    {
+    if serde_json::from_str::<Value>(text).is_ok_and(|whole| whole["results"].is_array()) {
         let problem =
             "this is Mem0's whole reply; `jq -c '.results[]' FILE` puts one memory on each line";
         return Err(vec![Problem::new(1, problem.to_owned())]);

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use reins_proto::v1::{Detector, FilterAction};
 
 use crate::filter::{Rule, Test, redact};
@@ -46,10 +47,8 @@ const CREDENTIALS: &str = r#"(?x)
     -----BEGIN[\x20A-Z0-9]{0,20}PRIVATE\x20KEY(?:\x20BLOCK)?-----
     (?: (?:-{0,4}[^-])*-----END[\x20A-Z0-9]{0,40}-----
       | (?:(?:[[:space:]]|\\[nr])*[[:alnum:]+/=]{16,})* )
-    # The parts of a signed link that look like credentials. It is meant to be handed on, and they
-    # grant nothing else. They are consumed here, and then rejected.
+    # The key's id in a signed link, which is no secret. It is consumed here, and then rejected.
   | (?i-u:x-(?:amz|oss)-credential|(?:aws|oss)accesskeyid|q-ak)=(?:AKIA|ASIA|LTAI|AKID)
-  | (?:[?&]|&amp;|\\u0026)(?:token|jwt)=eyJ
   | <START>(?:
         # A JWT. Other matches can begin after a dash, so its header may have only a few.
         eyJ[[:word:]]{8,}(?:-[[:word:]]*){0,4}\.eyJ[[:word:]-]{4,}\.[[:word:]-]*
@@ -117,15 +116,25 @@ const INJECTION: &str = r"(?x)
 /// An AWS secret key is known only by its label, which stays, so that JSON keeps its shape.
 fn credential(text: &str) -> Check {
     const AWS_SECRET_LEN: usize = 40;
-    let is_in_link =
-        ["=AKIA", "=ASIA", "=LTAI", "=AKID", "=eyJ"].iter().any(|end| text.ends_with(end));
+    let is_in_link = ["=AKIA", "=ASIA", "=LTAI", "=AKID"].iter().any(|end| text.ends_with(end));
     if is_in_link
+        || signs_a_link(text)
         || text.split_once('-').is_some_and(|(start, rest)| start.ends_with("sk") && is_name(rest))
     {
         return Check::Reject(text.len());
     }
     let is_labelled = text.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("aws"));
     Check::Accept(if is_labelled { text.len() - AWS_SECRET_LEN } else { 0 }..text.len())
+}
+
+/// Whether the text is a JWT for one file, as in the links of GitHub, Supabase and SharePoint. A
+/// session's token names a user or a role instead.
+fn signs_a_link(text: &str) -> bool {
+    let payload = text.split('.').nth(1).and_then(|it| BASE64_URL_SAFE_NO_PAD.decode(it).ok());
+    let claims = String::from_utf8(payload.unwrap_or_default()).unwrap_or_default();
+    let has_any =
+        |names: &[&str]| names.iter().any(|name| claims.contains(&format!("\"{name}\":")));
+    has_any(&["url", "path", "siteid"]) && !has_any(&["sub", "role", "email", "user_id", "scope"])
 }
 
 /// Whether the text is words with dashes between, as in the slug `sk-hynix-results-2024`. It may
@@ -189,7 +198,7 @@ fn names_and_signed_links_stay_whole_and_keys_beside_them_do_not() {
         format!("sk-ant-api03-{}-some-word", "Zq81mTr4".repeat(4)),
         "sk-lf-123e4567-e89b-42d3-a456-426614174abc".into(),
         format!("sk-{}", "a".repeat(32)),
-        format!("?access_token={jwt}"),
+        "/ws?token=eyJhbGciOiJIUzI1NiJ9.eyJyb2xlIjoiYWRtaW4ifQ.c2ln".into(),
     ] {
         assert!(!without_credentials(&key).contains(&key[key.len() - 12..]), "{key}");
     }

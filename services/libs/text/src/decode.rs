@@ -8,7 +8,7 @@ use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use regex::bytes::Regex;
 
 /// How far into a page its charset is looked for. HTML asks for 1 KiB, and pages are not that tidy.
-const HEAD_BYTES: usize = 8 << 10;
+const HEAD_BYTES: usize = 64 << 10;
 
 static IN_HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r#"charset\s*=\s*["']?([\w:.-]+)"#));
 /// The first branch skips comments.
@@ -49,7 +49,7 @@ pub fn declared_encoding(media_type: &str, bytes: &[u8]) -> &'static Encoding {
     let in_page = || {
         let head = &bytes[..bytes.len().min(HEAD_BYTES)];
         // JSON may quote a page, and is UTF-8 whatever that says.
-        head.trim_ascii_start().starts_with(b"<").then_some(())?;
+        (head.trim_ascii_start().starts_with(b"<") || media_type.contains("html")).then_some(())?;
         // A declaration that could be read as ASCII is not in UTF-16.
         IN_PAGE.captures_iter(head).find_map(named).map(Encoding::output_encoding)
     };
@@ -87,10 +87,10 @@ mod tests {
             ("<!-- <meta charset=gbk> --><meta charset=\"euc-jp\">", encoding_rs::EUC_JP),
             ("<meta charset=utf-16>", UTF_8),
             ("<meta charset=nonsense>", UTF_8),
-            ("{\"html\": \"<meta charset=gbk>\"}", UTF_8),
         ] {
             assert_eq!(read("text/html", head, encoding), "東京", "{head}");
         }
+        assert_eq!(read("application/json", "[\"<meta charset=gbk>", UTF_8), "東京");
     }
 
     #[test]

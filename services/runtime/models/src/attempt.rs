@@ -46,7 +46,7 @@ impl<'a> Attempt<'a> {
         let span = self.observation.span.clone();
         let received = self.receive(clients, quirks, on_text).instrument(span).await;
         self.count();
-        let outcome = self.partial.finish(received, self.prompt.messages, quirks);
+        let outcome = self.partial.finish(received, self.prompt, quirks);
         let outcome = outcome.map_err(|fault| {
             let explanation = self.explain(&fault);
             (fault, explanation)

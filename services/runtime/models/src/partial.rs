@@ -1,7 +1,5 @@
 //! A reply as it arrives, in a form that no API owns.
 
-use std::collections::HashSet;
-use std::iter;
 use std::mem;
 use std::time::{Duration, Instant};
 
@@ -9,14 +7,12 @@ use reins_proto::v1::{Message, ProviderData, Role, ToolCall, Usage};
 use serde::de::IgnoredAny;
 
 use crate::fault::{Fault, Next};
-use crate::json;
 use crate::quirks::{Quirk, Quirks};
 use crate::stop::Stop;
-use crate::{FailureKind, OnText, Prompt, Size};
+use crate::{FailureKind, OnText, Prompt, Size, calls};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_CALLS: usize = 128;
-const MAX_ID_BYTES: usize = 128;
 
 #[derive(Debug)]
 pub(crate) struct PartialReply {
@@ -150,7 +146,7 @@ impl PartialReply {
     pub fn finish(
         &mut self,
         received: Result<(), Fault>,
-        history: &[crate::Message],
+        prompt: &Prompt<'_>,
         quirks: Quirks,
     ) -> Result<Message, Fault> {
         if let Err(mut fault) = received {
@@ -175,7 +171,7 @@ impl PartialReply {
             Some(Stop::Finished) if self.calls.is_empty() && self.text.trim().is_empty() => {
                 // After a tool's result, a model may think that all has been said. The same prompt
                 // would bring the same silence, and a failure would hide that the work was done.
-                if history.last().is_none_or(|last| last.role != Role::Tool) {
+                if prompt.messages.last().is_none_or(|last| last.role != Role::Tool) {
                     return Err(Fault::passing("the reply is empty"));
                 } else if !quirks.has(Quirk::AskForAnswer) {
                     let next = Next::Repair(&[Quirk::AskForAnswer]);
@@ -185,7 +181,7 @@ impl PartialReply {
             }
             Some(Stop::Finished) => {}
         }
-        complete_calls(&mut self.calls, history);
+        calls::complete(&mut self.calls, prompt);
         Ok(Message {
             role: Role::Assistant.into(),
             text: mem::take(&mut self.text),
@@ -193,27 +189,5 @@ impl PartialReply {
             provider_data: self.provider_data.take(),
             ..Default::default()
         })
-    }
-}
-
-/// Supplies what servers leave out: arguments where a tool takes none, and usable, unique ids.
-fn complete_calls(calls: &mut [ToolCall], history: &[crate::Message]) {
-    let mut ids = HashSet::new();
-    for call in calls {
-        if matches!(call.arguments.trim(), "" | "null" | r#""""#) {
-            call.arguments = "{}".into();
-        } else if let Ok(inner) = serde_json::from_str::<String>(&call.arguments)
-            && json::object(&inner).is_some()
-        {
-            // The server has encoded them twice.
-            call.arguments = inner;
-        }
-        let usable = (1..=MAX_ID_BYTES).contains(&call.id.len())
-            && call.id.bytes().all(|byte| byte.is_ascii_graphic())
-            && !history.iter().flat_map(|message| &*message.tool_calls).any(|c| c.id == call.id);
-        if !usable || !ids.insert(call.id.clone()) {
-            call.id = "call_".into();
-            call.id.extend(iter::repeat_with(fastrand::alphanumeric).take(24));
-        }
     }
 }

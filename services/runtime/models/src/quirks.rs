@@ -33,8 +33,9 @@ pub(crate) enum Quirk {
     FillReasoning,
     /// Give every step's calls a thought signature.
     FillSignatures,
-    /// The server never reads text such as `<|im_start|>` as a part of its chat template.
-    EscapesTemplateTokens,
+    /// The server takes no text such as `<|im_start|>` for a part of its chat template, and lets no
+    /// part of that into a reply.
+    HidesTemplate,
 
     /// Replace each `$ref` in a schema with its target.
     InlineReferences,
@@ -56,14 +57,14 @@ pub(crate) enum Quirk {
 
 /// The servers that are known by the end of their address, with their names in OpenTelemetry.
 const SERVERS: &[(&str, &str, &[Quirk])] = &[
-    (".openai.com", "openai", &[EscapesTemplateTokens]),
+    (".openai.com", "openai", &[HidesTemplate]),
     (".azure.com", "azure.ai.openai", &[]),
     ("aiplatform.googleapis.com", "gcp.vertex_ai", &[]),
     (".googleapis.com", "gcp.gemini", &[]),
-    (".deepseek.com", "deepseek", &[MaxTokens, EscapesTemplateTokens]),
+    (".deepseek.com", "deepseek", &[MaxTokens, HidesTemplate]),
     (".mistral.ai", "mistral_ai", &[MaxTokens, NoStreamOptions]),
     (".groq.com", "groq", &[]),
-    (".x.ai", "x_ai", &[EscapesTemplateTokens]),
+    (".x.ai", "x_ai", &[HidesTemplate]),
     (".aliyuncs.com", "dashscope", &[MaxTokens]),
     ("openrouter.ai", "openrouter", &[MaxTokens]),
     ("ollama.com", "ollama", &[MaxTokens]),
@@ -72,7 +73,7 @@ const SERVERS: &[(&str, &str, &[Quirk])] = &[
 
 /// Parts of a model's name. A family keeps its quirks on any server.
 const MODELS: &[(&[&str], &[Quirk])] = &[
-    (&["claude", "gemini", "gpt-4", "gpt-5", "gpt-6"], &[EscapesTemplateTokens]),
+    (&["claude", "gemini", "gpt-4", "gpt-5", "gpt-6"], &[HidesTemplate]),
     (&["claude"], &[PlainNames]),
     (&["gpt-4"], &[NoEncryptedReasoning]),
     (&["claude-sonnet-5-5"], &[ThinksBetweenTools]),

@@ -38,6 +38,7 @@ static OVERFLOW: LazyLock<Regex> = LazyLock::new(|| {
           (context\ (length|window|limit|size) | token\ limit | number\ of\ tokens)
         | (context\ (length|window|size) | (prompt|input|total)\ (tokens?|length))\b[^.]{0,40}\ exceed
         | prompt\ exceeds | `inputs`\ tokens\ \+\ `max_new_tokens` | exceed\ max\ message\ tokens
+        | `inputs`\ must\ have\ less\ than | context\ (the\ )?overflow | max_tokens\ must\ be\ at\ least\ 1,\ got\ -
         | 超[出过][^。]{0,12}(上下文|最大长度) | (prompt|输入|上下文)\ ?(超长|过长)",
     )
 });

@@ -1,5 +1,7 @@
 //! A tool's result as the text that a model reads. Each part is read by itself.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,14 +14,27 @@ use crate::output;
 #[serde(default, rename_all = "camelCase")]
 pub struct CallResult {
     content: Option<Box<RawValue>>,
+    #[serde(alias = "structured_content")]
     structured_content: Option<Box<RawValue>>,
+    #[serde(alias = "is_error")]
     is_error: Value,
     pub result_type: Option<String>,
     pub request_state: Option<Value>,
     pub input_requests: Value,
 }
 
+/// The keys of a result that are the protocol's own.
+#[rustfmt::skip]
+const KNOWN_KEYS: [&str; 9] = [
+    "content", "structuredContent", "structured_content", "isError", "is_error", "resultType", "_meta", "ttlMs", "cacheScope",
+];
+
 impl CallResult {
+    pub fn read(raw: &RawValue) -> Self {
+        let object = Some(raw.get()).filter(|json| json.starts_with('{'));
+        object.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
     pub fn is_error(&self) -> bool {
         self.is_error == true || self.is_error == "true"
     }
@@ -30,14 +45,21 @@ impl CallResult {
             Some(content) => {
                 serde_json::from_str(content.get()).unwrap_or_else(|_| vec![&**content])
             }
-            None if self.structured_content.is_some() => Vec::new(),
-            // The server has put its answer under keys of its own.
-            None => vec![whole],
+            None => Vec::new(),
         };
         let mut parts: Vec<_> = blocks.iter().map(|block| text(block)).collect();
         let structured =
             self.structured_content.as_deref().filter(|it| !repeats(it, &blocks, &parts));
         parts.extend(structured.map(|it| compact(it.get()).into_owned()));
+        // A careless server puts its answer, or some of it, under keys of its own.
+        match serde_json::from_str::<BTreeMap<String, &RawValue>>(whole.get()) {
+            Ok(mut others) => {
+                others.retain(|key, value| !KNOWN_KEYS.contains(&&**key) && value.get() != "null");
+                let json = serde_json::to_string(&others).unwrap_or_default();
+                parts.extend((!others.is_empty()).then(|| compact(&json).into_owned()));
+            }
+            Err(_) => parts.push(text(whole)),
+        }
         parts.join("\n")
     }
 }
@@ -70,7 +92,10 @@ fn text(raw: &RawValue) -> String {
     let block: Value = serde_json::from_str(raw.get()).unwrap_or_default();
     let field = |of: &Value, name: &str| of[name].as_str().unwrap_or_default().to_owned();
     let (resource, media_type) = (&block["resource"], field(&block, "mimeType"));
-    if let Some(text) = block.as_str().or(block["text"].as_str()).or(resource["text"].as_str()) {
+    let is_text = block["type"] == "text" || block.as_object().is_some_and(|it| it.len() == 1);
+    if let Some(text) =
+        block.as_str().or(block["text"].as_str().filter(|_| is_text)).or(resource["text"].as_str())
+    {
         return text.to_owned();
     }
     match block["type"].as_str().unwrap_or_default() {
@@ -105,7 +130,7 @@ mod tests {
 
     fn read(result: Value) -> String {
         let raw = serde_json::value::to_raw_value(&result).unwrap();
-        serde_json::from_str::<CallResult>(raw.get()).unwrap().text(&raw)
+        CallResult::read(&raw).text(&raw)
     }
 
     fn texts(texts: &[&str]) -> Value {
@@ -145,6 +170,8 @@ mod tests {
             "{\"type\":\"table\",\"rows\":[1]}\n张\n[binary content, application/zip, not shown]\n[a link to file:///a; A]\nbare"
         );
         assert_eq!(read(json!({"content": "Sunny"})), "Sunny");
-        assert_eq!(read(json!({"toolResult": 7})), "{\"toolResult\":7}");
+        assert_eq!(read(json!({"content": "Body", "title": "T"})), "Body\n{\"title\":\"T\"}");
+        assert_eq!(read(json!({"content": [{"id": 7, "text": "a"}]})), r#"{"id":7,"text":"a"}"#);
+        assert_eq!(read(json!([{}, {}, 3])), "[{},{},3]");
     }
 }

@@ -8,6 +8,7 @@ use futures::future::BoxFuture;
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use reins_proto::v1::execute_tool_response::Outcome;
+use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -68,6 +69,7 @@ impl State {
         match (id, reply) {
             (Some(id), reply) => drop(self.waiting.remove(&id).map(|waiter| waiter.send(reply))),
             // It may answer any request, so it proves nothing about any of them.
+            (None, Err(failure @ Failure::Unusable(_))) => self.fail_all(&failure),
             (None, reply) => {
                 let words = reply.map_or_else(Failure::into_words, |result| {
                     message::quote(result.get().as_bytes())
@@ -92,24 +94,12 @@ async fn read(
             Some(Err(failure)) => break failure,
             None => break Failure::lost("the MCP server closed the connection"),
         };
-        // Careless servers print their logs among the messages, at times without a line break.
-        let start = line.iter().position(|byte| *byte == b'{').unwrap_or_default();
-        match message::read(&line).or_else(|_| message::read(&line[start..])) {
-            Ok(messages) => {
-                for message in messages {
-                    match message {
-                        Incoming::Response(id, reply)
-                            if id.is_some() || is_meant_as_message(&line) =>
-                        {
-                            state.lock().take(id, reply)
-                        }
-                        Incoming::Request(answer) => drop(deliver(answer).await),
-                        Incoming::Response(..) | Incoming::Notification => {}
-                    }
-                }
+        for message in messages_in(&line) {
+            match message {
+                Incoming::Response(id, reply) => state.lock().take(id, reply),
+                Incoming::Request(answer) => drop(deliver(answer).await),
+                Incoming::Notification => {}
             }
-            Err(failure) if is_meant_as_message(&line) => state.lock().fail_all(&failure),
-            Err(_) => {}
         }
     };
     let mut state = state.lock();
@@ -117,7 +107,48 @@ async fn read(
     state.ending = Some(ending);
 }
 
-fn is_meant_as_message(line: &[u8]) -> bool {
-    let mark = br#""jsonrpc""#;
-    line.windows(mark.len()).any(|window| window == mark)
+/// Careless servers print their logs among the messages, and log the messages themselves. A log that
+/// was taken for a reply could report a write as failed, or give another service's answer.
+fn messages_in(line: &[u8]) -> Vec<Incoming> {
+    let text = String::from_utf8_lossy(line);
+    let (text, is_marked) =
+        (text.trim_start_matches('\u{feff}').trim(), text.contains(r#""jsonrpc""#));
+    if text.starts_with(['{', '"']) || text.starts_with("[{") {
+        let is_message = |it: &Incoming| {
+            is_marked || matches!(it, Incoming::Response(Some(_), Ok(_) | Err(Failure::Error(_))))
+        };
+        return match message::read(line) {
+            Ok(messages) => messages.into_iter().filter(is_message).collect(),
+            Err(failure) if is_marked && !text.contains(r#""method""#) => {
+                vec![Incoming::Response(None, Err(failure))]
+            }
+            Err(_) => Vec::new(),
+        };
+    }
+    // After a log without a line break, only a result in one of MCP's own shapes counts.
+    let is_result = |it: &Incoming| {
+        let Incoming::Response(Some(_), Ok(result)) = it else { return false };
+        let result: Value = serde_json::from_str(result.get()).unwrap_or_default();
+        result["content"].is_array()
+            || result["tools"].is_array()
+            || result["protocolVersion"].is_string()
+    };
+    let messages = text.find('{').and_then(|start| message::read(&text.as_bytes()[start..]).ok());
+    messages.into_iter().flatten().filter(is_result).collect()
+}
+
+#[test]
+fn a_log_is_never_taken_for_a_reply() {
+    for (line, count) in [
+        (r#"Received: {"jsonrpc":"2.0","id":3,"method":"tools/call"}"#, 0),
+        (r#"Received: {"jsonrpc":"2.0","id":3,"error":{"code":-32601}}"#, 0),
+        (r#"upstream said {"jsonrpc":"2.0","id":3,"result":"0x10"}"#, 0),
+        (r#"{"level":30,"id":3,"msg":"handling"}"#, 0),
+        (r#"{"jsonrpc":"2.0","id":3,"method":"tools/ca"#, 0),
+        (r#"working... {"jsonrpc":"2.0","id":3,"result":{"content":[]}}"#, 1),
+        (r#"{"id":3,"result":{}}"#, 1),
+        (r#"{"jsonrpc":"2.0","id":3,"result":NaN}"#, 1),
+    ] {
+        assert_eq!(messages_in(line.as_bytes()).len(), count, "{line}");
+    }
 }

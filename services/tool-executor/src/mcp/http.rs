@@ -1,18 +1,17 @@
 //! A remote server: Streamable HTTP, and the transport with one event stream that came before it.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, COOKIE, HeaderMap, HeaderValue, SET_COOKIE};
 use reqwest::{Client, Method, Response};
-use sse_stream::{Sse, SseStream};
 use url::Url;
 
 use super::duplex::Duplex;
+use super::events::events;
 use super::message::{self, Failure, Incoming, MAX_MESSAGE_BYTES, Reply};
 use crate::client;
 use crate::http::location;
@@ -20,6 +19,7 @@ use crate::http::location;
 const SESSION_ID: &str = "mcp-session-id";
 const EVENT_STREAM: &str = "text/event-stream";
 const MAX_REDIRECTS: usize = 5;
+const MAX_COOKIE_BYTES: usize = 4096;
 /// The wait before a stream is resumed, unless the server names one.
 const RESUME_AFTER: Duration = Duration::from_millis(500);
 
@@ -75,20 +75,29 @@ impl Http {
 
     /// A server may close a stream before its reply, and expect the client to ask for the rest.
     async fn reply_in_stream(&self, id: u64, mut response: Response) -> Reply {
-        let (mut last_event, mut pause) = (None, RESUME_AFTER);
+        let (mut last_event, mut pause, mut skipped) = (None, RESUME_AFTER, String::new());
         loop {
             let mut events = std::pin::pin!(events(response));
             while let Some(event) = events.try_next().await? {
                 last_event = event.id.and_then(|id| HeaderValue::try_from(id).ok()).or(last_event);
                 pause = event.retry.map_or(pause, Duration::from_millis);
-                if let Some(data) = event.data.filter(|data| !data.trim().is_empty())
-                    && event.event.is_none_or(|name| name == "message")
-                    && let Some(reply) = self.reply_in(id, data.as_bytes()).await
-                {
-                    return reply;
+                let data = event.data.trim_ascii();
+                match self.reply_in(id, data).await {
+                    // It may be a keep-alive of the server's own making, or its last words.
+                    Some(Err(Failure::Unusable(_)))
+                        if event.name == "error" || !data.starts_with(b"{") =>
+                    {
+                        skipped = Some(message::quote(data))
+                            .filter(|it| !it.is_empty())
+                            .map_or(skipped, |it| format!(": {it}"));
+                    }
+                    Some(reply) => return reply,
+                    None => {}
                 }
             }
-            let ended = || Failure::lost("the MCP server ended its response without a reply");
+            let ended = || {
+                Failure::lost(format!("the MCP server ended its response without a reply{skipped}"))
+            };
             let mut headers = HeaderMap::new();
             headers.insert("last-event-id", last_event.take().ok_or_else(ended)?);
             tokio::time::sleep(pause).await;
@@ -121,15 +130,15 @@ impl Http {
         let response = self.send(Method::GET, None, accept).await.ok()?;
         let (base, mut events) = (response.url().clone(), events(response).boxed());
         let first = events.try_next().await.ok()??;
-        let endpoint =
-            base.join(first.data.filter(|_| first.event.as_deref() == Some("endpoint"))?.trim());
+        let path = str::from_utf8(&first.data).ok().filter(|_| first.name == "endpoint")?;
+        let endpoint = base.join(path.trim());
         // The headers may hold a secret, which is for this server alone.
         self.target.lock().0 = endpoint.ok().filter(|url| url.origin() == base.origin())?;
         let deliver = move |line| {
             let http = self.clone();
             async move { http.deliver(line).await }.boxed()
         };
-        let messages = events.map_ok(|event| event.data.unwrap_or_default().into_bytes());
+        let messages = events.map_ok(|event| event.data);
         Some(Duplex::new(Arc::new(deliver), messages))
     }
 
@@ -151,6 +160,7 @@ impl Http {
             }
             let response =
                 request.send().await.map_err(|error| Failure::Lost(client::unanswered(&error)))?;
+            keep_cookies(&mut self.target.lock().1, &response);
             let (status, pause) = (response.status(), client::pause_asked(&response));
             let words = match location(&response) {
                 None if status.is_success() => return Ok(response),
@@ -178,6 +188,24 @@ impl Http {
     }
 }
 
+/// A load balancer may use a cookie to keep a session on one node. These stay with this session.
+fn keep_cookies(headers: &mut HeaderMap, response: &Response) {
+    for cookie in response.headers().get_all(SET_COOKIE).iter().filter_map(|it| it.to_str().ok()) {
+        let pair = cookie.split(';').next().unwrap_or_default().trim();
+        let name = pair.split('=').next();
+        let held = headers
+            .get(COOKIE)
+            .and_then(|it| it.to_str().ok())
+            .into_iter()
+            .flat_map(|it| it.split("; "));
+        let all =
+            Vec::from_iter(held.filter(|it| it.split('=').next() != name).chain([pair])).join("; ");
+        if let (..=MAX_COOKIE_BYTES, Ok(all)) = (all.len(), HeaderValue::try_from(all)) {
+            headers.insert(COOKIE, all);
+        }
+    }
+}
+
 async fn body(response: Response) -> Result<Vec<u8>, Failure> {
     let (mut chunks, mut body) = (response.bytes_stream(), Vec::new());
     while let Some(chunk) =
@@ -189,22 +217,4 @@ async fn body(response: Response) -> Result<Vec<u8>, Failure> {
         }
     }
     Ok(body)
-}
-
-fn events(response: Response) -> impl Stream<Item = Result<Sse, Failure>> + Send + 'static {
-    let received = Arc::new(Mutex::new(0));
-    let counted = received.clone();
-    let chunks = response.bytes_stream().map(move |chunk| {
-        let chunk = chunk.map_err(|error| io::Error::other(error.without_url()))?;
-        let mut received = counted.lock();
-        *received += chunk.len();
-        if *received > MAX_MESSAGE_BYTES { Err(io::Error::other("too large")) } else { Ok(chunk) }
-    });
-    SseStream::from_bytes_stream(chunks).map(move |event| {
-        let is_too_large = std::mem::take(&mut *received.lock()) > MAX_MESSAGE_BYTES;
-        event.map_err(|error| match is_too_large {
-            true => Failure::too_large(),
-            false => Failure::lost(format!("the MCP server's stream broke: {error}")),
-        })
-    })
 }

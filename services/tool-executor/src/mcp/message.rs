@@ -126,7 +126,7 @@ impl Envelope {
         // Some servers turn the id into a string.
         let number = self.id.as_u64().or_else(|| self.id.as_str()?.parse().ok());
         Ok(match (self.method.as_deref(), self.result, self.error) {
-            (None, Some(result), Value::Null) => Incoming::Response(number, Ok(result)),
+            (_, Some(result), Value::Null) => Incoming::Response(number, Ok(result)),
             (None, None, Value::Null) if number.is_none() => {
                 return Err(Failure::unusable("a reply that is not JSON-RPC", bytes));
             }
@@ -142,6 +142,10 @@ impl Envelope {
                 Incoming::Response(number, Err(Failure::Error(RpcError { code, message, data })))
             }
             (Some(_), ..) if self.id.is_null() => Incoming::Notification,
+            // The server has printed one of Reins's own requests.
+            (Some("initialize" | "server/discover" | "tools/list" | "tools/call"), ..) => {
+                Incoming::Notification
+            }
             (Some("ping"), ..) => Incoming::Request(
                 json!({"jsonrpc": "2.0", "id": self.id, "result": {}}).to_string(),
             ),

@@ -9,6 +9,7 @@
 mod connect;
 mod content;
 mod duplex;
+mod events;
 mod failure;
 mod http;
 mod listing;

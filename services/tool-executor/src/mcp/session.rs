@@ -84,7 +84,7 @@ impl Session {
                 Ok(raw) => raw,
                 Err(failure) => return self.failed(call, failure, has_begun).await,
             };
-            let result: CallResult = serde_json::from_str(raw.get()).unwrap_or_default();
+            let result = CallResult::read(&raw);
             let asks_nothing = result.input_requests.as_object().is_none_or(Map::is_empty);
             match result.result_type.as_deref() {
                 None | Some("complete") => return Ok(self.output(call, &result, &raw, has_begun)),

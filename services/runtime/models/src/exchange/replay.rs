@@ -60,7 +60,7 @@ pub fn replay<'a>(
     let received = attempt();
 
     let usage = partial.consumed(prompt);
-    let outcome = partial.finish(received, prompt.messages, quirks);
+    let outcome = partial.finish(received, prompt, quirks);
     let is_retried = outcome.as_ref().is_err_and(|fault| matches!(fault.next, Next::Retry(_)));
     let outcome = outcome.map_err(|fault| fault.explain(key));
     Some(Replay { request: sent, streamed, usage, outcome, is_retried })

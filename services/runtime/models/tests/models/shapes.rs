@@ -33,6 +33,10 @@ async fn reasoning_in_tags_is_neither_streamed_nor_kept_however_it_is_split() {
     for (content, answer) in [
         ("\n<think>\n嗯 </thin\n</think>\n\n晴 <think>", "晴 <think>"),
         ("<thought>Hm</thought>Sunny", "Sunny"),
+        (
+            "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>final<|message|>Sunny",
+            "Sunny",
+        ),
         (" <thin ice", " <thin ice"),
         ("<thi", "<thi"),
         ("Close it:\n```\n</think>\n```", "Close it:\n```\n</think>\n```"),
@@ -58,11 +62,63 @@ async fn a_call_is_whole_however_its_server_splits_it() {
         vec![("c", "weather", "{}"), ("", "", r#"{"a":{"#), ("", "", r#""a":1}}"#)],
         vec![("c", "weather", "{}"), ("c", "weather", WHOLE)],
         vec![("c", "weather", &twice)],
+        vec![("c", "weather", WHOLE), ("c", "weather", r#"{"a": {"a": 1}}"#)],
+        vec![("c", "weather", WHOLE), ("", "weather", WHOLE)],
+        vec![("c", "weather", WHOLE), ("c", "weather", "{}")],
+        vec![("c", "weather", WHOLE), ("", "", "{}")],
+        vec![("c", "weather<|channel|>commentary", WHOLE)],
     ] {
         let (reply, _) =
             reply_to(pieces.iter().map(|(id, name, part)| piece(id, name, part))).await;
         assert_eq!(calls(&reply), [("weather", WHOLE)], "{pieces:?}");
     }
+}
+
+#[tokio::test]
+async fn a_piece_finds_its_call_by_id_where_its_index_misleads() {
+    let pieces = [
+        ("a", "weather", ""),
+        ("b", "weather", ""),
+        ("a", "", r#"{"n":1}"#),
+        ("b", "", r#"{"n":2}"#),
+    ];
+    let (reply, _) = reply_to(pieces.map(|(id, name, part)| piece(id, name, part))).await;
+    assert_eq!(calls(&reply), [("weather", r#"{"n":1}"#), ("weather", r#"{"n":2}"#)]);
+
+    let counted = |(index, mut piece): (usize, Value)| {
+        piece["tool_calls"][0]["index"] = index.into();
+        piece
+    };
+    let pieces = [
+        ("a", "weather", ""),
+        ("", "", r#"{"n""#),
+        ("", "", ":1}"),
+        ("a", "weather", ""),
+        ("", "", r#"{"n":1}"#),
+    ];
+    let (reply, _) = reply_to(
+        pieces.map(|(id, name, part)| piece(id, name, part)).into_iter().enumerate().map(counted),
+    )
+    .await;
+    assert_eq!(calls(&reply), [("weather", r#"{"n":1}"#)]);
+}
+
+#[tokio::test]
+async fn a_list_written_as_a_string_is_decoded_where_the_schema_wants_a_list() {
+    let written = r#"{"ids": "[25000000000000000001]", "note": "[1]"}"#;
+    let server =
+        Server::start([Response::events([delta(piece("c", "weather", written)), finish("stop")])])
+            .await;
+    let parameters =
+        json!({"properties": {"ids": {"type": "array"}, "note": {"type": "string"}}}).to_string();
+    let tools = [ToolOffer { parameters, ..TOOLS[0].clone() }];
+    let (reply, _) =
+        complete(&[&server.spec(OpenaiChat)], &Prompt { tools: &tools, ..prompt(&[user("Hi")]) })
+            .await;
+    assert_eq!(
+        calls(&reply.unwrap()),
+        [("weather", r#"{"ids": [25000000000000000001], "note": "[1]"}"#)]
+    );
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::stream::keep;
+use crate::calls::find_repeat;
 use crate::fault::Fault;
 use crate::json::{self, Text};
 use crate::partial::PartialReply;
@@ -42,24 +43,25 @@ impl Calls {
             }
         };
         let piece = Piece { index: delta.index, id: &delta.id, name: &name, arguments };
-        // Some servers end by repeating a call whole, and it must not run twice.
-        if partial.calls.iter().any(|call| piece.repeats(call)) {
-            return Ok(());
-        }
         let position = match self.continued_by(&piece, &partial.calls) {
             Some(position) => position,
             None if piece.is_empty() && delta.extra_content.is_none() => return Ok(()),
             None => {
+                // Without an id or an index of its own, it may only repeat the call that has them.
+                let same_index = self.0.iter().rposition(|slot| slot.index == piece.index);
+                let id = same_index
+                    .filter(|_| piece.id.is_empty())
+                    .map(|at| partial.calls[at].id.clone());
                 self.0.push(Slot { index: piece.index, ..Slot::default() });
-                partial.calls.push(ToolCall::default());
+                partial.calls.push(ToolCall { id: id.unwrap_or_default(), ..ToolCall::default() });
                 self.0.len() - 1
             }
         };
         let slot = &mut self.0[position];
         keep(&mut slot.extra_content, delta.extra_content, partial);
         let call = &mut partial.calls[position];
-        if call.id.is_empty() {
-            call.id.push_str(piece.id);
+        if !piece.id.is_empty() && (call.id.is_empty() || call.name.is_empty()) {
+            call.id = piece.id.into();
         }
         if call.name != piece.name {
             call.name.push_str(piece.name);
@@ -78,7 +80,7 @@ impl Calls {
     fn continued_by(&self, piece: &Piece<'_>, calls: &[ToolCall]) -> Option<usize> {
         let indexed = self.0.last()?.index.is_some();
         let position = match piece.index {
-            Some(index) if indexed => self.0.iter().rposition(|slot| slot.index == Some(index))?,
+            Some(_) if indexed => self.by_index(piece, calls)?,
             _ if piece.id.is_empty() => calls.len() - 1,
             _ => calls.iter().rposition(|call| call.id == piece.id || call.name.is_empty())?,
         };
@@ -102,18 +104,42 @@ impl Calls {
         (was_placeholder || !starts_over).then_some(position)
     }
 
+    fn by_index(&self, piece: &Piece<'_>, calls: &[ToolCall]) -> Option<usize> {
+        let at_index = self.0.iter().rposition(|slot| slot.index == piece.index);
+        if !piece.name.is_empty()
+            || piece.arguments.is_empty()
+            || at_index.is_some_and(|at| calls[at].id == piece.id)
+        {
+            return at_index;
+        }
+        // Some servers give all calls one index and tell them apart by id. Others count every chunk.
+        let by_id = calls.iter().rposition(|call| !piece.id.is_empty() && call.id == piece.id);
+        let is_unfinished =
+            |&last: &usize| piece.id.is_empty() && json::object(&calls[last].arguments).is_none();
+        by_id.or(at_index).or_else(|| Some(calls.len() - 1).filter(is_unfinished))
+    }
+
     pub fn end(&mut self, partial: &mut PartialReply) {
         // A signature that came ahead of its call, which then never came.
         if partial.calls.pop_if(|call| *call == ToolCall::default()).is_some() {
             self.0.pop();
         }
         for (slot, call) in self.0.iter_mut().zip(&mut partial.calls) {
-            if slot.restart > 0
+            if let Some(whole) =
+                call.arguments.strip_suffix("{}").filter(|it| json::object(it).is_some())
+            {
+                // A closing chunk has said that there are no more.
+                call.arguments.truncate(whole.len());
+            } else if (1..call.arguments.len()).contains(&slot.restart)
                 && json::object(&call.arguments).is_none()
                 && json::object(&call.arguments[slot.restart..]).is_some()
             {
                 call.arguments.drain(..std::mem::take(&mut slot.restart));
             }
+        }
+        while let Some(position) = find_repeat(&partial.calls) {
+            partial.calls.remove(position);
+            self.0.remove(position);
         }
     }
 
@@ -127,12 +153,6 @@ impl Calls {
 impl Piece<'_> {
     fn is_empty(&self) -> bool {
         self.id.is_empty() && self.name.is_empty() && self.arguments.is_empty()
-    }
-
-    fn repeats(&self, call: &ToolCall) -> bool {
-        !self.id.is_empty()
-            && (self.id, self.name, self.arguments) == (&call.id, &call.name, &call.arguments)
-            && json::object(self.arguments).is_some()
     }
 }
 

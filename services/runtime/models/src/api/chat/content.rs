@@ -7,15 +7,21 @@ use crate::fault::Fault;
 use crate::json::{self, Text};
 use crate::partial::PartialReply;
 
-/// The tags around the reasoning of open models, and of Gemini.
-const TAGS: [(&str, &str); 2] = [("<think>", "</think>"), ("<thought>", "</thought>")];
+/// The tags around the reasoning of most open models, of Gemini, and of gpt-oss.
+const TAGS: [(&str, &str); 3] = [
+    ("<think>", "</think>"),
+    ("<thought>", "</thought>"),
+    ("<|channel|>", "<|channel|>final<|message|>"),
+];
 /// Some chat templates write the opening tag themselves, so a reply has only this.
-const LONE_CLOSING_TAG: &str = "\n</think>\n";
+const LONE_CLOSING_TAG: &str = "</think>\n\n";
 
 const MAX_LEADING_SPACE: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Content {
+    /// Whether the server's chat template may have opened the reasoning.
+    pub may_begin_inside: bool,
     phase: Phase,
     /// Text that cannot be placed yet, since it may be the start of a tag.
     held: String,
@@ -119,7 +125,8 @@ impl Content {
             self.begin_answer(partial);
         }
         // A text that quotes the tag has the opening one too, or has it in a block of code.
-        if let Some((reasoning, answer)) = partial.text.split_once(LONE_CLOSING_TAG)
+        if self.may_begin_inside
+            && let Some((reasoning, answer)) = partial.text.split_once(LONE_CLOSING_TAG)
             && !reasoning.contains("<think>")
             && reasoning.matches("```").count() % 2 == 0
         {

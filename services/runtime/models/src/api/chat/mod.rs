@@ -14,6 +14,7 @@ use self::content::Content;
 use super::{Dialect, Progress, Request};
 use crate::fault::Fault;
 use crate::partial::PartialReply;
+use crate::quirks::Quirk;
 
 #[derive(Default)]
 pub(super) struct Chat {
@@ -54,6 +55,7 @@ impl<T> Echo<T> {
 
 impl Dialect for Chat {
     fn body(&mut self, request: &Request<'_>, _: &PartialReply) -> serde_json::Result<Vec<u8>> {
+        self.content.may_begin_inside = !request.quirks.has(Quirk::HidesTemplate);
         request::body(request)
     }
 

@@ -57,7 +57,7 @@ pub(super) fn body(request: &Request<'_>) -> serde_json::Result<Vec<u8>> {
 }
 
 fn message<'a>(request: &Request<'a>, message: &'a crate::Message) -> Message<'a> {
-    let inert = |text| match request.quirks.has(Quirk::EscapesTemplateTokens) {
+    let inert = |text| match request.quirks.has(Quirk::HidesTemplate) {
         true => text,
         false => history::without_template_tokens(text),
     };
