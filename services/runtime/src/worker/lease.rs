@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
+use reins_fair::Flow;
 use reins_store::Result;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -161,7 +162,10 @@ impl Worker {
         if !orphans.is_empty() {
             tracing::warn!(runs = orphans.len(), "freeing runs whose owner is gone");
             orphans.sort_by(|a, b| a.id.cmp(&b.id));
-            try_join_all(orphans.iter().map(|run| journal.orphan(&run.id, &run.fence))).await?;
+            let freed = orphans.iter().map(|run| {
+                Flow::new(&run.tenant, &run.user).scope(journal.orphan(&run.id, &run.fence))
+            });
+            try_join_all(freed).await?;
             self.wake();
         }
 

@@ -68,6 +68,7 @@ impl Worker {
         let lease = tokio::spawn(Flow::URGENT.scope(worker.clone().keep_lease(settings.lease)));
         *worker.lease.lock() = Some(lease.abort_handle());
         worker.tasks.spawn(worker.clone().poll());
+        worker.tasks.spawn(worker.clone().follow_replicas());
         worker.tasks.spawn(worker.clone().save_spending());
         if !settings.retention.is_zero() {
             tokio::spawn(worker.clone().remove_old_runs(settings.retention));
@@ -104,13 +105,23 @@ impl Worker {
 
     async fn poll(self: Arc<Self>) {
         while !self.runtime.shutdown.is_cancelled() {
-            if let Err(error) = self.take_due().await.and(self.fetch_progress().await) {
+            if let Err(error) = self.take_due().await {
                 tracing::debug!(%error, "cannot look for work");
+            }
+            let _ = timeout(POLL, self.woken.notified()).await;
+        }
+    }
+
+    /// This is a task of its own, since it takes longer the more streams wait for runs that have no
+    /// owner, which is just when those must be taken quickly.
+    async fn follow_replicas(self: Arc<Self>) {
+        while self.runtime.shutdown.run_until_cancelled(sleep(POLL)).await.is_some() {
+            if let Err(error) = self.fetch_progress().await {
+                tracing::debug!(%error, "cannot follow the runs of other replicas");
             }
             if let Err(error) = self.runtime.rate_limits.exchange().await {
                 tracing::debug!(%error, "cannot exchange the providers' pauses");
             }
-            let _ = timeout(POLL, self.woken.notified()).await;
         }
     }
 
@@ -127,6 +138,8 @@ impl Worker {
 
         free.retain(|run| !self.runtime.unreadable.contains(&run.id));
         if free.len() > ACQUIRE_BATCH {
+            // Otherwise every replica would reach for the same runs.
+            fastrand::shuffle(&mut free);
             self.wake();
         }
         let mut waiting = FairQueue::default();
@@ -135,8 +148,10 @@ impl Worker {
         let mut free: Vec<_> = turns.take(ACQUIRE_BATCH).collect();
         // Replicas that lock rows in the same order cannot deadlock.
         free.sort_by(|a, b| a.id.cmp(&b.id));
+        // As one flow, they would get only one flow's share of each commit.
         let acquired =
-            join_all(free.iter().map(|run| journal.acquire(&run.id, &self.replica))).await;
+            free.iter().map(|run| run.flow.scope(journal.acquire(&run.id, &self.replica)));
+        let acquired = join_all(acquired).await;
         for (run, acquired) in free.into_iter().zip(acquired) {
             if let Some(acquired) = acquired? {
                 self.resume(run.id, acquired);
