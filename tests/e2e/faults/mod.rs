@@ -25,6 +25,9 @@ use self::outside::Outside;
 use self::person::{Habit, Person};
 
 const BETWEEN_FAULTS: Duration = Duration::from_secs(1);
+/// The next fault, and the runs that arrive with it, wait while more runs than this are open. The
+/// test would otherwise measure the machine, which also has to run the people and the model.
+const MAX_OPEN_RUNS: usize = 500;
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL's programs"]
@@ -54,6 +57,7 @@ async fn survives(runs: usize, tenants: usize, rounds: usize) {
 
     let faults: Vec<Fault> = (0..rounds).flat_map(|_| cluster.every_fault(&mut rng)).collect();
     let (mut people, progress) = (JoinSet::new(), tokio::sync::watch::Sender::new(0));
+    let open = tokio::sync::watch::Sender::new(0);
     for number in 0..runs {
         let person = Person::new(
             number,
@@ -63,14 +67,19 @@ async fn survives(runs: usize, tenants: usize, rounds: usize) {
         );
         let (arrival, mut progress) = (rng.usize(..faults.len()), progress.subscribe());
         let delay = BETWEEN_FAULTS.mul_f64(rng.f64());
+        let open = open.clone();
         people.spawn(async move {
             progress.wait_for(|inflicted| *inflicted >= arrival).await.unwrap();
             sleep(delay).await;
-            person.sees_a_run_through().await
+            open.send_modify(|runs| *runs += 1);
+            let account = tokio::spawn(person.sees_a_run_through()).await;
+            open.send_modify(|runs| *runs -= 1);
+            account.unwrap()
         });
     }
     for fault in &faults {
         sleep(BETWEEN_FAULTS).await;
+        open.subscribe().wait_for(|runs| *runs <= MAX_OPEN_RUNS).await.unwrap();
         cluster.inflict(*fault).await;
         progress.send_modify(|inflicted| *inflicted += 1);
     }

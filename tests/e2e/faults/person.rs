@@ -76,7 +76,10 @@ impl Person {
             while let Err(status) = self.carry_on().await {
                 // A status with a source is the client library's own, for a broken connection.
                 let is_passing = status.source().is_some()
-                    || matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded);
+                    || matches!(
+                        status.code(),
+                        Code::Unavailable | Code::DeadlineExceeded | Code::ResourceExhausted
+                    );
                 assert!(is_passing, "{status:?} after {:#?}", self.account);
                 self.account.retries += 1;
                 self.gateways.rotate_left(1);

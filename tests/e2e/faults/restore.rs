@@ -110,7 +110,9 @@ async fn faults_short_a_failover_that_loses_commits_repeats_no_write() {
     };
     eventually("the lost key is refused", refused).await;
     // This memory gets the number of the lost one.
-    shop.mesh.cli(["memory", "add", "Ann rides a bike", "--user", "ann"]).await.ok();
+    let add = ["memory", "add", "Ann rides a bike", "--user", "ann"];
+    eventually("a call is served", async || (shop.mesh.cli(add).await.code == 0).then_some(()))
+        .await;
     assert!(
         shop.mesh.cli(["memory", "search", "bike", "--user", "ann"]).await.ok().contains("rides")
     );
