@@ -36,7 +36,9 @@ pub async fn judge(
         let is_waiting = run.state() == RunState::Waiting && account.habit == Habit::WalksAway;
         assert!(run.state().is_final() || is_waiting, "{run:#?}");
         let streamed: Vec<_> = account.events.iter().map(|event| event.sequence).collect();
-        assert_eq!(streamed, Vec::from_iter(1..=run.last_sequence), "the stream of {}", run.id);
+        // Whoever walks away stops reading, and a failover may still add an event to their run.
+        let last = if is_waiting { streamed.len() as i64 } else { run.last_sequence };
+        assert_eq!(streamed, Vec::from_iter(1..=last), "the stream of {}", run.id);
 
         for (step, (tool, effect, approval)) in TOOLS.into_iter().enumerate() {
             let executed = &mut executed[account.number % keys.len()];
