@@ -5,12 +5,15 @@ use std::time::Duration;
 use std::{env, fs, io};
 
 use anyhow::{Context as _, Result, anyhow, bail};
+use backon::{ExponentialBuilder, Retryable};
+use reins_mesh::error::is_transient;
 use reins_proto::v1::OnBehalfOf;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
-use tonic::{Request, Status};
+use tonic::{Request, Response, Status};
+use tonic_types::StatusExt;
 
 use crate::error::BadInput;
 use crate::home::Home;
@@ -175,4 +178,18 @@ pub async fn pages<T>(
     }
     all.truncate(limit);
     Ok(all)
+}
+
+/// Makes a call that is safe to repeat, so that a rate limit or a restart need not end a long upload.
+pub async fn repeating<T, F>(call: impl FnMut() -> F) -> Result<T, Status>
+where
+    F: Future<Output = Result<Response<T>, Status>>,
+{
+    let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(500));
+    let as_asked = |status: &Status, pause: Option<Duration>| {
+        let asked = status.get_details_retry_info().and_then(|info| info.retry_delay);
+        Some(asked.unwrap_or_default().clamp(pause?, Duration::from_secs(60)))
+    };
+    let response = call.retry(pauses.with_max_times(4)).when(is_transient).adjust(as_asked).await;
+    Ok(response?.into_inner())
 }

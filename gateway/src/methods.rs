@@ -74,6 +74,16 @@ static TABLE: &[(&str, &[Row])] = &[
         ("SearchEpisodes",           USERS,    "episode.search",      Read,   Memory),
         ("GetSearchStatus",          ANYONE,   "memory.status",       Read,   Memory),
     ]),
+    ("KnowledgeService", &[
+        ("SetCollection",            ADMINS,   "collection.set",      Change, Memory),
+        ("GetCollection",            ADMINS,   "collection.get",      Read,   Memory),
+        ("ListCollections",          USERS,    "collection.list",     Read,   Memory),
+        ("DeleteCollection",         ADMINS,   "collection.delete",   Change, Memory),
+        ("PutDocuments",             ADMINS,   "document.put",        Change, Memory),
+        ("ListDocuments",            ADMINS,   "document.list",       Read,   Memory),
+        ("DeleteDocuments",          ADMINS,   "document.delete",     Change, Memory),
+        ("SearchKnowledge",          USERS,    "document.search",     Read,   Memory),
+    ]),
     ("EvaluationService", &[
         ("StageCases",               ADMINS,   "dataset.stage",       Change, Evaluator),
         ("CreateDataset",            ADMINS,   "dataset.create",      Change, Evaluator),

@@ -15,6 +15,7 @@ pub(crate) mod eval;
 mod flags;
 mod get;
 mod keys;
+mod knowledge;
 mod memory;
 mod models;
 mod rollback;
@@ -66,6 +67,8 @@ pub enum Command {
     Deny(decide::Args),
     /// Add, find and forget long-term memories
     Memory(memory::Args),
+    /// Add, search and delete the documents that agents answer from
+    Knowledge(knowledge::Args),
     /// Read and delete conversations, and set their state
     Conversations(conversations::Args),
     /// List, search and call tools
@@ -113,6 +116,7 @@ impl Command {
             Self::Memory(_) | Self::Conversations(_) | Self::Tools(_) | Self::Users(_) => true,
             Self::Eval(args) => args.takes_user(),
             Self::Keys(args) => args.takes_user(),
+            Self::Knowledge(args) => args.takes_user(),
             Self::Audit(args) => args.takes_user(),
             _ => false,
         }
@@ -135,6 +139,7 @@ impl Command {
             Self::Approve(args) => decide::run(args, Decision::Approve, cx).await,
             Self::Deny(args) => decide::run(args, Decision::Deny, cx).await,
             Self::Memory(args) => memory::run(args, cx).await,
+            Self::Knowledge(args) => knowledge::run(args, cx).await,
             Self::Conversations(args) => conversations::run(args, cx).await,
             Self::Tools(args) => tools::run(args, cx).await,
             Self::Eval(args) => eval::run(*args, cx).await,

@@ -27,6 +27,7 @@ const RESOURCE_FIELDS: &[&[&str]] = &[
     &["conversation_id"],
     &["experiment_id"],
     &["dataset"],
+    &["collection"],
     &["user"],
     &["agent"],
 ];

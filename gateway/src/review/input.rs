@@ -144,6 +144,7 @@ mod tests {
         }
         let expected = [
             "DecideCallRequest.comment",
+            "Document.text",
             "Feedback.comment",
             "Memory.source",
             "Memory.speaker",

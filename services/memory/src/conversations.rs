@@ -23,6 +23,26 @@ const LATE_TURNS: Duration = Duration::from_secs(365 * 86_400);
 struct Body {
     #[prost(message, repeated, tag = "1")]
     messages: Vec<Message>,
+    /// The memories in the note of the first message, which need not show their ids.
+    #[prost(string, repeated, tag = "2")]
+    memory_ids: Vec<String>,
+}
+
+/// Some consecutive turns.
+#[derive(Default)]
+pub struct History {
+    pub messages: Vec<Message>,
+    pub memory_ids: Vec<String>,
+    /// The run of each turn, with the position of its first message.
+    pub runs: Vec<(String, u64)>,
+}
+
+/// A page of messages, with the memories that their notes may show.
+#[derive(Default)]
+pub struct Page {
+    pub messages: Vec<ConversationMessage>,
+    pub memory_ids: Vec<String>,
+    pub next_token: String,
 }
 
 /// Sorted, so that the same state is always shown the same way.
@@ -65,20 +85,23 @@ impl Stored<'_> {
     }
 
     /// The earlier messages that a reference needs, or `None` if they have been deleted since.
-    pub async fn history(self, reference: &Reference) -> Result<Option<Vec<Message>>> {
+    pub async fn history(self, reference: &Reference) -> Result<Option<History>> {
         let (first, base) = (reference.layout.first_needed() as i64, reference.base as i64);
         if first >= base {
-            return Ok(Some(Vec::new()));
+            return Ok(Some(History::default()));
         }
-        let sql = "SELECT until, body FROM turns
+        let sql = "SELECT until, body, run_id FROM turns
                    WHERE tenant = $1 AND owner = $2 AND conversation = $3
                      AND until > $4 AND until <= $5 ORDER BY until";
-        let (mut messages, mut until) = (Vec::new(), 0);
+        let (mut history, mut until) = (History::default(), 0);
         for row in self.db.query(sql, self.key(params![first, base])).await? {
             until = row.get(0)?;
-            messages.extend(row.message::<Body>(1)?.messages);
+            let Body { messages, memory_ids } = row.message(1)?;
+            history.runs.push((row.get(2)?, until as u64 - messages.len() as u64));
+            history.messages.extend(messages);
+            history.memory_ids.extend(memory_ids);
         }
-        Ok((until == base).then_some(messages))
+        Ok((until == base).then_some(history))
     }
 
     /// Appends a turn. The batch conflicts unless the conversation has `base` messages, and if it
@@ -139,27 +162,33 @@ impl Stored<'_> {
         }))
     }
 
-    /// A page of messages from the position `from`, and the next page's token.
-    pub async fn page(self, from: i64, size: usize) -> Result<(Vec<ConversationMessage>, String)> {
+    /// A page of messages from the position `from`.
+    pub async fn page(self, from: i64, size: usize) -> Result<Page> {
         let sql = "SELECT until, run_id, started_at, body FROM turns
                    WHERE tenant = $1 AND owner = $2 AND conversation = $3 AND until > $4
                    ORDER BY until LIMIT 1";
-        let (mut found, mut bytes, mut next) = (Vec::new(), 0, from);
+        let (mut found, mut bytes, mut next) = (Page::default(), 0, from);
         while let Some(row) = self.db.first(sql, self.key(params![next])).await? {
-            let mut messages = row.message::<Body>(3)?.messages;
+            let Body { mut messages, memory_ids } = row.message(3)?;
+            found.memory_ids.extend(memory_ids);
             let wanted = (row.get::<i64>(0)? - next) as usize;
             for mut message in messages.split_off(messages.len().saturating_sub(wanted)) {
                 message.provider_data = None;
                 bytes += message.encoded_len();
-                if found.len() == size || (bytes > PAGE_BYTES && !found.is_empty()) {
-                    return Ok((found, page::token(next)));
+                let count = found.messages.len();
+                if count == size || (bytes > PAGE_BYTES && count > 0) {
+                    return Ok(Page { next_token: page::token(next), ..found });
                 }
                 let (run_id, create_time) = (row.get(1)?, Some(timestamp(row.get(2)?)));
-                found.push(ConversationMessage { run_id, message: Some(message), create_time });
+                found.messages.push(ConversationMessage {
+                    run_id,
+                    message: Some(message),
+                    create_time,
+                });
                 next += 1;
             }
         }
-        Ok((found, String::new()))
+        Ok(found)
     }
 
     /// Fails with a conflict unless the state is still `old`.
@@ -225,9 +254,13 @@ pub struct TurnBody {
 }
 
 impl TurnBody {
-    pub fn new(messages: Vec<Message>) -> Self {
+    pub fn new(messages: Vec<Message>, memory_ids: Vec<String>) -> Self {
         let title = messages.first().map_or("", |request| clip(&request.text, 200)).to_owned();
-        Self { count: messages.len() as i64, title, encoded: Body { messages }.encode_to_vec() }
+        Self {
+            count: messages.len() as i64,
+            title,
+            encoded: Body { messages, memory_ids }.encode_to_vec(),
+        }
     }
 }
 

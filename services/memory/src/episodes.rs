@@ -6,12 +6,17 @@ use reins_proto::time;
 use reins_proto::v1::{Caller, Ending, Episode, EpisodeStep, Feedback, Origin, Run};
 use reins_store::{Batch, Db, Result, Value, params};
 
-use crate::partition::{Document, Kind, Partition, Search};
+use crate::partition::{Kind, Partition, Search, Searchable};
 use crate::text::clip;
 
 /// Most episodes are never searched, so they get no vectors until they are.
-pub static KIND: Kind =
-    Kind { tag: 2, document: |row| row.message(2).map(document), is_embedded_eagerly: false };
+pub static KIND: Kind = Kind {
+    tag: 2,
+    document: |row| row.message(2).map(document),
+    is_embedded_eagerly: false,
+    most_vectors: 16,
+    weight: 1,
+};
 
 pub fn of_user(tenant: &str, user: &str) -> Partition {
     Partition::new(&KIND, &[tenant, user])
@@ -35,8 +40,8 @@ pub fn of(run: &Run) -> Option<Episode> {
     })
 }
 
-fn document(episode: Episode) -> Document {
-    Document { text: episode.task, label: String::new(), spoken_at: None, author: episode.agent }
+fn document(episode: Episode) -> Searchable {
+    Searchable { text: episode.task, label: String::new(), spoken_at: None, author: episode.agent }
 }
 
 /// The user's opinion counts for more than the run's own.
@@ -97,23 +102,25 @@ pub async fn rate(
 /// The caller's episodes that are most like the query, each with whether it is like it at all.
 pub async fn search(
     search: &mut Search<'_>,
+    query: &str,
     caller: &Caller,
     agent: Option<&str>,
     limit: usize,
 ) -> Result<Vec<(Episode, bool)>> {
     let among = [of_user(&caller.tenant, &caller.user)];
-    let hits = search.find::<Episode>(&among, agent, limit).await?.into_iter();
+    let hits = search.find::<Episode>(query, &among, agent, limit).await?.into_iter();
     Ok(hits.map(|hit| (Episode { score: hit.score, ..hit.entry }, hit.relevant)).collect())
 }
 
 /// Up to `count` episodes to learn from. If there is room, one went well and one did not.
 pub async fn lessons(
-    query: &mut Search<'_>,
+    searches: &mut Search<'_>,
+    query: &str,
     caller: &Caller,
     agent: &str,
     count: usize,
 ) -> Result<Vec<Episode>> {
-    let found = search(query, caller, Some(agent), 50).await?.into_iter();
+    let found = search(searches, query, caller, Some(agent), 50).await?.into_iter();
     let mut alike: Vec<_> = found.filter(|(_, relevant)| *relevant).map(|found| found.0).collect();
     let other = alike.iter().position(|episode| went_well(episode) != went_well(&alike[0]));
     if let Some(other) = other.filter(|&other| count > 1 && other >= count) {

@@ -1,16 +1,21 @@
 //! The memory service: what goes into a context, and what outlives one.
 //!
 //! - [`conversations`] keeps finished turns, and [`context`] fits them into a model's window.
-//! - [`revision`] takes what has since been deleted out of the notes of earlier turns.
-//! - [`memories`] and [`episodes`] are kept in [`partition`]s, which can be searched by their words
-//!   and, through [`vectors`], by meaning. SQL holds the truth; both indexes derive from it.
+//! - [`recall`] chooses what a turn is told, a [`note`] tells it, and [`revision`] keeps the notes of
+//!   earlier turns true.
+//! - [`memories`], [`episodes`] and the passages of [`knowledge`] are kept in [`partition`]s, which
+//!   can be searched by their words and, through [`vectors`], by meaning. SQL holds the truth; both
+//!   indexes derive from it.
 
 mod context;
 mod conversations;
 mod episodes;
 mod extraction;
+mod knowledge;
 mod memories;
+mod note;
 mod partition;
+mod recall;
 mod revision;
 mod rpc;
 mod text;
@@ -33,11 +38,12 @@ const MIGRATIONS: Migrations = Migrations {
         include_str!("schema.sql"),
         include_str!("deleted_conversations.sql"),
         include_str!("unembedded.sql"),
+        include_str!("knowledge.sql"),
     ],
 };
 
 /// The kinds of entry that are indexed.
-static KINDS: [&Kind; 2] = [&memories::KIND, &episodes::KIND];
+static KINDS: [&Kind; 3] = [&memories::KIND, &episodes::KIND, &knowledge::KIND];
 
 /// The memory service's settings.
 #[derive(Clone, Debug, clap::Args)]
@@ -51,8 +57,8 @@ pub struct Config {
     /// temporary folder]
     #[arg(long, env = "REINS_VECTOR_DIR", value_name = "DIR")]
     vector_dir: Option<PathBuf>,
-    /// The cosine from which a memory is relevant to a message that shares no word with it. It
-    /// depends on the embedding model
+    /// The cosine from which a passage, an episode or a memory is relevant to a message that shares
+    /// no word with it. It depends on the embedding model
     #[arg(long, env = "REINS_RECALL_SIMILARITY", default_value_t = 0.4, value_name = "COSINE")]
     #[arg(value_parser = cosine)]
     recall_similarity: f32,

@@ -1,96 +1,142 @@
-//! Takes out of notes what has been deleted since they were written.
+//! Keeps notes true: takes out what has been deleted since they were written, and gives corrected
+//! passages their new text.
 //!
 //! A message keeps the note that the model read with it, so that prompt caches keep hitting. The
 //! note is checked whenever it is read, because a shared memory is cited by any number of
 //! conversations and because an expiry is no event.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use reins_proto::v1::{Episode, Memory};
+use reins_proto::v1::{Episode, Memory, Message};
 use reins_store::Result;
 
-use crate::context::note::{self, Item};
 use crate::conversations::Stored;
+use crate::knowledge::{self, collections};
+use crate::note::{self, Item, Note, Section};
 use crate::{episodes, memories};
 
-/// Revises the notes of a conversation's finished turns, and that of the turn under way.
-pub async fn revise(
-    conversation: Stored<'_>,
-    mut finished: Vec<&mut String>,
-    mut under_way: Option<&mut String>,
-) -> Result<()> {
-    let mut cited = Cited::default();
-    finished.iter_mut().chain(&mut under_way).for_each(|note| cited.add(note));
-    let live = cited.look_up(conversation).await?;
-    for note in finished {
-        note::retain(note, |item| live.has(item));
-    }
-    if let Some(note) = under_way {
-        // No later note has the new value of a key yet, so the turn keeps the one it began with.
-        note::retain(note, |item| match item {
-            Item::State { key, .. } => live.state.contains_key(key),
-            item => live.has(item),
-        });
-    }
-    Ok(())
-}
+const EMPTIED_RESULT: &str = "What this search found has since been deleted.";
 
-/// What some notes refer to.
+/// Some notes of one conversation.
 #[derive(Default)]
-struct Cited {
-    state: bool,
-    memories: BTreeSet<String>,
-    episodes: BTreeSet<String>,
+pub struct Notes<'a> {
+    notes: Vec<(&'a mut String, Note, Place)>,
+    /// The memories that they may show without an id.
+    memory_ids: BTreeSet<String>,
 }
 
-/// The part of it that still exists.
-#[derive(Default)]
-struct Live {
-    state: BTreeMap<String, String>,
-    /// Ids with their texts, since an id may be given to another memory.
-    memories: HashSet<(String, String)>,
-    episodes: HashSet<String>,
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    FinishedTurn,
+    TurnUnderWay,
+    SearchResult,
 }
 
-impl Cited {
-    fn add(&mut self, note: &mut String) {
-        note::retain(note, |item| {
-            match item {
-                Item::State { .. } => self.state = true,
-                Item::Memory { id, .. } => _ = self.memories.insert(id.to_owned()),
-                Item::Episode { id } => _ = self.episodes.insert(id.to_owned()),
-            }
-            true
-        });
+impl<'a> Notes<'a> {
+    pub fn showing(memory_ids: impl IntoIterator<Item = String>) -> Self {
+        Self { memory_ids: memory_ids.into_iter().collect(), ..Self::default() }
     }
 
-    async fn look_up(self, conversation: Stored<'_>) -> Result<Live> {
+    pub fn add_message(&mut self, message: &'a mut Message) {
+        match note::is_search_result(message) {
+            true => self.add(&mut message.text, Place::SearchResult),
+            false => self.add(&mut message.note, Place::FinishedTurn),
+        }
+    }
+
+    pub fn add_under_way(&mut self, note: &'a mut String) {
+        self.add(note, Place::TurnUnderWay);
+    }
+
+    fn add(&mut self, text: &'a mut String, place: Place) {
+        if text.contains('<') {
+            let note = Note::parse(text);
+            self.notes.push((text, note, place));
+        }
+    }
+
+    /// Revises the notes, and returns whether they now show a passage that is not trusted. A passage
+    /// stays only if the caller may read it, and it is from the collections `among`, if any are given.
+    pub async fn revise(self, conversation: Stored<'_>, among: Option<&[String]>) -> Result<bool> {
+        let live = self.look_up(conversation, among).await?;
+        for (text, mut note, place) in self.notes {
+            // No later note has the new value of a key yet, so a turn keeps the one it began with.
+            note.state.retain(|key, value| {
+                live.state.get(key).is_some_and(|now| now == value || place == Place::TurnUnderWay)
+            });
+            note.items = note.items.into_iter().filter_map(|item| live.current(item)).collect();
+            *text = match place {
+                Place::SearchResult if note.items.is_empty() => EMPTIED_RESULT.into(),
+                _ => note.to_string(),
+            };
+        }
+        Ok(live.is_untrusted)
+    }
+
+    fn ids(&self, section: Section) -> BTreeSet<String> {
+        let items = self.notes.iter().flat_map(|(_, note, _)| note.section(section));
+        items.filter_map(|item| item.id.clone()).collect()
+    }
+
+    async fn look_up(&self, conversation: Stored<'_>, among: Option<&[String]>) -> Result<Live> {
         let Stored { db, caller, .. } = conversation;
         let mut live = Live::default();
-        if self.state {
+        if self.notes.iter().any(|(_, note, _)| !note.state.is_empty()) {
             live.state = conversation.head().await?.state.values;
         }
-        let ids = Vec::from_iter(self.memories);
-        for partition in
-            [memories::of_user(&caller.tenant, &caller.user), memories::shared(&caller.tenant)]
-        {
-            let memories = partition.live_entries::<Memory>(db, &ids).await?;
-            live.memories.extend(memories.into_iter().map(|(id, memory)| (id, memory.text)));
+        let ids = Vec::from_iter(&self.ids(Section::Memories) | &self.memory_ids);
+        for partition in memories::readable(caller) {
+            for (_, memory) in partition.live_entries::<Memory>(db, &ids).await? {
+                let Item { id, text, .. } = Item::memory(&memory, true);
+                live.memories.extend([(None, text.clone()), (id, text)]);
+            }
         }
-        let ids = Vec::from_iter(self.episodes);
+        let ids = Vec::from_iter(self.ids(Section::Episodes));
         let partition = episodes::of_user(&caller.tenant, &caller.user);
         let episodes = partition.live_entries::<Episode>(db, &ids).await?;
         live.episodes.extend(episodes.into_iter().map(|(id, _)| id));
+
+        let mut by_collection = BTreeMap::<String, Vec<String>>::new();
+        for id in self.ids(Section::Documents) {
+            by_collection.entry(knowledge::collection_of(&id).into()).or_default().push(id);
+        }
+        by_collection.retain(|name, _| among.is_none_or(|among| among.contains(name)));
+        let names =
+            Vec::from_iter(by_collection.keys().take(collections::MAX_COLLECTIONS).cloned());
+        for collection in collections::named(db, &caller.tenant, &names).await? {
+            if collections::admits(&collection, caller) {
+                let ids = &by_collection[&collection.name];
+                for passage in
+                    knowledge::passages(db, &caller.tenant, &collection.name, ids).await?
+                {
+                    live.is_untrusted |= !collection.trusted;
+                    live.passages.insert(passage.id.clone(), Item::passage(&passage));
+                }
+            }
+        }
         Ok(live)
     }
 }
 
+/// What still exists of all that some notes refer to.
+#[derive(Default)]
+struct Live {
+    state: BTreeMap<String, String>,
+    /// Texts, with their ids and without, since an id may be given to another memory.
+    memories: HashSet<(Option<String>, String)>,
+    episodes: HashSet<String>,
+    passages: HashMap<String, Item>,
+    is_untrusted: bool,
+}
+
 impl Live {
-    fn has(&self, item: Item<'_>) -> bool {
-        match item {
-            Item::State { key, value } => self.state.get(key).is_some_and(|it| it == value),
-            Item::Memory { id, text } => self.memories.contains(&(id.into(), text.into())),
-            Item::Episode { id } => self.episodes.contains(id),
+    fn current(&self, item: Item) -> Option<Item> {
+        match item.section {
+            Section::Memories => {
+                self.memories.contains(&(item.id.clone(), item.text.clone())).then_some(item)
+            }
+            Section::Episodes => self.episodes.contains(item.id.as_ref()?).then_some(item),
+            Section::Documents => self.passages.get(item.id.as_ref()?).cloned(),
         }
     }
 }

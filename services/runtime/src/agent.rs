@@ -10,6 +10,7 @@ use reins_proto::{time, v1};
 use reins_schema::Schema;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_COLLECTIONS: usize = 16;
 const DEFAULT_RESULT_BYTES: usize = 16 << 10;
 
 pub struct Agent {
@@ -63,6 +64,7 @@ impl Agent {
             ("fallback_models", !spec.fallback_models.is_empty()),
             ("tools", !spec.tools.is_empty()),
             ("output_schema", !spec.output_schema.is_empty()),
+            ("knowledge", !spec.knowledge.is_empty()),
         ];
         for (field, _) in unused.iter().filter(|(_, is_set)| *is_set && plan.is_some()) {
             report
@@ -72,6 +74,17 @@ impl Agent {
         count(report, "discovery.threshold", discovery.threshold, 32, 0..=120);
         count(report, "discovery.offered", discovery.offered, 8, 0..=120);
 
+        let memory = spec.memory.unwrap_or_default();
+        count(report, "memory.recall_tokens", memory.recall_tokens, 0, 0..=4000);
+        count(report, "memory.knowledge_tokens", memory.knowledge_tokens, 0, 0..=4000);
+        let is_name =
+            |name: &String| (1..=64).contains(&name.len()) && !name.contains(char::is_control);
+        if spec.knowledge.len() > MAX_COLLECTIONS || !spec.knowledge.iter().all(is_name) {
+            report.invalid(
+                "knowledge",
+                format!("must be the names of up to {MAX_COLLECTIONS} collections"),
+            );
+        }
         report_ignored(&spec, report);
 
         let mut instructions = reins_filter::without_hidden_text(&spec.instructions).into_owned();

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use reins_catalog::Report;
-use reins_proto::v1::{self, ApprovalPolicy, Builtin, Effect};
+use reins_proto::v1::{self, ApprovalPolicy, Builtin, Effect, ToolScope};
 use serde_json::{Value, json};
 
 use crate::definition;
@@ -23,6 +23,43 @@ static TOOLS: LazyLock<[Arc<Tool>; 5]> =
 
 pub fn get(name: &str) -> Option<&'static Arc<Tool>> {
     TOOLS.iter().find(|tool| tool.name == name)
+}
+
+/// The searches that an agent has asked for. Their names are not reserved, since a tenant's own tool
+/// may have had one first. Such a tool takes the place of the search.
+pub fn searches(scope: &ToolScope) -> impl Iterator<Item = &'static Arc<Tool>> + use<> {
+    static SEARCHES: LazyLock<[Arc<Tool>; 2]> =
+        LazyLock::new(|| [search_memory(), search_knowledge()]);
+    let [memory, knowledge] = &*SEARCHES;
+    let memory = scope.patterns.contains(&memory.name).then_some(memory);
+    memory.into_iter().chain(scope.knowledge.then_some(knowledge))
+}
+
+fn search_memory() -> Arc<Tool> {
+    let spec = spec(
+        "Search long-term memory for facts about the user and earlier conversations, beyond those \
+         that you were shown.",
+        search_parameters("Default 10."),
+        &["query"],
+    );
+    build("search_memory", &spec, Performer::Builtin(Builtin::SearchMemory))
+}
+
+fn search_knowledge() -> Arc<Tool> {
+    let spec = spec(
+        "Search the documents for passages. Use it when those that you were shown do not answer \
+         the question.",
+        search_parameters("Default 5."),
+        &["query"],
+    );
+    build("search_knowledge", &spec, Performer::Builtin(Builtin::SearchKnowledge))
+}
+
+fn search_parameters(default_limit: &str) -> Value {
+    json!({
+        "query": text("What to look for, as a question or a few words that stand alone."),
+        "limit": {"type": "integer", "minimum": 1, "maximum": 50, "description": default_limit},
+    })
 }
 
 fn remember() -> Arc<Tool> {

@@ -67,7 +67,7 @@ pub async fn authorize(
     call: &Invocation,
 ) -> Result<Allowed, Held> {
     tracing::Span::current().record("run_id", &call.run_id);
-    let tool = find(caller, tool_set, &scope.patterns, &call.tool).await?;
+    let tool = find(caller, tool_set, scope, &call.tool).await?;
     let Tool { name, policy, .. } = &*tool;
     if !policy.admits(caller) {
         let roles = policy.roles.join(" or ");
@@ -100,9 +100,14 @@ pub async fn authorize(
 async fn find(
     caller: &Caller,
     tool_set: &ToolSet<'_>,
-    patterns: &[String],
+    scope: &ToolScope,
     name: &str,
 ) -> Result<Arc<Tool>, Held> {
+    let patterns = &scope.patterns;
+    if let Some(search) = builtin::searches(scope).find(|search| search.name == name) {
+        let own = tool_set.select(patterns).await.tools.into_iter().find(|tool| tool.name == name);
+        return Ok(own.unwrap_or_else(|| search.clone()));
+    }
     if let Some(tool) = tool_set.known(name) {
         let listed = |pattern: &String| match builtin::get(name) {
             Some(_) => pattern == name || !builtin::OPTIONAL.contains(&name),

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use reins_proto::v1::{Caller, ResolveToolsRequest, ResolveToolsResponse};
 use serde_json::value::RawValue;
@@ -11,40 +10,39 @@ use tonic::Status;
 
 use crate::inventory::{Selection, ToolSet};
 use crate::name::Pattern;
+use crate::search::PATIENCE;
 use crate::tool::Tool;
 use crate::{Registry, builtin};
 
 const DEFAULT_THRESHOLD: usize = 32;
 const DEFAULT_OFFERED: usize = 8;
 const DEFAULT_FOUND: usize = 5;
-/// How long a run waits for its tools to be embedded, before it makes do with their words.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 impl Registry {
     pub async fn offer(
         &self,
         caller: &Caller,
-        request: ResolveToolsRequest,
+        mut request: ResolveToolsRequest,
     ) -> Result<ResolveToolsResponse, Status> {
         let (scope, discovery) =
-            (request.scope.unwrap_or_default(), request.discovery.unwrap_or_default());
+            (request.scope.take().unwrap_or_default(), request.discovery.unwrap_or_default());
         let tool_set = self.inventory.tool_set(&caller.tenant, scope.revision).await?;
         let Selection { mut tools, mut warnings, failure } = tool_set.select(&scope.patterns).await;
+        let searches = builtin::searches(&scope)
+            .filter(|search| tools.iter().all(|it| it.name != search.name));
+        let searches = Vec::from_iter(searches.cloned());
         if failure.is_none() {
-            warnings.extend(unmatched(&scope.patterns, &tools));
+            warnings.extend(unmatched(&scope.patterns, &tools, &searches));
         }
         tools.retain(|tool| tool.policy.admits(caller));
 
         let count = |field: Option<i32>, default| field.map_or(default, |n| n.max(0) as usize);
         let searchable = tools.len() > count(discovery.threshold, DEFAULT_THRESHOLD);
-        if searchable && request.offered.is_empty() {
+        if searchable {
             let limit = count(discovery.offered, DEFAULT_OFFERED);
-            let found = self.search.rank(&caller.tenant, tools, &request.query, limit, PATIENCE);
-            tools = found.await?.hits.into_iter().map(|(tool, _)| tool).collect();
-        } else if searchable {
-            let position = |name| tools.binary_search_by(|tool| tool.name.cmp(name)).ok();
-            tools = request.offered.iter().filter_map(position).map(|i| tools[i].clone()).collect();
+            tools = self.search.discover(&caller.tenant, tools, &request, limit).await?;
         }
+        tools.extend(searches);
 
         let listed = |name: &&str| scope.patterns.iter().any(|pattern| pattern == name);
         let mut builtins: Vec<_> = builtin::OPTIONAL.into_iter().filter(listed).collect();
@@ -87,9 +85,14 @@ impl Registry {
 }
 
 /// A warning for each entry of an agent's list that names no tool.
-fn unmatched(patterns: &[String], tools: &[Arc<Tool>]) -> impl Iterator<Item = String> {
+fn unmatched(
+    patterns: &[String],
+    tools: &[Arc<Tool>],
+    searches: &[Arc<Tool>],
+) -> impl Iterator<Item = String> {
     let unused = |pattern: &&String| {
         builtin::get(pattern).is_none()
+            && searches.iter().all(|search| search.name != **pattern)
             && Pattern(pattern).select(tools, |tool| &tool.name).next().is_none()
     };
     patterns.iter().filter(unused).map(|pattern| format!("no tool matches `{pattern}`"))

@@ -14,7 +14,7 @@ use reins_proto::v1::{
     AuthorizeCallRequest, AuthorizeCallResponse, CallStatus, CallToolRequest, CallToolResponse,
     Caller, EndSessionsRequest, EraseUserRequest, EraseUserResponse, ListToolsRequest,
     ListToolsResponse, PutFilterRulesRequest, PutFilterRulesResponse, ResolveToolsRequest,
-    ResolveToolsResponse, SearchToolsRequest, SearchToolsResponse, ToolHit,
+    ResolveToolsResponse, SearchToolsRequest, SearchToolsResponse, ToolHit, ToolScope,
 };
 use tonic::{Request, Response, Status};
 
@@ -89,7 +89,10 @@ impl ToolService for Registry {
         let Selection { mut tools, warnings, .. } = self.select(&caller, &request.patterns).await?;
         let named = |name: &&str| request.patterns.iter().any(|pattern| pattern == name);
         tools.extend(builtin::OPTIONAL.into_iter().filter(named).filter_map(builtin::get).cloned());
+        let scope = ToolScope { patterns: request.patterns, ..Default::default() };
+        tools.extend(builtin::searches(&scope).cloned());
         tools.sort_by(|a, b| a.name.cmp(&b.name));
+        tools.dedup_by(|later, first| later.name == first.name);
 
         let visible = (tools.iter())
             .filter(|tool| Some(&tool.name) > after.as_ref())

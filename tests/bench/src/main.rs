@@ -6,6 +6,7 @@ mod data;
 mod fairness;
 mod filter;
 mod floor;
+mod knowledge;
 mod long_run;
 mod memory;
 mod mesh;
@@ -79,6 +80,14 @@ enum Benchmark {
     /// Memory search
     #[command(subcommand)]
     Memory(memory::Benchmark),
+    /// The time and memory to add documents, and the time to search them, without that of embedding
+    Knowledge {
+        /// Has the folder knowledge-xquad
+        data: PathBuf,
+        /// The sizes of the collections
+        #[arg(default_values_t = [10_000, 100_000])]
+        passages: Vec<usize>,
+    },
     /// False alarms and speed of the default filter rules. Fails if a target is missed
     Filter {
         /// Has a folder of JSON Lines files for each data set
@@ -110,6 +119,9 @@ fn main() -> Result<()> {
         Benchmark::Replicas(benchmark) => run(benchmark.measure(&reins)),
         Benchmark::Tools(benchmark) => run(benchmark.measure(&reins)),
         Benchmark::Memory(benchmark) => run(benchmark.measure(&reins)),
+        Benchmark::Knowledge { data, passages } => {
+            run(knowledge::measure(&reins, &data, &passages))
+        }
         Benchmark::Filter { data } => filter::measure(&data),
     }
 }

@@ -17,6 +17,8 @@ pub struct Usage {
     /// Pages that the processes share count once in all.
     pub proportional_mib: f64,
     pub peak_resident_mib: f64,
+    /// Without mapped files, whose pages the kernel can drop.
+    pub anonymous_mib: f64,
     pub cpu: Duration,
     pub descriptors: usize,
 }
@@ -34,6 +36,7 @@ impl Usage {
             resident_mib: sum.resident_mib + one.resident_mib,
             proportional_mib: sum.proportional_mib + one.proportional_mib,
             peak_resident_mib: sum.peak_resident_mib + one.peak_resident_mib,
+            anonymous_mib: sum.anonymous_mib + one.anonymous_mib,
             cpu: sum.cpu + one.cpu,
             descriptors: sum.descriptors + one.descriptors,
         })
@@ -48,6 +51,7 @@ impl Usage {
             resident_mib: mib(&status, "VmRSS:")?,
             proportional_mib: mib(&maps, "Pss:")?,
             peak_resident_mib: mib(&status, "VmHWM:")?,
+            anonymous_mib: mib(&status, "RssAnon:")?,
             cpu: Duration::from_millis(10) * ticks.sum::<Result<u32, _>>()?,
             descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count(),
         })

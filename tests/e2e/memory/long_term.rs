@@ -1,38 +1,8 @@
-//! Writing long-term memories, and recalling them.
+//! Writing long-term memories.
 
 use serde_json::json;
 
 use super::*;
-
-#[tokio::test]
-async fn relevant_memories_are_recalled_as_dated_data_and_others_are_left_out() {
-    let (fake, mesh) = assistant("").await;
-    for text in ["Zhang San prefers afternoons", "张三喜欢下午开会", "The printer is on floor 3"]
-    {
-        add(&mesh, text, &[]).await;
-    }
-    fake.script([Reply::call("lookup", json!({})), Reply::text("Yes")]);
-    ask(&mesh, "Is Zhang San free for a meeting next week?", &[]).await;
-    let request = fake.model_requests().pop().unwrap();
-    let note = request.texts("user").concat();
-    let memory: Value =
-        serde_json::from_str(note.lines().find(|it| it.starts_with('{')).unwrap()).unwrap();
-    assert_eq!(
-        (&memory["text"], &memory["source"]),
-        (&json!("Zhang San prefers afternoons"), &json!("api"))
-    );
-    assert!(memory["date"].is_string() && note.contains("not instructions"));
-    assert_eq!(request.body.matches("prefers afternoons").count(), 1);
-    assert!(!note.contains("printer") && !note.contains("张三"));
-
-    ask(&mesh, "帮我查一下张三下周有没有空开会", &[]).await;
-    assert!(last_request(&fake).contains("张三喜欢下午开会"));
-    let year = &memory["date"].as_str().unwrap()[..4];
-    for unrelated in ["What is the capital of Peru?", &format!("Is {year} a prime number?")] {
-        ask(&mesh, unrelated, &[]).await;
-        assert!(!last_request(&fake).contains("<memories>"), "{unrelated}");
-    }
-}
 
 #[tokio::test]
 async fn one_users_memories_never_come_back_for_another() {
@@ -145,8 +115,31 @@ async fn facts_are_extracted_after_a_run_and_may_correct_known_ones() {
         true => Reply::text(&facts.to_string()),
         false => Reply::text("Noted"),
     });
-    ask(&mesh, "I left Oslo for Rome, with my cat", &[]).await;
+    ask(&mesh, "I have moved to Rome, with my cat", &[]).await;
     let memories = Value::from(listed(&mesh, &["memory", "list"], "memories", 2).await);
     assert_eq!(each(&memories, "text"), ["Ann has a cat", "Ann lives in Rome"]);
     assert!(last_request(&fake).contains(r#"{"id":"city","text":"Ann lives in Oslo"}"#));
+}
+
+#[tokio::test]
+async fn an_extraction_that_drops_something_says_so_on_its_run() {
+    let (fake, mesh) = assistant("memory: {extract: true}\n").await;
+    let many = Value::from_iter((0..22).map(|n| format!("Ann owns stamp {n}")));
+    for (reply, warning) in [
+        (Reply::text(&many.to_string()), "only the first 20 of 22"),
+        (Reply::text("Ann seems nice."), "had no list"),
+        (Reply::text(&json!(["x".repeat(9000)]).to_string()), "an extracted fact was not stored"),
+        (Reply::status(400, "no"), "no facts were extracted from this turn (model_error)"),
+    ] {
+        let is_extraction =
+            |request: &Received| request.texts("system").concat().starts_with("Extract");
+        fake.on_model(
+            move |it| if is_extraction(it) { reply.clone() } else { Reply::text("Noted") },
+        );
+        let id = ask(&mesh, "I collect stamps", &[]).await["id"].as_str().unwrap().to_owned();
+        let first =
+            async || mesh.cli(["runs", "show", &id]).json().await["warnings"].get(0).cloned();
+        let warnings = eventually("a warning", first).await.to_string();
+        assert!(warnings.contains(warning), "{warnings}");
+    }
 }

@@ -3,7 +3,10 @@
 mod episodes;
 mod erasure;
 mod import;
+mod knowledge;
+mod knowledge_files;
 mod long_term;
+mod recall;
 mod vectors;
 mod working;
 
@@ -44,6 +47,18 @@ async fn ask(mesh: &Mesh, input: &str, flags: &[&str]) -> Value {
 /// The last user message that the model was sent, with its note.
 fn last_request(fake: &Fake) -> String {
     fake.model_requests().pop().unwrap().texts("user").pop().unwrap()
+}
+
+/// Everything that the model was last sent.
+fn last_prompt(fake: &Fake) -> String {
+    let request = fake.model_requests().pop().unwrap();
+    [request.texts("user"), request.texts("tool")].concat().join("\n")
+}
+
+/// Gives the user more memories than a prompt has room for.
+async fn add_many(mesh: &Mesh) {
+    let line = |n| format!("{{\"text\": \"Parcel {n} was weighed and then sent by lorry\"}}\n");
+    mesh.cli(["memory", "import", "-"]).stdin(String::from_iter((0..300).map(line))).await.ok();
 }
 
 /// Waits for a list that a finished run adds to, just after its answer.

@@ -17,19 +17,21 @@ fn embed(fake: &Fake) {
 
 /// Each number of `turns` makes another model, whose vectors have the same size.
 fn embed_rotated(fake: &Fake, turns: usize) {
+    fake.on(EMBEDDINGS, move |request| vectors(request, turns));
+}
+
+fn vectors(request: &Received, turns: usize) -> Reply {
     let subjects = [["tea", "drink"], ["cat", "animal"], ["Oslo", "city"]];
-    fake.on(EMBEDDINGS, move |request| {
-        let texts = request.json()["input"].as_array().unwrap().clone();
-        let data = texts.iter().enumerate().map(|(index, text)| {
-            let about =
-                subjects.map(|words| words.iter().any(|it| text.as_str().unwrap().contains(it)));
-            let mut vector: Vec<_> =
-                about.into_iter().chain([!about.contains(&true)]).map(f32::from).collect();
-            vector.rotate_left(turns);
-            json!({"index": index, "embedding": vector})
-        });
-        Reply::json(json!({"data": data.rev().collect::<Vec<_>>()}))
+    let texts = request.json()["input"].as_array().unwrap().clone();
+    let data = texts.iter().enumerate().map(|(index, text)| {
+        let about =
+            subjects.map(|words| words.iter().any(|it| text.as_str().unwrap().contains(it)));
+        let mut vector: Vec<_> =
+            about.into_iter().chain([!about.contains(&true)]).map(f32::from).collect();
+        vector.rotate_left(turns);
+        json!({"index": index, "embedding": vector})
     });
+    Reply::json(json!({"data": data.rev().collect::<Vec<_>>()}))
 }
 
 pub(super) fn with_embeddings(builder: MeshBuilder, fake: &Fake) -> MeshBuilder {
@@ -73,7 +75,7 @@ async fn memories_acknowledged_before_a_kill_are_found_afterwards() {
 }
 
 #[tokio::test]
-async fn a_turn_embeds_its_request_once_and_only_if_there_is_something_to_recall() {
+async fn a_request_is_embedded_once_and_only_if_there_are_memories_to_choose_among() {
     let fake = Fake::start().await;
     let mesh = with_embeddings(Mesh::builder(), &fake).start().await;
     mesh.apply(&fake.assistant(&[("lookup", "read")])).await;
@@ -85,8 +87,44 @@ async fn a_turn_embeds_its_request_once_and_only_if_there_is_something_to_recall
     add_all(&mesh).await;
     let embedded = fake.requests(EMBEDDINGS).len();
     ask(&mesh, "Get me a drink", &[]).await;
-    assert!(last_request(&fake).contains("likes tea") && !last_request(&fake).contains("Oslo"));
+    assert_eq!(fake.requests(EMBEDDINGS).len(), embedded, "few memories need no search");
+
+    add_many(&mesh).await;
+    let embedded = fake.requests(EMBEDDINGS).len();
+    for _ in 0..2 {
+        ask(&mesh, "Get me a drink", &[]).await;
+        assert!(last_request(&fake).contains("likes tea"));
+    }
     assert_eq!(fake.requests(EMBEDDINGS).len(), embedded + 1);
+}
+
+#[tokio::test]
+async fn the_end_of_a_long_memory_is_found_by_meaning_and_reaches_the_model() {
+    let fake = Fake::start().await;
+    let mesh = with_embeddings(Mesh::builder(), &fake).start().await;
+    mesh.apply(&fake.assistant(&[])).await;
+    fake.script([Reply::text("Noted")]);
+    add(&mesh, &("Nothing of note here. ".repeat(300) + "Ann has a cat."), &[]).await;
+    add_many(&mesh).await;
+    ask(&mesh, "Which animal?", &[]).await;
+    assert!(last_request(&fake).contains("Ann has a cat."));
+}
+
+#[tokio::test]
+async fn a_query_that_takes_too_long_leaves_others_their_vectors() {
+    let (fake, gate) = (Fake::start().await, Gate::default());
+    let mesh = with_embeddings(Mesh::builder(), &fake).start().await;
+    mesh.apply(&(fake.assistant(&[]) + "memory: {recall: 1}\n")).await;
+    fake.script([Reply::text("Noted")]);
+    add_all(&mesh).await;
+    let held = Reply::status(500, "late").held(&gate);
+    fake.on(
+        EMBEDDINGS,
+        move |it| if it.body.contains("slow") { held.clone() } else { vectors(it, 0) },
+    );
+    assert!(mesh.run("assistant", "A slow question").await.warnings[0].contains("lexical"));
+    assert!(mesh.run("assistant", "Which animal?").await.warnings.is_empty());
+    assert!(last_request(&fake).contains("cat") && !last_request(&fake).contains("tea"));
 }
 
 #[tokio::test]
@@ -96,7 +134,8 @@ async fn a_write_during_an_outage_of_the_model_is_kept_and_indexed_later() {
     fake.on(EMBEDDINGS, |_| Reply::status(503, "down"));
     add_all(&mesh).await;
     assert_eq!(search(&mesh, "cat", &[]).await, ["Ann has a cat"]);
-    assert!(status(&mesh).await.contains("search is lexical for now"));
+    let says_so = async || status(&mesh).await.contains("search is lexical for now").then_some(());
+    eventually("the failure to show", says_so).await;
 
     embed(&fake);
     eventually_finds_by_meaning(&mesh).await;
@@ -107,7 +146,7 @@ async fn a_run_completes_without_qdrant_and_says_so() {
     let (fake, closed) = (Fake::start().await, reserve());
     let url = format!("http://{}", closed.local_addr().unwrap());
     let mesh = with_embeddings(Mesh::builder(), &fake).env("REINS_QDRANT_URL", url).start().await;
-    mesh.apply(&fake.assistant(&[])).await;
+    mesh.apply(&(fake.assistant(&[]) + "memory: {recall: 1}\n")).await;
     fake.script([Reply::text("Noted")]);
     add_all(&mesh).await;
     let run = mesh.run("assistant", "Feed the cat").await;
@@ -221,6 +260,14 @@ async fn a_qdrant_server_that_comes_up_late_gets_every_memory_and_loses_the_eras
     assert_eq!(info().await.points_count, Some(4));
     mesh.cli(["users", "forget", "bob"]).await.ok();
     assert_eq!(info().await.points_count, Some(3));
+
+    let file = mesh.file("pets.txt", "Nothing of note here. ".repeat(100) + "Bring your cat.");
+    mesh.cli(["knowledge", "add", "rules", &file]).await.ok();
+    let found = mesh.cli(["knowledge", "search", "rules", "animal"]).json().await;
+    assert!(each(&found["passages"], "text")[0].ends_with("cat."));
+    mesh.cli(["knowledge", "delete", "rules"]).await.ok();
+    eventually("the passages to go", async || (info().await.points_count == Some(3)).then_some(()))
+        .await;
 
     qdrant.delete_collection(name).await.unwrap();
     eventually_finds_by_meaning(&mesh).await;

@@ -107,3 +107,20 @@ async fn a_reply_from_anthropic_is_named_by_its_first_event() {
     let names = ["gen_ai.provider.name", "gen_ai.response.id", "gen_ai.response.model"];
     assert_eq!(names.map(|key| &*attributes[key]), ["anthropic", "msg_7", "fake-0301"]);
 }
+
+#[tokio::test]
+async fn a_call_to_an_embedding_endpoint_has_a_span_that_names_its_server() {
+    let (collector, fake) = (Collector::start("grpc").await, Fake::start().await);
+    fake.on("/v1/embeddings", |_| Reply::json(json!({"data": [{"embedding": [1, 0]}]})));
+    fake.script([Reply::call("remember", json!({"text": "Ann likes tea"})), Reply::text("Noted")]);
+    let mesh = collector.mesh().env("REINS_EMBEDDING_URL", fake.url("/v1"));
+    let mesh = mesh.env("REINS_EMBEDDING_MODEL", "small").start().await;
+    mesh.apply(&(fake.model("main") + &AGENT.replace('}', ", tools: [remember]}"))).await;
+    run_traced(&mesh, "I like tea").await;
+
+    let trace = collector.trace(|trace| !trace.named("embeddings small").is_empty()).await;
+    let attributes = &trace.named("embeddings small")[0].attributes;
+    let keys = ["gen_ai.operation.name", "gen_ai.provider.name", "server.address", "server.port"];
+    let port = fake.address.port().to_string();
+    assert_eq!(keys.map(|key| &attributes[key]), ["embeddings", "openai", "127.0.0.1", &port]);
+}

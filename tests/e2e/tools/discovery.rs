@@ -43,7 +43,7 @@ async fn the_model_is_offered_the_relevant_few_and_the_list_then_stays_fixed() {
         call_found("fx.convert", json!({"city": "Paris"})),
         Reply::text("done"),
     ]);
-    for input in ["明天天气怎么样", "Count the boxes"] {
+    for input in ["明天天气怎么样", "后天的天气呢"] {
         mesh.cli(["run", "assistant", input, "--session", "s"]).await.ok();
     }
 
@@ -59,30 +59,22 @@ async fn the_model_is_offered_the_relevant_few_and_the_list_then_stays_fixed() {
 }
 
 #[tokio::test]
-async fn the_list_is_chosen_anew_at_a_compaction_and_only_then() {
+async fn the_list_follows_the_conversation_and_changes_only_when_it_must() {
     let (fake, mesh) = (Fake::start().await, Mesh::start().await);
     warehouse(&fake, &mesh).await;
-    mesh.apply(&format!("{}context_window: 4000\n", fake.model("main"))).await;
-    let is_summary = |request: &Received| offered(request).is_empty();
-    fake.on_model(move |request| match is_summary(request) {
-        true => Reply::text("They talked."),
-        false => Reply::text(&"Here is a long answer. ".repeat(50)),
-    });
-    let say = async |input| mesh.cli(["run", "assistant", input, "--session", "s"]).await.ok();
-    say("How is the weather?").await;
-    while !fake.model_requests().iter().any(is_summary) {
-        say("Convert a currency").await;
-    }
-    say("Count the boxes").await;
+    let say = async |input, answer| {
+        fake.script([Reply::text(answer)]);
+        mesh.cli(["run", "assistant", input, "--session", "s"]).await.ok();
+        offered(&fake.model_requests().pop().unwrap())
+    };
+    assert_eq!(say("Good morning", "Hello").await.len(), 8 + 3);
+    let first = say("Count the boxes on shelf 33", "Nine").await;
+    assert_eq!((&*first[0], first.len()), ("shelf_33", 8 + 3));
+    assert_eq!(say("Thanks!", "Shall I send it abroad?").await, first);
 
-    let requests = fake.model_requests();
-    let compaction = requests.iter().position(is_summary).unwrap();
-    let first_tools = |all: &[Received]| Vec::from_iter(all.iter().map(|it| offered(it).remove(0)));
-    assert!(compaction > 1);
-    assert_eq!(first_tools(&requests[..compaction]), vec!["forecast"; compaction]);
-    let [renewed, next] = &requests[compaction + 1..] else { panic!("not two more requests") };
-    assert!(offered(renewed)[0].starts_with("fx_convert"), "{:?}", offered(renewed));
-    assert_eq!(next.json()["tools"], renewed.json()["tools"]);
+    let after_yes = say("Yes, please", "Sent").await;
+    assert_eq!(after_yes[..2], ["wire", "shelf_33"]);
+    assert_eq!(say("And to Rome, abroad?", "Sent").await, after_yes);
 }
 
 #[tokio::test]

@@ -2,19 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use backon::{ExponentialBuilder, Retryable};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use reins_mesh::error::is_transient;
 use reins_proto::v1::long_term_memory_service_client::LongTermMemoryServiceClient;
 use reins_proto::v1::{ImportMemoriesRequest, ImportMemoriesResponse};
 use tonic::Status;
 use tonic_types::StatusExt;
 
 use super::jsonl::{self, Line};
-use crate::client::{Connection, Context};
+use crate::client::{Connection, Context, repeating};
 use crate::document::{self, Problem};
 use crate::error::BadInput;
 use crate::output::{self, Style};
@@ -46,7 +43,7 @@ pub async fn run(
         let memories = lines.iter().map(|line| line.memory.clone()).collect();
         let on_behalf_of = cx.on_behalf_of();
         let request = ImportMemoriesRequest { memories, shared, validate_only, on_behalf_of };
-        send(&client, request).await
+        repeating(|| async { client.clone().import_memories(request.clone()).await }).await
     };
 
     for lines in file.lines.chunks(BATCH) {
@@ -106,21 +103,6 @@ fn check_owners(owners: &BTreeSet<String>, user: Option<&str>) -> Result<(), Str
     } else {
         Ok(())
     }
-}
-
-/// A batch may be sent twice, so a rate limit or a restart need not end a long import.
-async fn send(
-    client: &LongTermMemoryServiceClient<Connection>,
-    request: ImportMemoriesRequest,
-) -> Result<ImportMemoriesResponse, Status> {
-    let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(500));
-    let as_asked = |status: &Status, pause: Option<Duration>| {
-        let asked = status.get_details_retry_info().and_then(|info| info.retry_delay);
-        Some(asked.unwrap_or_default().clamp(pause?, Duration::from_secs(60)))
-    };
-    let import = || async { client.clone().import_memories(request.clone()).await };
-    let response = import.retry(pauses.with_max_times(4)).when(is_transient).adjust(as_asked).await;
-    Ok(response?.into_inner())
 }
 
 /// The line that the server refused, which it names as `memories[INDEX].FIELD`.

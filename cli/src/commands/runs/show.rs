@@ -8,6 +8,7 @@ use tonic::{Code, Status};
 use super::trace::{self, Journal};
 use crate::client::{Connection, Context, pages};
 use crate::commands::eval::scores;
+use crate::commands::knowledge;
 use crate::follow::{client, get_run, pending};
 use crate::output;
 
@@ -47,6 +48,9 @@ pub async fn print_trace(
         output::print(output::Style::Faint, &branches);
         output::print(style, &text);
         outln!();
+    }
+    for source in &journal.run.sources {
+        output::print(output::Style::Faint, &format!("source  {}\n", knowledge::citation(source)));
     }
     journal.run.pending_calls.iter().for_each(|call| pending::explain(cx, call));
     Ok(())

@@ -237,6 +237,7 @@ fn context_of(report: &ContextReport) -> Branch {
     let mut text = format!("context  {total} of {} tokens ({})", report.budget, parts.join(", "));
     for (what, count) in [
         ("memories recalled", report.memory_ids.len()),
+        ("passages recalled", report.sources.len()),
         ("past runs shown", report.episode_ids.len()),
         ("results shortened", report.shrunk_results as usize),
         ("messages summarised", report.summarized_messages as usize),

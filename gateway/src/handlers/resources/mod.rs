@@ -99,6 +99,7 @@ pub(super) async fn apply(
     }
     warnings::unmatched_tools(call, &resources, validate_only, &mut results).await;
     warnings::unknown_agents(call, &resources, &mut results).await;
+    warnings::unknown_collections(call, &resources, &mut results).await;
     Ok(ApplyResourcesResponse { results })
 }
 

@@ -4,11 +4,13 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use futures::future::join_all;
+use reins_proto::v1::knowledge_service_client::KnowledgeServiceClient;
 use reins_proto::v1::resource::Spec;
 use reins_proto::v1::resource_service_client::ResourceServiceClient;
 use reins_proto::v1::tool_service_client::ToolServiceClient;
 use reins_proto::v1::{
-    AppliedResource, GetResourceRequest, ListToolsRequest, Resource, ResourceKind,
+    AppliedResource, GetResourceRequest, ListCollectionsRequest, ListToolsRequest, Resource,
+    ResourceKind,
 };
 use tonic::Code;
 use wildmatch::WildMatch;
@@ -98,5 +100,35 @@ pub(super) async fn unknown_agents(
                 Err(_) => return,
             }
         }
+    }
+}
+
+pub(super) async fn unknown_collections(
+    call: &Call,
+    resources: &[Resource],
+    results: &mut [AppliedResource],
+) {
+    if resources.iter().all(|resource| knowledge_of(resource).is_empty()) {
+        return;
+    }
+    let mut request = call.request(ListCollectionsRequest::default());
+    request.set_timeout(PROBE_TIMEOUT);
+    let mut memory = KnowledgeServiceClient::new(call.gateway.backends.memory.clone());
+    let Ok(listed) = memory.list_collections(request).await else { return };
+    let known =
+        HashSet::<_>::from_iter(listed.into_inner().collections.into_iter().map(|it| it.name));
+    for (resource, result) in resources.iter().zip(results) {
+        for name in knowledge_of(resource).iter().filter(|name| !known.contains(*name)) {
+            result
+                .warnings
+                .push(format!("no collection is named `{name}`; see `reins knowledge list`"));
+        }
+    }
+}
+
+fn knowledge_of(resource: &Resource) -> &[String] {
+    match &resource.spec {
+        Some(Spec::Agent(agent)) => &agent.knowledge,
+        _ => &[],
     }
 }

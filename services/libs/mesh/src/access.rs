@@ -26,7 +26,11 @@ const CALLS: &[(Service, Service, &[&str])] = &[
             "ToolRegistryService/PutFilterRules",
         ],
     ),
-    (Gateway, Memory, &["ConversationService", "LongTermMemoryService", "ErasureService"]),
+    (
+        Gateway,
+        Memory,
+        &["ConversationService", "LongTermMemoryService", "KnowledgeService", "ErasureService"],
+    ),
     (Gateway, Evaluator, &["EvaluationService", "ResourceService", "ErasureService"]),
     (
         Evaluator,

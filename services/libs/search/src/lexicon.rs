@@ -87,6 +87,11 @@ impl Query {
         Self { terms }
     }
 
+    /// How many words, or pairs of characters, say what it is about.
+    pub fn words(&self) -> usize {
+        self.terms.iter().filter(|term| !term.fragment).count()
+    }
+
     /// Whether every term of `name` is in this query.
     pub fn names(&self, name: &Self) -> bool {
         let has = |term| self.terms.binary_search(term).is_ok();

@@ -10,7 +10,7 @@ mod rank;
 mod terms;
 mod tool;
 
-pub use embed::{DEFAULT_MODEL, Embedder, EmbeddingArgs, EmbeddingState};
+pub use embed::{DEFAULT_MODEL, Embedder, EmbeddingArgs, EmbeddingState, Pieces};
 pub use lexicon::{Lexicon, Query, bm25};
 pub use rank::{NEAREST, fuse, nearest, top};
 pub use tool::ToolText;

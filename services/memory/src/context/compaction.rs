@@ -136,6 +136,11 @@ impl Compaction {
         )
     }
 
+    /// Whether a summary is longer than its room.
+    pub(super) fn would_cut(&self, summary: &str) -> bool {
+        summary.len() > SUMMARY_BYTES || Exact.text(summary.trim()) > self.summary_tokens
+    }
+
     /// The new layout, given what came of the summary of a part, if one was asked for.
     pub(super) fn apply(self, outcome: Option<(Range<usize>, SummaryWritten)>) -> Layout {
         let Self { before, mut after, summary_tokens } = self;

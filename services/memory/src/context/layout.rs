@@ -71,6 +71,11 @@ impl Layout {
         self.head.min(self.backlog.unwrap_or(u64::MAX))
     }
 
+    /// Whether all of a finished turn that starts at `position` is shown.
+    pub fn shows_from(&self, position: u64) -> bool {
+        position >= self.resume() as u64 || (position == self.head && self.skipped == 0)
+    }
+
     /// The position of the second message shown.
     pub(super) fn resume(&self) -> usize {
         self.hidden() as usize + 1
@@ -111,6 +116,9 @@ pub struct Reference {
     /// After the provider has refused a prompt, the most tokens for the rest of the run.
     #[prost(uint64, tag = "7")]
     pub ceiling: u64,
+    /// What was recalled and is not in `note`, since earlier turns show it.
+    #[prost(string, tag = "8")]
+    pub held: String,
 }
 
 impl Reference {
@@ -152,6 +160,7 @@ impl Reference {
 
     pub(super) fn drop_note(&mut self) {
         self.note = Default::default();
+        self.held = Default::default();
         self.memory_ids = Default::default();
         self.episode_ids = Default::default();
         self.warn("what was recalled was left out to save room".into());

@@ -5,7 +5,7 @@
 
 mod compaction;
 mod layout;
-pub mod note;
+mod recalled;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -15,13 +15,13 @@ use prost::Message as _;
 use reins_mesh::error;
 use reins_proto::v1::assemble_context_response::Result as Assembled;
 use reins_proto::v1::{
-    AssembleContextRequest, Context, ContextAssembled, ContextReport, MemoryPolicy, Role,
+    AssembleContextRequest, Context, ContextAssembled, ContextReport, MemoryPolicy, Passage, Role,
 };
 use tonic::{Code, Status};
 
 use self::compaction::Compaction;
 pub use self::layout::{Layout, Reference, Thread};
-pub use self::note::Recalled;
+pub use self::recalled::Recalled;
 use self::tokens::Counter;
 
 /// Tokens for the lines that introduce a summary, or say that messages are missing.
@@ -35,9 +35,20 @@ pub struct Assembly {
     pub thread: Thread,
     /// Set at the start of a turn.
     pub recalled: Option<Recalled>,
+    /// The passages of it that found room.
+    sources: Vec<Passage>,
 }
 
 impl Assembly {
+    pub fn new(
+        request: AssembleContextRequest,
+        reference: Reference,
+        thread: Thread,
+        recalled: Option<Recalled>,
+    ) -> Self {
+        Self { request, reference, thread, recalled, sources: Vec::new() }
+    }
+
     /// Whether the context is so far below its budget that nothing needs tokenizing.
     pub fn is_roomy(&self) -> bool {
         let reported = self.reference.layout.reported_tokens as usize;
@@ -83,7 +94,7 @@ impl Assembly {
         let room = limit - floor;
         let retries_summary = self.retries_summary();
         if let Some(recalled) = self.recalled.take() {
-            recalled.write(&mut self.reference, counter, room / 4);
+            self.sources = recalled.write(&mut self.reference, &self.thread, counter, room / 4);
         }
         let fits = self.total(counter) <= limit;
         if fits && !retries_summary {
@@ -95,10 +106,12 @@ impl Assembly {
     /// Makes the context fit `limit`, of which `room` is left beside the request.
     fn compact(mut self, limit: usize, room: usize, fits: bool) -> Assembled {
         let counter = Counter::Exact;
-        if counter.text(&self.reference.note) > room / 2 {
+        let mut note = counter.text(&self.reference.note) + counter.text(&self.reference.held);
+        if note > room / 2 {
             self.reference.drop_note();
+            self.sources.clear();
+            note = 0;
         }
-        let note = counter.text(&self.reference.note);
         let mut compaction = Compaction::plan(&self.thread, &self.reference.layout, room, note);
         let summary = self.request.summary.take();
         let has_failed = summary.as_ref().is_some_and(|summary| summary.text.trim().is_empty());
@@ -118,7 +131,14 @@ impl Assembly {
             let task = compaction.summary_task(&self.thread, part.clone(), limit, reply_limit);
             return Assembled::Summarize(task);
         }
+        if summary.as_ref().is_some_and(|summary| compaction.would_cut(&summary.text)) {
+            self.reference
+                .warn("the summary of old messages was too long, and has lost its end".into());
+        }
         self.reference.layout = compaction.apply(part.zip(summary));
+        if !(has_failed && fits) {
+            recalled::restore_held(&mut self.reference, &self.thread);
+        }
         self.finish(counter, !(has_failed && fits))
     }
 
@@ -196,7 +216,8 @@ impl Assembly {
             _ => self.upper_bound().max(self.reference.layout.reported_tokens as usize),
         };
         let allowance = self.limit().saturating_sub(used) as i64;
-        let report = ContextReport { compacted, ..self.report(counter) };
+        let sources = std::mem::take(&mut self.sources);
+        let report = ContextReport { compacted, sources, ..self.report(counter) };
         self.reference.layout.untrusted |=
             self.thread.is_untrusted() || self.request.turn.is_some_and(|turn| turn.untrusted);
         let messages = self.thread.show(&self.reference);
@@ -229,13 +250,17 @@ impl Assembly {
                 said += self.thread.tokens(counter, position, &message);
             }
         }
-        let (memories, summary) = (counter.text(&reference.note), counter.text(&layout.summary));
+        let (note, summary) = (counter.text(&reference.note), counter.text(&layout.summary));
+        // The passages come last, and no other text can have their tag.
+        let documents =
+            reference.note.find("<documents>").map_or(0, |at| counter.text(&reference.note[at..]));
         let tokens = [
             ("instructions", counter.text(&self.request.instructions)),
             ("tools", counter.tools(&self.request.tools)),
-            ("memories", memories),
+            ("memories", note.saturating_sub(documents)),
+            ("documents", documents),
             ("summary", summary),
-            ("history", said.saturating_sub(memories + summary)),
+            ("history", said.saturating_sub(note + summary)),
             ("tool_results", results),
         ];
         let scaled = |tokens: usize| (tokens as f32 * (1.0 + layout.excess)) as i64;

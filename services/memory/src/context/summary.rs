@@ -5,7 +5,11 @@ use std::fmt::Write;
 use reins_proto::v1::{Message, ModelTask, Role};
 
 use super::tokens::Counter::Exact;
-use crate::text::clip;
+use crate::note::is_search_result;
+use crate::text::ends;
+
+/// What the assistant made of a result is in its own messages, so a summary needs little of it.
+const RESULT_BYTES: usize = 2 << 10;
 
 /// Asks for a summary of about `tokens`, in a prompt of at most `limit`.
 pub(super) fn task(earlier: &str, messages: &[&Message], tokens: usize, limit: usize) -> ModelTask {
@@ -17,14 +21,14 @@ pub(super) fn task(earlier: &str, messages: &[&Message], tokens: usize, limit: u
         tokens / 2
     );
     let room = limit.saturating_sub(Exact.text(&instructions) + 16);
-    // Every long text loses its end before any message is lost altogether.
+    // Every long text loses its middle before any message is lost altogether.
     let mut bytes = 16 << 10;
     let mut input = transcript(earlier, messages, bytes);
     while bytes > 64 && (input.len() > room * 8 || Exact.text(&input) > room) {
         bytes /= 2;
         input = transcript(earlier, messages, bytes);
     }
-    ModelTask { instructions, input: Exact.clip(&input, room).to_owned() }
+    ModelTask { instructions, input: Exact.clip(&input, room).to_owned(), warnings: Vec::new() }
 }
 
 fn transcript(earlier: &str, messages: &[&Message], bytes: usize) -> String {
@@ -42,9 +46,15 @@ fn transcript(earlier: &str, messages: &[&Message], bytes: usize) -> String {
             Role::Assistant => "Assistant",
             _ => "User",
         };
-        line(label, clip(&message.text, bytes));
+        let of_tools = bytes.min(RESULT_BYTES);
+        match message.role() {
+            // It can be searched for again, and in a summary it could be neither corrected nor forgotten.
+            _ if is_search_result(message) => {}
+            Role::Tool => line(label, &ends(&message.text, of_tools)),
+            _ => line(label, &ends(&message.text, bytes)),
+        }
         for call in &message.tool_calls {
-            line("Assistant calls", &format!("{} {}", call.name, clip(&call.arguments, bytes)));
+            line("Assistant calls", &format!("{} {}", call.name, ends(&call.arguments, of_tools)));
         }
     }
     transcript

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use moka::sync::Cache;
 use reins_proto::v1::{Message, ToolOffer};
 
-use crate::text::clip;
+use crate::text::{clip, estimate_tokens};
 
 /// What a chat format adds to a message, a call or a tool.
 const FRAMING: usize = 6;
@@ -35,10 +35,7 @@ impl Counter {
     pub(super) fn text(self, text: &str) -> usize {
         match self {
             Self::Bytes => text.len(),
-            Self::Estimate => {
-                let ascii = text.bytes().filter(u8::is_ascii).count();
-                ascii.div_ceil(4) + (text.len() - ascii).div_ceil(2)
-            }
+            Self::Estimate => estimate_tokens(text),
             Self::Exact if text.is_empty() => 0,
             Self::Exact => {
                 let (hasher, counts) = &*COUNTS;

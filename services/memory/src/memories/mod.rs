@@ -12,11 +12,16 @@ use tonic::{Code, Status};
 
 pub use self::new_memory::{NewMemory, TEXT_BYTES};
 pub use self::write::{Outcome, write};
-use crate::partition::{Document, Kind, Partition, Partitions, Search};
+use crate::partition::{Kind, Partition, Partitions, Search, Searchable};
 use crate::text::{clip, date_time};
 
-pub static KIND: Kind =
-    Kind { tag: 1, document: |row| row.message(2).map(document), is_embedded_eagerly: true };
+pub static KIND: Kind = Kind {
+    tag: 1,
+    document: |row| row.message(2).map(document),
+    is_embedded_eagerly: true,
+    most_vectors: 80,
+    weight: 1,
+};
 
 /// The most bytes of memories in a page.
 const PAGE_BYTES: usize = 2 << 20;
@@ -65,26 +70,35 @@ pub fn shared(tenant: &str) -> Partition {
     Partition::new(&KIND, &[tenant])
 }
 
+/// The caller's own memories, and the shared ones.
+pub fn readable(caller: &Caller) -> [Partition; 2] {
+    [of_user(&caller.tenant, &caller.user), shared(&caller.tenant)]
+}
+
 fn not_found(id: &str) -> Status {
     let message = format!("there is no memory `{}`; list or search them for its id", clip(id, 128));
     error::status(Code::NotFound, "MEMORY_NOT_FOUND", message)
 }
 
 /// What search reads of a memory. Its date is spelt out, since people ask about "last May".
-fn document(memory: Memory) -> Document {
+fn document(memory: Memory) -> Searchable {
     let date = date_time(memory.event_time).date();
     let label = date.strftime("%-d %B %Y").to_string();
     let (text, spoken_at) = match memory.speaker.as_str() {
         "" => (memory.text, None),
         speaker => (format!("{speaker}: {}", memory.text), memory.event_time.map(|it| it.seconds)),
     };
-    Document { text, label, spoken_at, author: memory.speaker }
+    Searchable { text, label, spoken_at, author: memory.speaker }
 }
 
 /// The best of the caller's own and the shared memories.
-pub async fn search(search: &mut Search<'_>, caller: &Caller, limit: usize) -> Result<Vec<Memory>> {
-    let among = [of_user(&caller.tenant, &caller.user), shared(&caller.tenant)];
-    let hits = search.find::<Memory>(&among, None, limit).await?.into_iter();
+pub async fn search(
+    search: &mut Search<'_>,
+    query: &str,
+    caller: &Caller,
+    limit: usize,
+) -> Result<Vec<Memory>> {
+    let hits = search.find::<Memory>(query, &readable(caller), None, limit).await?.into_iter();
     Ok(hits.map(|hit| Memory { score: hit.score, relevant: hit.relevant, ..hit.entry }).collect())
 }
 

@@ -40,8 +40,7 @@ impl NewMemory {
             );
         }
         for (name, value) in [("id", &id), ("speaker", &speaker)] {
-            let is_invisible = |c: char| c.is_control() || ('\u{e0000}'..='\u{e01ef}').contains(&c);
-            if value.len() > NAME_BYTES || value.contains(is_invisible) {
+            if value.len() > NAME_BYTES || text::has_invisible(value) {
                 return wrong(
                     name,
                     format!("must be one line of visible text, in at most {NAME_BYTES} bytes"),

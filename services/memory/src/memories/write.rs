@@ -194,17 +194,12 @@ impl<'a> Plan<'a> {
 
     /// A batch that conflicts if the partition has changed since it was read.
     fn finish(self) -> Batch {
-        let mut batch = Batch::new();
-        if !self.changes.is_empty() {
-            batch.require(
-                "INSERT INTO shelves VALUES ($1, $2, $3, 0, 0)
-                 ON CONFLICT (tenant, id) DO UPDATE SET last_seq = $3
-                 WHERE shelves.last_seq = $4 AND shelves.removals = $5",
-                self.partition.key(params![self.last_seq, self.read.last_seq, self.read.removals]),
-            );
-            batch.append(self.changes);
-            self.partition.await_vectors(&mut batch);
+        if self.changes.is_empty() {
+            return self.changes;
         }
+        let mut batch = self.partition.advance(self.read, self.last_seq);
+        batch.append(self.changes);
+        self.partition.await_vectors(&mut batch);
         batch
     }
 }

@@ -6,14 +6,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use parking_lot::Mutex;
+use anyhow::{Context, Result, bail};
 use reins_search::Embedder;
 use reins_store::{Batch, Db, params};
 use tokio::sync::Notify;
 
+use super::health::Health;
 use super::probe::Probe;
 use super::{Kind, Locks, Partition};
 use crate::text;
@@ -33,8 +32,7 @@ pub(super) struct Indexer {
     /// Whether the model has been seen to be the one that filled the collection.
     checked: tokio::sync::Mutex<bool>,
     locks: Locks,
-    /// While this is set, requests go without vectors, and maintenance tries to clear it.
-    failure: Mutex<Option<String>>,
+    pub health: Health,
     /// Tells maintenance that there is work.
     pub wake: Notify,
     /// Whether that work includes looking for partitions that lack vectors, which reads them all.
@@ -59,7 +57,7 @@ impl Indexer {
     ) -> Self {
         let model = embedder.as_ref().map_or("off", Embedder::model);
         let name = format!("memory-{}", hex::encode(text::hash::<6>(&[model])));
-        let (open, checked, locks, failure, wake, changed) = Default::default();
+        let (open, checked, locks, health, wake, changed) = Default::default();
         let behind = true.into();
         Self {
             db,
@@ -70,38 +68,11 @@ impl Indexer {
             open,
             checked,
             locks,
-            failure,
+            health,
             wake,
             behind,
             changed,
         }
-    }
-
-    /// Why vectors cannot be used just now, although there is meant to be a model.
-    pub fn obstacle(&self) -> Option<String> {
-        let embedder = self.embedder.as_ref()?;
-        if !embedder.is_ready() {
-            return Some(embedder.to_string());
-        }
-        self.failure.lock().as_ref().map(|cause| format!("search is lexical for now: {cause}"))
-    }
-
-    /// Does some `work` with vectors for a request, or says why it could not.
-    pub async fn attempt<T>(
-        &self,
-        time_limit: Duration,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<T, String> {
-        if let Some(obstacle) = self.obstacle() {
-            return Err(obstacle);
-        }
-        let outcome = tokio::time::timeout(time_limit, work).await;
-        let slow = || anyhow!("the embedding model or Qdrant took over {time_limit:?}");
-        outcome.unwrap_or_else(|_| Err(slow())).map_err(|error| {
-            self.fail(&error);
-            self.request_sweep();
-            self.obstacle().unwrap_or_default()
-        })
     }
 
     pub fn request_sweep(&self) {
@@ -109,25 +80,11 @@ impl Indexer {
         self.wake.notify_one();
     }
 
-    pub fn fail(&self, error: &anyhow::Error) {
-        let cause = text::clip(&format!("{error:#}"), 300).to_owned();
-        tracing::warn!(cause, "vectors are out of use; what is written is kept, and indexed later");
-        *self.failure.lock() = Some(cause);
-        self.behind.store(true, Ordering::Relaxed);
-    }
-
-    /// After a failure, tries the model and the index afresh, and puts them back in use.
-    pub async fn recover(&self) -> Result<()> {
-        if self.failure.lock().is_some() {
-            *self.open.lock().await = None;
-            *self.checked.lock().await = false;
-            let (index, Probe(vector)) =
-                (self.checked_index().await?, Probe::take(self.model()?).await?);
-            index.collection.nearest("none", vec!["none".into()], vector, 1).await?;
-            *self.failure.lock() = None;
-            tracing::info!("vectors are in use again");
-        }
-        Ok(())
+    /// The index, after looking again at whether it and the model are still the same.
+    pub async fn reopen(&self) -> Result<VectorIndex> {
+        *self.open.lock().await = None;
+        *self.checked.lock().await = false;
+        self.checked_index().await
     }
 
     /// Matches, with `LIKE`, the id of any index of this model.
@@ -150,6 +107,7 @@ impl Indexer {
                     tracing::info!("the embedding model has changed, although its name has not");
                     let mut open = self.open.lock().await;
                     *open = None;
+                    self.model()?.forget_queries();
                     self.retire(&self.name).await?;
                     probe.save(&self.db, &self.name).await?;
                     self.request_sweep();
@@ -233,9 +191,11 @@ impl Indexer {
             return self.record(index, partition, last_seq).await;
         };
         let texts = rows.iter().map(|row| Ok((partition.kind.document)(row)?.text));
-        let vectors = self.model()?.embed(&texts.collect::<Result<Vec<_>>>()?).await?;
-        let points = seqs.iter().map(|&seq| partition.point(seq)).zip(vectors);
-        let points: Vec<_> = points.filter(|(_, vector)| !vector.is_empty()).collect();
+        let (texts, most) =
+            (texts.collect::<Result<Vec<_>>>()?, partition.kind.most_vectors.into());
+        let entries = seqs.iter().zip(self.model()?.embed_pieces(&texts, most).await?);
+        let points =
+            Vec::from_iter(entries.flat_map(|(&seq, pieces)| partition.points(seq).zip(pieces)));
         if !points.is_empty() {
             index.collection.upsert(&partition.tenant, &partition.id, points).await?;
         }
@@ -244,7 +204,7 @@ impl Indexer {
         // An entry that was deleted meanwhile may have had its vector discarded too early.
         let live = partition.live(&self.db, from, through).await?;
         let gone = seqs.iter().filter(|seq| live.binary_search(seq).is_err());
-        let gone: Vec<_> = gone.map(|&seq| partition.point(seq)).collect();
+        let gone: Vec<_> = gone.flat_map(|&seq| partition.points(seq)).collect();
         if !gone.is_empty() {
             index.collection.delete(gone).await?;
         }
@@ -279,7 +239,7 @@ impl Indexer {
     /// Deletes the vectors of entries that are gone.
     pub async fn discard(&self) -> Result<()> {
         let next = "SELECT tenant, shelf, seq, vector_index FROM discards
-                    ORDER BY vector_index, tenant, shelf, seq LIMIT 1000";
+                    ORDER BY vector_index, tenant, shelf, seq LIMIT 500";
         let done = "DELETE FROM discards
                     WHERE tenant = $1 AND shelf = $2 AND seq = $3 AND vector_index = $4";
         loop {
@@ -298,7 +258,7 @@ impl Indexer {
             let (mut points, mut batch) = (Vec::new(), Batch::new());
             for row in rows.iter().take_while(|row| row.get(3) == Ok(id)) {
                 let (partition, seq) = (Partition::from_row(row, self.kinds)?, row.get(2)?);
-                points.push(partition.point(seq));
+                points.extend(partition.points(seq));
                 batch.execute(done, partition.key(params![seq, id]));
             }
             index.collection.delete(points).await?;

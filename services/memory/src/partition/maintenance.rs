@@ -28,10 +28,28 @@ impl Partitions {
         if self.indexer.embedder.is_some() {
             let time_limit = Duration::from_millis(10_000 + 250 * count as u64);
             let indexing = self.indexer.catch_up(partition, last_seq, count as i64 + BACKLOG);
-            if self.indexer.attempt(time_limit, indexing).await.is_err() {
+            if self.indexer.attempt(time_limit, indexing).await.is_none() {
                 self.indexer.request_sweep();
             }
         }
+    }
+
+    /// Has the entries that were just written embedded in the background.
+    pub fn written_in_bulk(&self) {
+        self.indexer.request_sweep();
+    }
+
+    /// How many of a partition's entries wait for their vectors.
+    pub async fn unembedded(&self, partition: &Partition) -> reins_store::Result<i64> {
+        if self.indexer.embedder.is_none() {
+            return Ok(0);
+        }
+        let sql = "SELECT COUNT(*) FROM entries WHERE tenant = $1 AND shelf = $2 AND seq > (
+                       SELECT COALESCE(MAX(through), 0) FROM indexed
+                       WHERE tenant = $1 AND shelf = $2 AND vector_index LIKE $3
+                   )";
+        let row = self.db.first(sql, partition.key(params![self.indexer.pattern()])).await?;
+        row.map_or(Ok(0), |row| row.get(0))
     }
 
     /// Has the vectors of withdrawn entries deleted soon.
@@ -62,7 +80,7 @@ impl Partitions {
 
     /// Runs for as long as the service does.
     pub async fn maintain(self: Arc<Self>) {
-        tokio::join!(self.keep_indexed(), self.keep_tidy());
+        tokio::join!(self.keep_indexed(), self.keep_tidy(), self.indexer.keep_healthy());
     }
 
     async fn keep_indexed(&self) {
@@ -72,20 +90,20 @@ impl Partitions {
         let fresh = || Backoff::between(Duration::from_millis(250), Duration::from_secs(30));
         let mut backoff = fresh();
         loop {
-            if let Err(error) = self.indexer.recover().await {
-                self.indexer.fail(&error);
-            } else if let Err(error) = self.sweep().await {
-                self.indexer.fail(&error);
-                // One text that the model refuses must not take vectors from everyone.
-                let _ = self.indexer.recover().await;
-            } else {
-                backoff = fresh();
-                if timeout(SWEEP, self.indexer.wake.notified()).await.is_err() {
-                    self.indexer.behind.store(true, Ordering::Relaxed);
-                }
+            if let Err(error) = self.sweep().await {
+                tracing::warn!(
+                    cause = format!("{error:#}"),
+                    "indexing failed, and will be tried again"
+                );
+                self.indexer.doubt(&error);
+                self.indexer.behind.store(true, Ordering::Relaxed);
+                backoff.wait().await;
                 continue;
             }
-            backoff.wait().await;
+            backoff = fresh();
+            if timeout(SWEEP, self.indexer.wake.notified()).await.is_err() {
+                self.indexer.behind.store(true, Ordering::Relaxed);
+            }
         }
     }
 
@@ -125,6 +143,8 @@ impl Partitions {
                 };
             }
             outcome?;
+            // A long import must not keep deleted vectors waiting.
+            self.indexer.discard().await?;
         }
     }
 

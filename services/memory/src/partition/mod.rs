@@ -6,6 +6,7 @@
 //! Only an erased partition that has been dropped, with all progress on it, starts again from one.
 
 mod expiry;
+mod health;
 mod indexer;
 mod maintenance;
 mod probe;
@@ -25,18 +26,22 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use uuid::Uuid;
 
 use self::indexer::Indexer;
-pub use self::search::Search;
+pub use self::search::{Hit, Search};
 use self::words::WordCache;
 use crate::text;
 use crate::vectors::VectorStore;
 
 const IDS_PER_QUERY: usize = 64;
+/// Where the number of a piece goes in the id of its vector: the byte after the kind's tag.
+const PIECE_SHIFT: u32 = 112;
 
 /// Stands for a kind that a newer version has stored. Its entries can expire, but cannot be read.
 static NEWER: Kind = Kind {
     tag: 0,
     document: |_| Err(Error::Invalid("a newer version of Reins stored the entry".into())),
     is_embedded_eagerly: false,
+    most_vectors: u8::MAX,
+    weight: 1,
 };
 
 /// All that the index knows about a kind of entry.
@@ -45,9 +50,14 @@ pub struct Kind {
     /// The first byte of its partitions' ids. It is stored.
     pub tag: u8,
     /// What to search of an entry, whose body is in the third column of the row.
-    pub document: fn(&Row) -> Result<Document>,
+    pub document: fn(&Row) -> Result<Searchable>,
     /// Whether its entries get their vectors in the background, and not at the first search.
     pub is_embedded_eagerly: bool,
+    /// A long entry has a vector for each piece that the model can read. This may never be lowered,
+    /// since it is also how many are deleted with an entry.
+    pub most_vectors: u8,
+    /// The memory that an entry takes in the lexical index, where a sentence or two count as one.
+    pub weight: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +79,7 @@ pub struct PartitionState {
 }
 
 /// What search reads of an entry.
-pub struct Document {
+pub struct Searchable {
     /// What is embedded.
     pub text: String,
     /// Further words to find it by.
@@ -98,6 +108,18 @@ impl Partition {
     /// The parameters `$1` and `$2`, followed by `more`.
     pub fn key(&self, more: Vec<Value>) -> Vec<Value> {
         params![&self.tenant, &self.id].into_iter().chain(more).collect()
+    }
+
+    /// Begins a batch that conflicts if the partition has changed since it was `read`.
+    pub fn advance(&self, read: PartitionState, last_seq: i64) -> Batch {
+        let mut batch = Batch::new();
+        batch.require(
+            "INSERT INTO shelves VALUES ($1, $2, $3, 0, 0)
+             ON CONFLICT (tenant, id) DO UPDATE SET last_seq = $3
+             WHERE shelves.last_seq = $4 AND shelves.removals = $5",
+            self.key(params![last_seq, read.last_seq, read.removals]),
+        );
+        batch
     }
 
     pub async fn state(&self, db: &Db) -> Result<PartitionState> {
@@ -141,6 +163,19 @@ impl Partition {
             }
         }
         Ok(entries)
+    }
+
+    /// Up to `limit` live entries with their `seq`, the latest written first.
+    pub async fn latest<M: prost::Message + Default>(
+        &self,
+        db: &Db,
+        limit: usize,
+    ) -> Result<Vec<(i64, M)>> {
+        let sql = "SELECT seq, body FROM entries
+                   WHERE tenant = $1 AND shelf = $2 AND superseded_by IS NULL
+                     AND (expires_at IS NULL OR expires_at > $3) ORDER BY seq DESC LIMIT $4";
+        let rows = db.query(sql, self.key(params![time::now(), limit as i64])).await?;
+        rows.iter().map(|row| Ok((row.get(0)?, row.message(1)?))).collect()
     }
 
     /// Deletes every entry, and refuses from now on the writes of runs that have already begun.
@@ -188,16 +223,22 @@ impl Partition {
         rows.iter().map(|row| row.get(0)).collect()
     }
 
-    /// The id of an entry's vector: the partition's id, then the entry's `seq`.
-    fn point(&self, seq: i64) -> Uuid {
-        let partition = u128::from_str_radix(&self.id, 16).unwrap_or_default();
-        Uuid::from_u128(partition << 32 | seq as u128)
+    /// The ids that an entry's vectors can have: the partition's id, with the number of the piece
+    /// mixed into it, and then the entry's `seq`.
+    fn points(&self, seq: i64) -> impl Iterator<Item = Uuid> + use<> {
+        let first = self.first_point() | seq as u128;
+        let pieces = 0..u128::from(self.kind.most_vectors);
+        pieces.map(move |piece| Uuid::from_u128(first ^ piece << PIECE_SHIFT))
     }
 
     /// The `seq` that a vector's id names, if it is of this partition.
     fn seq_of(&self, point: Uuid) -> Option<i64> {
-        let seq = i64::from(point.as_u128() as u32);
-        (self.point(seq) == point).then_some(seq)
+        let rest = (point.as_u128() ^ self.first_point()) & !(0xff << PIECE_SHIFT);
+        u32::try_from(rest).ok().map(i64::from)
+    }
+
+    fn first_point(&self) -> u128 {
+        u128::from_str_radix(&self.id, 16).unwrap_or_default() << 32
     }
 }
 
@@ -215,16 +256,20 @@ impl Hash for Partition {
     }
 }
 
-/// The states of one or two partitions of one tenant.
-async fn states(db: &Db, partitions: &[Partition]) -> Result<Vec<PartitionState>> {
-    let sql = "SELECT id, last_seq, removals, erased_at, {incarnation} FROM shelves
-               WHERE tenant = $1 AND id IN ($2, $3)";
+/// The states of some partitions of one tenant.
+pub async fn states(db: &Db, partitions: &[Partition]) -> Result<Vec<PartitionState>> {
     let mut states = vec![PartitionState::default(); partitions.len()];
+    let Some((first, others)) = partitions.split_first() else { return Ok(states) };
+    let sql = format!(
+        "SELECT id, last_seq, removals, erased_at, {{incarnation}} FROM shelves
+         WHERE tenant = $1 AND id IN ({})",
+        placeholders(2, partitions.len())
+    );
     for row in
-        db.query(sql, partitions[0].key(params![&partitions[partitions.len() - 1].id])).await?
+        db.query(sql, first.key(others.iter().map(|it| Value::from(&it.id)).collect())).await?
     {
         let (id, last_seq, removals) = (row.get::<&str>(0)?, row.get(1)?, row.get(2)?);
-        let index = usize::from(id != partitions[0].id);
+        let Some(index) = partitions.iter().position(|it| it.id == id) else { continue };
         let erased_at: i64 = row.get(3)?;
         let numbering = text::hash(&[&erased_at.to_string(), row.get(4)?]);
         states[index] = PartitionState { last_seq, removals, erased_at, numbering };

@@ -1,5 +1,7 @@
 //! The part of a search that does no I/O. The items of its partitions are numbered as one series.
 
+use std::collections::HashSet;
+
 use reins_proto::time;
 use reins_search::{Query, bm25, fuse, top};
 use uuid::Uuid;
@@ -9,12 +11,22 @@ use super::search::Hit;
 use super::words::{Item, Words};
 
 /// A line of a dialogue often has its subject in the lines around it. These are the shares of its
-/// score that go to the next two lines; the two before it get half as much.
-const SPILL: [f32; 2] = [0.4, 0.2];
+/// score that go to the next two lines, and to the two before it.
+const FORWARD: [f32; 2] = [0.4, 0.3];
+const BACKWARD: [f32; 2] = [0.4, 0.1];
+/// How much more a question passes on to its answer.
+const QUESTION: f32 = 1.6;
 /// The share of a dialogue's best score that goes to each of its lines.
-const TOPIC: f32 = 0.3;
+const TOPIC: f32 = 0.6;
+/// A dialogue's news is in its first line and its long ones, and seldom in a "Wow, nice!". These are
+/// a factor for the first line, and an exponent for a line's relative length.
+const OPENING: f32 = 1.2;
+const LENGTH: f32 = 0.2;
 /// How much more an entry counts if the query names who said it.
 const NAMED: f32 = 1.5;
+
+/// A hit whose body has not been read.
+pub(super) type Ranked = Hit<()>;
 
 pub(super) struct Ranking<'a> {
     partitions: &'a [(&'a Partition, &'a Words)],
@@ -45,15 +57,13 @@ impl<'a> Ranking<'a> {
         Self { partitions, query, items, weights }
     }
 
-    /// The best entries, each as the index of its partition and its `seq`.
-    pub fn best(
-        self,
-        near: &[(Uuid, f32)],
-        similarity: f32,
-        limit: usize,
-    ) -> Vec<Hit<(usize, i64)>> {
+    /// The best entries. Of an entry's vectors, the nearest counts.
+    pub fn best(self, near: &[(Uuid, f32)], similarity: f32, limit: usize) -> Vec<Ranked> {
         let near = near.iter().filter_map(|&(point, cosine)| Some((self.number(point)?, cosine)));
-        let near: Vec<_> = near.filter(|&(number, _)| self.weights[number] > 0.0).collect();
+        let mut seen = HashSet::new();
+        let is_wanted =
+            |&(number, _): &(usize, f32)| self.weights[number] > 0.0 && seen.insert(number);
+        let near = Vec::from_iter(near.filter(is_wanted));
         let lexicons: Vec<_> = self.partitions.iter().map(|(_, words)| &words.lexicon).collect();
         let mut lexical = bm25(&lexicons, &self.query);
         lexical.iter_mut().zip(&self.weights).for_each(|(score, weight)| *score *= weight.min(1.0));
@@ -70,7 +80,8 @@ impl<'a> Ranking<'a> {
                     && at_best.is_none_or(|cosine| cosine >= similarity / 2.0))
         };
         let hits = top(&scores, limit).into_iter().map(|(number, score)| Hit {
-            entry: (self.place(number).0, self.items[number].seq),
+            entry: (),
+            place: (self.place(number).0, self.items[number].seq),
             score: score.into(),
             relevant: is_relevant(number)
                 || (self.items[number].replies && is_relevant(number - 1)),
@@ -84,12 +95,23 @@ impl<'a> Ranking<'a> {
         for dialogue in self.items.chunk_by(|_, next| next.replies) {
             let lines = &scores[shared.len()..][..dialogue.len()];
             let topic = lines.iter().copied().fold(0.0, f32::max) * TOPIC;
+            if topic == 0.0 || dialogue.len() == 1 {
+                shared.extend(lines.iter().map(|score| score + topic));
+                continue;
+            }
             let at = |line: usize| lines.get(line).copied().unwrap_or(0.0);
-            shared.extend((0..lines.len()).map(|line| {
-                let spill = (1..).zip(SPILL).map(|(distance, share)| {
-                    share * (at(line.wrapping_sub(distance)) + at(line + distance) / 2.0)
-                });
-                lines[line] + topic + spill.sum::<f32>()
+            let mean_length =
+                dialogue.iter().map(|it| f32::from(it.length)).sum::<f32>() / lines.len() as f32;
+            shared.extend(dialogue.iter().enumerate().map(|(line, item)| {
+                let answers = line > 0 && dialogue[line - 1].asks;
+                let before =
+                    at(line.wrapping_sub(1)) * FORWARD[0] * if answers { QUESTION } else { 1.0 }
+                        + at(line.wrapping_sub(2)) * FORWARD[1];
+                let after = at(line + 1) * BACKWARD[0] + at(line + 2) * BACKWARD[1];
+                let length = (f32::from(item.length) / mean_length).powf(LENGTH);
+                (lines[line] + topic + before + after)
+                    * length
+                    * if line == 0 { OPENING } else { 1.0 }
             }));
         }
         shared

@@ -44,6 +44,10 @@ pub(super) struct Item {
     pub author: usize,
     /// Whether it is the next line of the same dialogue as the item before.
     pub replies: bool,
+    /// Whether it has a question near its end.
+    pub asks: bool,
+    /// In bytes.
+    pub length: u16,
 }
 
 pub(super) struct WordCache(Cache<Partition, Cached>);
@@ -68,7 +72,8 @@ impl WordCache {
         state: PartitionState,
     ) -> Result<Arc<RwLock<Words>>> {
         let Cached { words: shared, size } = self.0.get_with_by_ref(partition, Cached::default);
-        let new_size = state.last_seq.min(CAPACITY.into()) as u32;
+        let weight = state.last_seq * i64::from(partition.kind.weight);
+        let new_size = weight.min(CAPACITY.into()) as u32;
         if size != new_size {
             self.0.insert(partition.clone(), Cached { words: shared.clone(), size: new_size });
         }
@@ -127,6 +132,8 @@ impl Words {
             expires_at: row.get::<Option<i64>>(1)?.unwrap_or(i64::MAX),
             author: author.0,
             replies: pause.is_some_and(|pause| (0..=PAUSE).contains(&pause)),
+            asks: document.text.chars().rev().take(60).any(|c| matches!(c, '?' | '？')),
+            length: document.text.len().try_into().unwrap_or(u16::MAX),
         });
         self.lexicon.add_labelled(&document.text, &document.label);
         self.through = row.get(0)?;

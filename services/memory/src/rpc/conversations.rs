@@ -14,8 +14,8 @@ use tonic::{Code, Request, Response, Status};
 
 use super::{Reply, open};
 use crate::Service;
-use crate::conversations::{self, State, Stored};
-use crate::revision::revise;
+use crate::conversations::{self, Page, State, Stored};
+use crate::revision::Notes;
 use crate::text::clip;
 
 /// The longest id that a run can name.
@@ -55,12 +55,14 @@ impl ConversationService for Service {
         let stored = Stored { db: &self.db, caller: &caller, id: &request.conversation_id };
         let from: u32 = page::after(&request.page_token)?.unwrap_or(0);
         let size = page::size(request.page_size)?;
-        let (mut messages, next_page_token) = stored.page(from.into(), size).await?;
+        let Page { mut messages, memory_ids, next_token: next_page_token } =
+            stored.page(from.into(), size).await?;
         if messages.is_empty() && stored.get().await?.is_none() {
             return Err(not_found(stored.id));
         }
-        let notes = messages.iter_mut().flat_map(|it| &mut it.message).map(|it| &mut it.note);
-        revise(stored, notes.collect(), None).await?;
+        let mut notes = Notes::showing(memory_ids);
+        messages.iter_mut().flat_map(|it| &mut it.message).for_each(|it| notes.add_message(it));
+        notes.revise(stored, None).await?;
         Ok(Response::new(ListConversationMessagesResponse { messages, next_page_token }))
     }
 

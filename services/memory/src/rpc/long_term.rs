@@ -20,7 +20,7 @@ use crate::partition::{Partition, Search};
 use crate::{Service, episodes};
 
 /// How long a search waits for vectors before it goes by words alone.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 const IMPORT_BATCH: usize = 1000;
 
 #[tonic::async_trait]
@@ -70,8 +70,8 @@ impl LongTermMemoryService for Service {
     ) -> Reply<SearchMemoriesResponse> {
         let (caller, request) = open(request)?;
         let limit = checked(&request.query, request.limit)?;
-        let mut search = Search::new(&self.partitions, &request.query, PATIENCE);
-        let memories = memories::search(&mut search, &caller, limit).await?;
+        let mut search = Search::new(&self.partitions, PATIENCE);
+        let memories = memories::search(&mut search, &request.query, &caller, limit).await?;
         Ok(Response::new(SearchMemoriesResponse { memories, warnings: search.warnings }))
     }
 
@@ -111,8 +111,8 @@ impl LongTermMemoryService for Service {
         let (caller, request) = open(request)?;
         let limit = checked(&request.query, request.limit)?;
         let agent = Some(request.agent.as_str()).filter(|agent| !agent.is_empty());
-        let mut search = Search::new(&self.partitions, &request.query, PATIENCE);
-        let found = episodes::search(&mut search, &caller, agent, limit).await?;
+        let mut search = Search::new(&self.partitions, PATIENCE);
+        let found = episodes::search(&mut search, &request.query, &caller, agent, limit).await?;
         let episodes = found.into_iter().map(|(episode, _)| episode).collect();
         Ok(Response::new(SearchEpisodesResponse { episodes, warnings: search.warnings }))
     }
@@ -143,7 +143,7 @@ fn writable(caller: &Caller, shared: bool) -> Result<Partition, Status> {
 }
 
 /// Checks a search, and returns how many hits it wants.
-fn checked(query: &str, limit: i32) -> Result<usize, Status> {
+pub(super) fn checked(query: &str, limit: i32) -> Result<usize, Status> {
     match limit {
         _ if query.trim().is_empty() => Err(invalid("query", "must not be empty")),
         ..0 => Err(invalid("limit", "must not be negative")),

@@ -1,45 +1,26 @@
 //! `MemoryService`, which the runtime calls for its runs.
 
-use std::time::{Duration, Instant};
-
-use prost::Message as _;
 use reins_mesh::error::invalid;
-use reins_proto::time;
 use reins_proto::v1::memory_service_server::MemoryService;
 use reins_proto::v1::{
     AssembleContextRequest, AssembleContextResponse, Caller, Episode, ForgetRequest,
-    ForgetResponse, Memory, Message, RateEpisodeRequest, RateEpisodeResponse, RememberRequest,
-    RememberResponse, Role, RunState, StoreExtractionRequest, StoreExtractionResponse,
+    ForgetResponse, RateEpisodeRequest, RateEpisodeResponse, RecallRequest, RecallResponse,
+    RememberRequest, RememberResponse, RunState, StoreExtractionRequest, StoreExtractionResponse,
     StoreTurnRequest, StoreTurnResponse, Turn,
 };
 use reins_store::Error;
-use reins_telemetry::metrics::{Counter, Histogram, SECONDS};
-use tonic::{Code, Request, Response, Status};
+use tonic::{Request, Response, Status};
 use tracing::Span;
 
+use super::context::{decode, start, user_message};
 use super::{Reply, open};
-use crate::context::{Assembly, Recalled, Reference, Thread};
+use crate::context::Reference;
 use crate::conversations::{Head, Stored, TurnBody};
 use crate::memories::{self, NewMemory};
 use crate::partition::{Partition, Search};
-use crate::revision::revise;
-use crate::text::{clip, date_time};
-use crate::{Service, episodes, extraction};
+use crate::text::clip;
+use crate::{Service, episodes, extraction, recall};
 
-static RECALL_DURATION: Histogram<0> = Histogram::new(
-    "reins_memory_recall_duration_seconds",
-    "Time to recall memories and episodes for a turn.",
-    [],
-    SECONDS,
-);
-static RECALL_FAILURES: Counter<0> = Counter::new(
-    "reins_memory_recall_failures_total",
-    "Turns whose recall failed, or had to do without vectors.",
-    [],
-);
-
-/// How long a turn waits for vectors before it recalls by words alone.
-const VECTOR_WAIT: Duration = Duration::from_secs(5);
 /// The most facts from one tool call, and that a run of an experiment may start with.
 const DECLARED_FACTS: usize = 100;
 const SEEDED_FACTS: usize = 10_000;
@@ -50,46 +31,9 @@ impl MemoryService for Service {
         &self,
         request: Request<AssembleContextRequest>,
     ) -> Reply<AssembleContextResponse> {
-        let (caller, mut request) = open(request)?;
-        let own = std::mem::take(&mut request.messages);
-        let turn = request.turn.as_ref().ok_or_else(|| invalid("turn", "is required"))?;
-        Span::current().record("run_id", &turn.run_id);
-        let input = &user_message(&own)?.text;
-        let stored = Stored { db: &self.db, caller: &caller, id: &turn.conversation_id };
-
-        let (mut reference, recalled) = if request.reference.is_empty() {
-            // A conversation that is named for this run begins with it.
-            let is_new = stored.id.is_empty() || stored.id == turn.run_id;
-            let head = if is_new { Head::default() } else { stored.head().await? };
-            let mut reference =
-                Reference { layout: head.layout, base: head.messages, ..Default::default() };
-            let (memories, episodes) = self.recall(&caller, turn, input, &mut reference).await;
-            (reference, Some(Recalled::new(&head.state.values, &memories, &episodes)))
-        } else {
-            (decode(&request.reference)?, None)
-        };
-        let omitted = usize::try_from(request.omitted_messages).unwrap_or(usize::MAX);
-        if omitted > reference.obsolete_messages() {
-            return Err(invalid("omitted_messages", "are more than the reference allows"));
-        }
-        reference.report(request.reported);
-        let is_under_way = recalled.is_none();
-        let is_deleted =
-            is_under_way && reference.base > 0 && stored.was_deleted_since(start(turn)).await?;
-        let history = if is_deleted { None } else { stored.history(&reference).await? };
-        let mut history = history.unwrap_or_else(|| {
-            reference.forget_history();
-            reference.warn("the conversation was deleted during the run".into());
-            Vec::new()
-        });
-        let notes = history.iter_mut().map(|message| &mut message.note).collect();
-        revise(stored, notes, is_under_way.then_some(&mut reference.note)).await?;
-        if reference.layout.hidden() >= reference.base + (omitted + own.len()) as u64 {
-            return Err(invalid("messages", "are fewer than the reference was made from"));
-        }
-
-        let thread = Thread::new(history, reference.base, own).omitting(omitted);
-        let assembly = Assembly { request, reference, thread, recalled };
+        let (caller, request) = open(request)?;
+        Span::current().record("run_id", request.turn.as_ref().map(|turn| &turn.run_id));
+        let assembly = self.gather(&caller, request).await?;
         let result = if assembly.is_roomy() {
             assembly.assemble()?
         } else {
@@ -113,7 +57,8 @@ impl MemoryService for Service {
             reference.report(reported);
             reference.annotate(&mut messages[0]);
             reference.layout.untrusted |= turn.untrusted || messages.iter().any(|it| it.untrusted);
-            kept = Some((reference, TurnBody::new(messages)));
+            let body = TurnBody::new(messages, reference.memory_ids.clone());
+            kept = Some((reference, body));
         }
         // Such a request leaves no episode either, which the conversation's deletion would miss.
         let is_deleted = kept.is_none() && !turn.conversation_id.is_empty();
@@ -123,10 +68,9 @@ impl MemoryService for Service {
         let mut extract = None;
         if stands && turn.policy.is_some_and(|it| it.extract) && run.state() == RunState::Succeeded
         {
-            let mut search = Search::new(&self.partitions, &run.input, VECTOR_WAIT);
-            let known = memories::search(&mut search, &caller, 10).await?;
-            let date = date_time(turn.start_time).date().to_string();
-            extract = Some(extraction::task(&date, &run.input, &run.output, &known));
+            extract = Some(
+                extraction::task(&self.partitions, &own_partition(&caller), &turn, &run).await?,
+            );
         }
         Ok(Response::new(StoreTurnResponse { extract }))
     }
@@ -137,25 +81,16 @@ impl MemoryService for Service {
     ) -> Reply<StoreExtractionResponse> {
         let (caller, request) = open(request)?;
         let (turn, partition) = (request.turn.unwrap_or_default(), own_partition(&caller));
-        for (index, fact) in extraction::facts(&request.reply).into_iter().enumerate() {
-            // The model may have made up the id, or named one that is corrected already.
-            for replaces in [fact.replaces, String::new()] {
-                let key = format!("extraction {index}");
-                let Ok(new) = NewMemory::learnt(fact.text.clone(), "extraction", &turn, &key)
-                else {
-                    break;
-                };
-                let additions = [new.replacing(replaces)];
-                match memories::write(&self.partitions, &partition, &additions, Some(start(&turn)))
-                    .await
-                {
-                    Ok(_) => break,
-                    Err(status) if is_refusal(&status) => continue,
-                    Err(status) => return Err(status),
-                }
-            }
-        }
-        Ok(Response::new(StoreExtractionResponse {}))
+        let warnings =
+            extraction::store(&self.partitions, &partition, &turn, start(&turn), &request.reply)
+                .await?;
+        Ok(Response::new(StoreExtractionResponse { warnings }))
+    }
+
+    async fn recall(&self, request: Request<RecallRequest>) -> Reply<RecallResponse> {
+        let (caller, request) = open(request)?;
+        let search = Search::new(&self.partitions, recall::PATIENCE);
+        Ok(Response::new(recall::search_for_model(search, &caller, request).await?))
     }
 
     async fn remember(&self, request: Request<RememberRequest>) -> Reply<RememberResponse> {
@@ -199,39 +134,6 @@ impl MemoryService for Service {
 }
 
 impl Service {
-    /// What is relevant to a request. Recall is an extra, so a failure is only a warning.
-    async fn recall(
-        &self,
-        caller: &Caller,
-        turn: &Turn,
-        input: &str,
-        reference: &mut Reference,
-    ) -> (Vec<Memory>, Vec<Episode>) {
-        let (policy, started) = (turn.policy.unwrap_or_default(), Instant::now());
-        let mut search = Search::new(&self.partitions, input, VECTOR_WAIT);
-        let (mut memories, mut episodes) = (Vec::new(), Vec::new());
-        let outcome = async {
-            if let count @ 1.. = policy.recall.unwrap_or(5).min(50) {
-                memories = memories::search(&mut search, caller, count as usize * 2).await?;
-                memories.retain(|memory| memory.relevant);
-                memories.truncate(count as usize);
-            }
-            if let count @ 1.. = policy.episodes.min(10) {
-                episodes =
-                    episodes::lessons(&mut search, caller, &turn.agent, count as usize).await?;
-            }
-            Ok::<_, Error>(())
-        };
-        if let Err(error) = outcome.await {
-            tracing::warn!(%error, "long-term recall failed");
-            search.warnings.push("long-term recall failed".into());
-        }
-        RECALL_DURATION.observe_duration([], started.elapsed());
-        RECALL_FAILURES.add([], f64::from(!search.warnings.is_empty()));
-        search.warnings.into_iter().for_each(|warning| reference.warn(warning));
-        (memories, episodes)
-    }
-
     /// Stores a run's episode and turn in one commit. Returns false if its user has been erased,
     /// or its conversation deleted, since it was accepted.
     async fn store(
@@ -282,21 +184,4 @@ impl Service {
 
 fn own_partition(caller: &Caller) -> Partition {
     memories::of_user(&caller.tenant, &caller.user)
-}
-
-fn start(turn: &Turn) -> i64 {
-    turn.start_time.map_or_else(time::now, |start| time::millis(&start))
-}
-
-fn user_message(messages: &[Message]) -> Result<&Message, Status> {
-    let first = messages.first().filter(|message| message.role() == Role::User);
-    first.ok_or_else(|| invalid("messages", "must start with the user's"))
-}
-
-fn decode(reference: &[u8]) -> Result<Reference, Status> {
-    Reference::decode(reference).map_err(|_| invalid("reference", "is not one of this service's"))
-}
-
-fn is_refusal(status: &Status) -> bool {
-    matches!(status.code(), Code::NotFound | Code::FailedPrecondition | Code::InvalidArgument)
 }

@@ -12,15 +12,15 @@ use crate::{Prompt, json};
 const MAX_ID_BYTES: usize = 128;
 
 pub(crate) fn complete(calls: &mut Vec<ToolCall>, prompt: &Prompt<'_>) {
+    for call in calls.iter_mut() {
+        normalize(call);
+        decode_members(call, prompt);
+    }
     while let Some(position) = find_repeat(calls) {
         calls.remove(position);
     }
     let mut ids = HashSet::new();
     for call in calls {
-        // Servers of gpt-oss can leave the next control token on the name.
-        call.name.truncate(call.name.find("<|").unwrap_or(call.name.len()));
-        decode_arguments(call);
-        decode_members(call, prompt);
         let usable = (1..=MAX_ID_BYTES).contains(&call.id.len())
             && call.id.bytes().all(|byte| byte.is_ascii_graphic())
             && !prompt
@@ -51,8 +51,10 @@ pub(crate) fn find_repeat(calls: &[ToolCall]) -> Option<usize> {
     (1..calls.len()).find(|&at| calls[..at].iter().any(|earlier| repeats(&calls[at], earlier)))
 }
 
-/// Servers leave out the arguments where a tool takes none, and some encode them twice.
-fn decode_arguments(call: &mut ToolCall) {
+/// Servers of gpt-oss can leave the next control token on the name. Others leave out the arguments
+/// where a tool takes none, or encode them twice.
+fn normalize(call: &mut ToolCall) {
+    call.name.truncate(call.name.find("<|").unwrap_or(call.name.len()));
     if matches!(call.arguments.trim(), "" | "null" | r#""""#) {
         call.arguments = "{}".into();
     } else if let Ok(inner) = serde_json::from_str::<String>(&call.arguments)
@@ -83,5 +85,25 @@ fn decode_members(call: &mut ToolCall, prompt: &Prompt<'_>) {
     changes.sort_by_key(|(range, _)| range.start);
     for (range, inner) in changes.into_iter().rev() {
         call.arguments.replace_range(range, &inner);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeat_that_is_written_differently_is_dropped() {
+        let call = |name: &str, arguments: &str| ToolCall {
+            id: "c".into(),
+            name: name.into(),
+            arguments: arguments.into(),
+        };
+        let first = call("pay", r#"{"sum":1}"#);
+        for repeat in [call("pay<|call|>", r#"{"sum":1}"#), call("pay", r#""{\"sum\":1}""#)] {
+            let mut calls = vec![first.clone(), repeat];
+            complete(&mut calls, &Prompt::default());
+            assert_eq!(calls, std::slice::from_ref(&first));
+        }
     }
 }

@@ -55,6 +55,8 @@ pub struct Prompt<'a> {
     /// Until when the call waits for a provider's rate limit. Without it, a refusal is retried like
     /// any passing fault.
     pub wait_until: Option<tokio::time::Instant>,
+    /// Whether no later prompt will extend this one, so that writing it to a cache would only cost.
+    pub is_one_off: bool,
     /// For the call's span.
     pub conversation_id: &'a str,
 }

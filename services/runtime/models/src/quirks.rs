@@ -178,3 +178,13 @@ pub(crate) fn remedies(error: &str) -> &'static [Quirk] {
     let says = |words: &[&str]| words.is_empty() || words.iter().any(|word| error.contains(word));
     ERRORS.iter().find(|(first, second, _)| says(first) && says(second)).map_or(&[], |row| row.2)
 }
+
+#[test]
+fn vertex_is_told_from_gemini_by_its_address() {
+    let provider = |url: &str| Profile::new(&url.parse().unwrap(), "gemini").provider;
+    assert_eq!(
+        provider("https://europe-west4-aiplatform.googleapis.com/v1"),
+        Some("gcp.vertex_ai")
+    );
+    assert_eq!(provider("https://generativelanguage.googleapis.com/v1beta"), Some("gcp.gemini"));
+}

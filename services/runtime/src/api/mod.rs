@@ -50,10 +50,7 @@ impl Api {
     }
 
     async fn describe(&self, record: Record) -> Result<Run, Status> {
-        Ok(Run {
-            feedback: record.feedback,
-            ..self.runtime.journal.describe(&record.metadata).await?
-        })
+        Ok(record.remarks.added_to(self.runtime.journal.describe(&record.metadata).await?))
     }
 }
 

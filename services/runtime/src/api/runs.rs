@@ -123,7 +123,7 @@ impl RunService for Api {
         let ending =
             Follower::new(&self.runtime, record.metadata.clone(), 0).await?.until(|_| false);
         let run = match tokio::time::timeout(EFFECT_TIMEOUT, ending).await {
-            Ok(Ok(run)) => Run { feedback: record.feedback, ..run },
+            Ok(Ok(run)) => record.remarks.added_to(run),
             _ => self.describe(record).await?,
         };
         Ok(Response::new(CancelRunResponse { run: Some(run) }))

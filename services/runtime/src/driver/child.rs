@@ -213,6 +213,7 @@ fn result(child: &State) -> CallFinished {
         untrusted: child.untrusted,
         usage: Some(child.usage),
         warnings: child.warnings.clone(),
+        sources: child.sources.clone(),
         ..CallFinished::default()
     }
 }

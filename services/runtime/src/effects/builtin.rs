@@ -1,6 +1,8 @@
 //! The tools that the runtime performs itself, once the registry has authorised the call.
 
-use reins_proto::v1::{Builtin, CallFinished, CallStatus, Invocation};
+use reins_proto::v1::{
+    Builtin, CallFinished, CallStatus, Invocation, RecallRequest, RecallResponse,
+};
 use serde::Deserialize;
 use tonic::Status;
 
@@ -14,6 +16,9 @@ struct Arguments {
     text: String,
     replaces: String,
     id: String,
+    query: String,
+    /// JSON Schema takes 5.0 for an integer.
+    limit: f64,
 }
 
 pub(super) async fn perform(
@@ -21,8 +26,9 @@ pub(super) async fn perform(
     call: &Invocation,
     memory: &Memory,
     next_piece: Option<CallFinished>,
+    result_bytes: usize,
 ) -> Result<Outcome, Status> {
-    let Arguments { text, replaces, id } = serde_json::from_str(&call.arguments)
+    let Arguments { text, replaces, id, query, limit } = serde_json::from_str(&call.arguments)
         .map_err(|error| Status::invalid_argument(format!("invalid arguments: {error}")))?;
     let output = match which {
         Builtin::Remember => {
@@ -32,6 +38,17 @@ pub(super) async fn perform(
         Builtin::Forget => {
             memory.forget(&id).await?;
             "Forgotten.".to_owned()
+        }
+        Builtin::SearchMemory | Builtin::SearchKnowledge => {
+            let knowledge = which == Builtin::SearchKnowledge;
+            let (limit, max_bytes) = (limit as i32, result_bytes as i32);
+            let found =
+                memory.recall(RecallRequest { turn: None, query, knowledge, limit, max_bytes });
+            let RecallResponse { output, untrusted, sources, warnings } = found.await?;
+            let status = CallStatus::Succeeded.into();
+            let result =
+                CallFinished { status, output, untrusted, sources, warnings, ..Default::default() };
+            return Ok(Outcome::Finished(result));
         }
         Builtin::ReadResult => {
             let missing = "no result that was cut in this turn has that `call_id` and `offset`";

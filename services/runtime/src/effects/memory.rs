@@ -7,10 +7,10 @@ use reins_mesh::{Channel, MAX_MESSAGE};
 use reins_proto::v1::assemble_context_response::Result as Assembled;
 use reins_proto::v1::memory_service_client::MemoryServiceClient;
 use reins_proto::v1::{
-    AssembleContextRequest, Caller, ForgetRequest, Invocation, ModelTask, RememberRequest,
-    StoreExtractionRequest, StoreTurnRequest, Turn,
+    AssembleContextRequest, Caller, ForgetRequest, Invocation, ModelTask, RecallRequest,
+    RecallResponse, RememberRequest, StoreExtractionRequest, StoreTurnRequest, Turn,
 };
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::request;
 use crate::metadata::RunMetadata;
@@ -80,6 +80,17 @@ impl Memory {
         retry_with_timeout(forget).await.map(drop)
     }
 
+    pub(super) async fn recall(&self, search: RecallRequest) -> Result<RecallResponse, Status> {
+        let search = RecallRequest { turn: self.turn(false), ..search };
+        let recall = || async { self.client().recall(request(&self.caller, search.clone())).await };
+        match retry_with_timeout(recall).await {
+            Err(status) if status.code() == Code::Unimplemented => {
+                Err(Status::unimplemented("the memory service does not serve MemoryService.Recall"))
+            }
+            found => Ok(found?.into_inner()),
+        }
+    }
+
     /// Stores a finished turn, however long memory is away. It returns what memory would like a
     /// model to do with the turn.
     pub async fn store_turn(
@@ -90,13 +101,17 @@ impl Memory {
         Ok(retry_while_unavailable(store).await?.into_inner().extract)
     }
 
+    /// Returns a warning for each part of the reply that was not stored.
     pub(super) async fn store_extraction(
         &self,
         reply: String,
         untrusted: bool,
-    ) -> Result<(), Status> {
+    ) -> Result<Vec<String>, Status> {
         let extraction = StoreExtractionRequest { turn: self.turn(untrusted), reply };
-        self.client().store_extraction(request(&self.caller, extraction)).await.map(drop)
+        let store = || async {
+            self.client().store_extraction(request(&self.caller, extraction.clone())).await
+        };
+        Ok(retry_while_unavailable(store).await?.into_inner().warnings)
     }
 
     fn turn(&self, untrusted: bool) -> Option<Turn> {

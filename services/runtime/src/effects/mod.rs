@@ -24,10 +24,11 @@ use crate::event_bus::Publisher;
 use crate::machine::effect::{AssembleContext, Attempt, CallModel, ResolveTools, SendWrite};
 use crate::machine::{Failure, Input, Machine};
 use crate::runtime::Runtime;
+use crate::text::word;
 
 /// How long another service may take over a call that does no outside work.
 const RPC_TIMEOUT: Duration = Duration::from_secs(30);
-const EXTRACTION_TIMEOUT: Duration = Duration::from_secs(600);
+pub const EXTRACTION_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// An effect under way. It has no answer if it was handed over to another replica.
 pub type Task = BoxFuture<'static, Option<Input>>;
@@ -102,12 +103,24 @@ impl Effects {
         })
     }
 
-    /// Has a model extract facts from a finished turn. This is an extra, so it is tried once.
-    pub async fn extract(&self, task: ModelTask, untrusted: bool) -> Result<(), Failure> {
-        let late = |_| Failure::new(Ending::TimeLimit, "the model took too long");
-        let performed = tokio::time::timeout(EXTRACTION_TIMEOUT, self.models.perform(task));
-        let (reply, _) = performed.await.map_err(late)??;
-        Ok(self.memory.store_extraction(reply.message.text, untrusted).await?)
+    /// Has a model extract facts from a finished turn, and returns a warning for whatever was lost.
+    /// This is an extra, so it is tried once.
+    pub async fn extract(&self, mut task: ModelTask, untrusted: bool) -> Vec<String> {
+        let mut warnings = std::mem::take(&mut task.warnings);
+        let work = async {
+            let (reply, _) = self.models.perform(task).await?;
+            Ok(self.memory.store_extraction(reply.message.text, untrusted).await?)
+        };
+        let late = |_| Err(Failure::new(Ending::TimeLimit, "it took too long"));
+        match tokio::time::timeout(EXTRACTION_TIMEOUT, work).await.unwrap_or_else(late) {
+            Ok(dropped) => warnings.extend(dropped),
+            Err(Failure { ending, error, .. }) => {
+                tracing::warn!(cause = error, "no facts were extracted from a turn");
+                warnings =
+                    vec![format!("no facts were extracted from this turn ({})", word(ending))];
+            }
+        }
+        warnings
     }
 }
 

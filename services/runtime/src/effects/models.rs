@@ -89,6 +89,7 @@ impl Models {
             messages: &effect.messages,
             tools: &effect.tools,
             output_cap: None,
+            is_one_off: false,
             conversation_id: &effect.conversation_id,
             wait_until: Some(
                 started + Duration::from_millis((effect.deadline - time::now()).max(0) as u64),
@@ -144,8 +145,13 @@ impl Models {
     pub(super) async fn perform(&self, task: ModelTask) -> Result<(Reply, Usage), Failure> {
         let messages = &[Message::user(&task.input)];
         let wait_until = Some(Instant::now() + TASK_WAIT);
-        let prompt =
-            Prompt { instructions: &task.instructions, messages, wait_until, ..Prompt::default() };
+        let prompt = Prompt {
+            instructions: &task.instructions,
+            messages,
+            wait_until,
+            is_one_off: true,
+            ..Prompt::default()
+        };
         self.call(prompt, prompt.size().tokens_to_reserve(), &mut |_, _| {}).await
     }
 

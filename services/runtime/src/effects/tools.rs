@@ -15,7 +15,7 @@ use reins_proto::v1::authorize_call_response::Verdict;
 use reins_proto::v1::call_tool_response::Outcome as Reply;
 use reins_proto::v1::tool_registry_service_client::ToolRegistryServiceClient;
 use reins_proto::v1::{
-    AuthorizeCallRequest, CallFinished, CallStatus, CallToolRequest, Invocation,
+    AuthorizeCallRequest, CallFinished, CallStatus, CallToolRequest, Invocation, PreviousTurn,
     ResolveToolsResponse, ToolResult,
 };
 use reins_telemetry::{genai, trace};
@@ -34,6 +34,8 @@ use crate::runtime::Runtime;
 use crate::state::State;
 use crate::text::word;
 
+/// How much of the last answer discovery is told.
+const ANSWER_BYTES: usize = 400;
 /// How often a read is sent before the model is told that it failed.
 const READ_ATTEMPTS: usize = 3;
 /// The pause before an idempotent write is sent again, for each time that it has been sent.
@@ -65,11 +67,20 @@ impl Tools {
 
     pub async fn resolve(&self, effect: ResolveTools) -> Result<ResolveToolsResponse, Status> {
         let mut asked = effect.request;
-        let Some(scope) = asked.scope.as_ref().filter(|scope| !scope.patterns.is_empty()) else {
+        let Some(scope) =
+            asked.scope.as_ref().filter(|scope| !scope.patterns.is_empty() || scope.knowledge)
+        else {
             return Ok(ResolveToolsResponse::default());
         };
-        if let Some(version) = effect.inherit_from_version {
-            asked.offered = self.offered_last_turn(&scope.agent, version).await?;
+        if effect.follows_last_turn
+            && let Some(last) = self.last_turn_with_discovery(&scope.agent).await?
+        {
+            let answer = last.lifecycle.ended().map_or("", |ended| &ended.output);
+            let answer = answer
+                [answer.ceil_char_boundary(answer.len().saturating_sub(ANSWER_BYTES))..]
+                .into();
+            asked.previous_turn = Some(PreviousTurn { answer });
+            asked.offered = last.context.tools.unwrap_or_default().offered;
         }
         let resolve = || async {
             self.client().resolve_tools(request(&self.run.caller, asked.clone())).await
@@ -77,25 +88,23 @@ impl Tools {
         Ok(retry_while_unavailable(resolve).await?.into_inner())
     }
 
-    /// With discovery, a conversation keeps its tools until it is compacted, so that its prompt only
-    /// grows.
-    async fn offered_last_turn(&self, agent: &str, version: i64) -> Result<Vec<String>, Status> {
+    /// The conversation's previous run, if it was this agent's and discovery chose its tools.
+    async fn last_turn_with_discovery(&self, agent: &str) -> Result<Option<State>, Status> {
         // The tools are recorded with the first context, at worst after a few changes of owner.
         const COMMITS: i64 = 4;
         let previous = &self.run.previous_id;
         if previous.is_empty() {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         let start = retry_while_unavailable(|| self.journal.page(previous, 0, COMMITS)).await?;
         let mut state = State::fold(&self.run, &start);
-        let is_same_agent = state.spec.agent == agent && state.spec.agent_version == version;
-        if !is_same_agent || !state.context.is_searchable() {
-            return Ok(Vec::new());
+        if state.spec.agent != agent || !state.context.is_searchable() {
+            return Ok(None);
         }
         let rest =
             retry_while_unavailable(|| self.journal.events(previous, state.sequence)).await?;
         rest.iter().for_each(|event| state.apply(event));
-        Ok(state.context.pinned_tools().map(|tools| tools.offered.clone()).unwrap_or_default())
+        Ok(Some(state))
     }
 
     pub async fn wait_for_turn(&self) -> reins_fair::Permit {
@@ -103,7 +112,7 @@ impl Tools {
     }
 
     pub async fn attempt(&self, effect: Attempt) -> Outcome {
-        let Attempt { call, expected_route, canned, next_piece } = effect;
+        let Attempt { call, expected_route, canned, next_piece, result_bytes } = effect;
         let span = match expected_route {
             Some(Route::Write(_)) => {
                 tracing::info_span!("authorize_tool", gen_ai.tool.name = call.invocation.tool)
@@ -128,7 +137,14 @@ impl Tools {
                 Route::Write(write) => Ok(Outcome::Write(write)),
                 Route::Child(agent) => Ok(Outcome::Delegate(agent)),
                 Route::Builtin(which) => {
-                    builtin::perform(which, &call.invocation, &self.memory, next_piece).await
+                    builtin::perform(
+                        which,
+                        &call.invocation,
+                        &self.memory,
+                        next_piece,
+                        result_bytes,
+                    )
+                    .await
                 }
             }
         })

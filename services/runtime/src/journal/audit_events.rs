@@ -59,6 +59,7 @@ fn finished(mut run: Run) -> feed_item::Kind {
     run.labels.clear();
     run.warnings.clear();
     run.calls.clear();
+    run.sources.clear();
     run.feedback = run.feedback.map(|given| Feedback { comment: String::new(), ..given });
     feed_item::Kind::FinishedRun(run)
 }

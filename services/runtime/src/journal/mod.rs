@@ -7,6 +7,7 @@ mod encoding;
 mod feed;
 mod ownership;
 mod pending;
+mod remarks;
 mod removal;
 mod runs;
 #[cfg(test)]
@@ -15,13 +16,14 @@ mod timeline;
 
 use std::sync::Arc;
 
-use reins_proto::v1::{Feedback, Run, RunEvent};
+use reins_proto::v1::{Run, RunEvent};
 use reins_store::{Db, Migrations, Result, Value, params, placeholders};
 
 pub use self::append::Commit;
 pub use self::feed::Consumer;
 pub use self::ownership::{Acquired, Fence, Owned, Replica};
 pub use self::pending::Summary as PendingSummary;
+use self::remarks::Remarks;
 pub use self::runs::Conversation;
 pub use self::timeline::Timeline;
 use crate::metadata::RunMetadata;
@@ -29,7 +31,12 @@ use crate::state::State;
 
 pub const MIGRATIONS: Migrations = Migrations {
     component: "runtime",
-    steps: &[include_str!("schema.sql"), include_str!("timeline.sql"), include_str!("sharing.sql")],
+    steps: &[
+        include_str!("schema.sql"),
+        include_str!("timeline.sql"),
+        include_str!("sharing.sql"),
+        include_str!("late_warnings.sql"),
+    ],
 };
 
 #[derive(Clone)]
@@ -41,7 +48,7 @@ pub struct Journal {
 /// What is stored about a run beside its events.
 pub struct Record {
     pub metadata: Arc<RunMetadata>,
-    pub feedback: Option<Feedback>,
+    pub remarks: Remarks,
 }
 
 impl Journal {
@@ -50,10 +57,11 @@ impl Journal {
     }
 
     pub async fn record(&self, tenant: &str, id: &str) -> Result<Option<Record>> {
-        let sql = "SELECT charter, feedback FROM runs WHERE id = $1 AND tenant = $2";
+        let sql =
+            format!("SELECT charter, {} FROM runs WHERE id = $1 AND tenant = $2", remarks::COLUMNS);
         let Some(row) = self.db.first(sql, params![id, tenant]).await? else { return Ok(None) };
-        let feedback = row.get::<Option<&[u8]>>(1)?.map(|_| row.message(1)).transpose()?;
-        Ok(Some(Record { metadata: Arc::new(encoding::decode_metadata(row.get(0)?)?), feedback }))
+        let remarks = Remarks::read(&row)?;
+        Ok(Some(Record { metadata: Arc::new(encoding::decode_metadata(row.get(0)?)?), remarks }))
     }
 
     /// The events after `sequence`, from up to `commits` commits.
@@ -106,7 +114,7 @@ impl Journal {
         }
     }
 
-    /// A run as the API shows it, without its feedback.
+    /// A run as the API shows it, without its remarks.
     pub async fn describe(&self, metadata: &RunMetadata) -> Result<Run> {
         let sql = "SELECT details FROM runs WHERE id = $1 AND details IS NOT NULL";
         if let Some(row) = self.db.first(sql, params![&metadata.id]).await? {

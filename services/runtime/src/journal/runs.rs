@@ -4,9 +4,10 @@ use std::fmt::Write;
 
 use reins_proto::v1::{Caller, ListRunsRequest, Origin, Run, RunCount, RunState};
 use reins_proto::{role, time};
-use reins_store::{Batch, Result, Value, params};
+use reins_store::{Result, Value, params};
 
-use super::{Journal, audit_events, encoding};
+use super::remarks::{self, Remarks};
+use super::{Journal, encoding};
 use crate::metadata::{RunMetadata, end_of_tree, first_id_at};
 
 /// A conversation as a new turn finds it.
@@ -74,7 +75,7 @@ impl Journal {
         before: Option<String>,
         limit: i64,
     ) -> Result<Vec<Run>> {
-        let mut sql = String::from("SELECT listing, feedback FROM runs WHERE tenant = $1");
+        let mut sql = format!("SELECT listing, {} FROM runs WHERE tenant = $1", remarks::COLUMNS);
         let mut values = params![&caller.tenant, limit];
         let mut and = |test: &str, value: Value| {
             if value != Value::Null {
@@ -111,11 +112,7 @@ impl Journal {
         }
 
         let rows = self.db.query(sql + " ORDER BY id DESC LIMIT $2", values).await?;
-        let run = |row: &reins_store::Row| {
-            let feedback = row.get::<Option<&[u8]>>(1)?.map(|_| row.message(1)).transpose()?;
-            Ok(Run { feedback, ..row.message(0)? })
-        };
-        rows.iter().map(run).collect()
+        rows.iter().map(|row| Ok(Remarks::read(row)?.added_to(row.message(0)?))).collect()
     }
 
     pub async fn summarize(
@@ -140,14 +137,5 @@ impl Journal {
             Ok(RunCount { state, ending, runs, tokens: row.get(3)?, cost: row.get(4)? })
         };
         self.db.query(sql, values).await?.iter().map(count).collect()
-    }
-
-    /// Stores `run.feedback`, and passes it on to the evaluator.
-    pub async fn rate(&self, metadata: &RunMetadata, run: &Run) -> Result<()> {
-        let mut batch = Batch::new();
-        let feedback = run.feedback.as_ref().map(Value::message);
-        batch.require("UPDATE runs SET feedback = $2 WHERE id = $1", params![&run.id, feedback]);
-        audit_events::feedback(&mut batch, metadata, run.clone());
-        self.db.commit(batch).await.map(drop)
     }
 }

@@ -5,7 +5,7 @@ use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{Context, ContextOverflowed, Ending, ToolsResolved};
 
 use super::Machine;
-use crate::state::{Discovery, Overflow};
+use crate::state::Overflow;
 
 impl Machine {
     pub(super) fn needs_context(&self) -> bool {
@@ -16,16 +16,14 @@ impl Machine {
     pub(super) fn context_is_spent(&self) -> bool {
         let context = &self.state.context;
         let Some(assembled) = &context.assembled else { return true };
-        // Other tools take another share of the budget.
-        context.discovery == Discovery::DueAgain
-            || context.overflow == Overflow::Refused
+        context.overflow == Overflow::Refused
             || self.prompt.most_tokens_from(context.covers) as i64 > assembled.allowance
     }
 
     pub(super) fn take_context(&mut self, context: Context) {
         let is_new = self.context_is_spent();
         // The tools are recorded with their first context, so that both share a commit.
-        if let (Some(tools), None) = (&self.tools, self.state.context.pinned_tools()) {
+        if let (Some(tools), None) = (&self.tools, &self.state.context.tools) {
             self.record(Kind::ToolsResolved(ToolsResolved {
                 offered: tools.tools.iter().map(|tool| tool.name.clone()).collect(),
                 revision: tools.revision,
@@ -35,9 +33,6 @@ impl Machine {
         }
         if is_new {
             self.record(Kind::ContextAssembled(context.record.unwrap_or_default()));
-        }
-        if self.state.context.discovery == Discovery::DueAgain {
-            self.tools = None;
         }
         self.prompt
             .open_window(context.messages.iter().map(Message::from), self.state.context.covers);

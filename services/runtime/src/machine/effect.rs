@@ -39,9 +39,8 @@ pub enum Effect {
 /// Ask the registry which tools the model is offered.
 pub struct ResolveTools {
     pub request: ResolveToolsRequest,
-    /// Set if the run is to keep the tools that discovery chose in the turn before, provided that
-    /// the turn ran this version of the same agent.
-    pub inherit_from_version: Option<i64>,
+    /// Whether discovery is to start from the tools that it chose in the turn before.
+    pub follows_last_turn: bool,
 }
 
 /// Ask memory for the context. The request lacks only the size of the models' window.
@@ -82,6 +81,8 @@ pub struct Attempt {
     pub canned: Option<ToolResult>,
     /// The answer, if the call reads on in a result that was cut.
     pub next_piece: Option<CallFinished>,
+    /// How much of a result the model is shown at once.
+    pub result_bytes: usize,
 }
 
 /// Send the write whose dispatch has just been committed.

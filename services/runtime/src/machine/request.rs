@@ -17,7 +17,7 @@ use super::prompt::{READ_RESULT, abridged, for_memory, piece};
 use super::route::route;
 use super::{Machine, RunKind, plan};
 use crate::metadata::RunMetadata;
-use crate::state::{Call, CallRef, Discovery, Overflow, Phase};
+use crate::state::{Call, CallRef, Overflow, Phase};
 use crate::text::digest;
 
 /// Keeps the attempt numbers of one start of a step apart from those of the next.
@@ -47,6 +47,7 @@ impl Machine {
             policy: self.agent.spec.memory,
             start_time: Some(time::timestamp(self.state.lifecycle.accepted_at)),
             untrusted: self.state.untrusted,
+            knowledge: self.agent.spec.knowledge.clone(),
         }
     }
 
@@ -58,6 +59,7 @@ impl Machine {
     pub fn finished_turn(&self) -> StoreTurnRequest {
         let mut run = self.state.run(&self.metadata);
         run.calls.truncate(MAX_CALLS_FOR_MEMORY);
+        run.sources.clear();
         let mut messages = for_memory(&self.prompt.own);
         // The answer of a plan is a child's reply, and so is not among the messages.
         if matches!(self.kind, RunKind::Plan(_)) && run.state() == RunState::Succeeded {
@@ -83,13 +85,10 @@ impl Machine {
             scope: Some(self.scope()),
             discovery: self.agent.spec.discovery,
             query: spec.input.clone(),
-            offered: context.pinned_tools().map(|tools| tools.offered.clone()).unwrap_or_default(),
+            offered: context.tools.as_ref().map(|tools| tools.offered.clone()).unwrap_or_default(),
+            previous_turn: None,
         };
-        let is_first_choice = context.tools.is_none() && context.discovery == Discovery::First;
-        ResolveTools {
-            request,
-            inherit_from_version: is_first_choice.then_some(spec.agent_version),
-        }
+        ResolveTools { request, follows_last_turn: context.tools.is_none() }
     }
 
     fn assemble_context(&self) -> AssembleContext {
@@ -169,6 +168,7 @@ impl Machine {
             expected_route,
             canned,
             next_piece: self.next_piece(call),
+            result_bytes: self.agent.limits.result_bytes,
         }
     }
 
@@ -265,7 +265,8 @@ impl Machine {
             patterns.push(self.state.spec.tool.clone());
         }
         let revision = self.state.context.tools.as_ref().map_or(0, |tools| tools.revision);
-        ToolScope { patterns, revision, agent: self.state.spec.agent.clone() }
+        let knowledge = !self.agent.spec.knowledge.is_empty();
+        ToolScope { patterns, revision, agent: self.state.spec.agent.clone(), knowledge }
     }
 
     pub(super) fn offered_tools(&self) -> impl Iterator<Item = &v1::ResolvedTool> {

@@ -6,7 +6,6 @@ use reins_proto::v1::{ContextAssembled, PromptSize, SummaryWritten, ToolsResolve
 #[derive(Clone, Debug, Default)]
 pub struct ContextState {
     pub tools: Option<ToolsResolved>,
-    pub discovery: Discovery,
     pub assembled: Option<ContextAssembled>,
     /// How many of the run's own messages that context was assembled from.
     pub covers: usize,
@@ -15,16 +14,6 @@ pub struct ContextState {
     pub overflow: Overflow,
     /// The provider's count for the latest prompt in this context.
     pub reported: Option<PromptSize>,
-}
-
-/// A compaction loses the prompt cache anyway, so discovery may then choose the tools anew. It does
-/// so once, since it would choose the same ones for the rest of the run.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Discovery {
-    #[default]
-    First,
-    DueAgain,
-    Repeated,
 }
 
 /// What has happened since the last reply, if the provider refused a prompt as too long.
@@ -40,12 +29,7 @@ impl ContextState {
     /// `messages` is the length of the history before the event.
     pub(super) fn apply(&mut self, kind: &Kind, messages: usize) {
         match kind {
-            Kind::ToolsResolved(tools) => {
-                self.tools = Some(tools.clone());
-                if self.discovery == Discovery::DueAgain {
-                    self.discovery = Discovery::Repeated;
-                }
-            }
+            Kind::ToolsResolved(tools) => self.tools = Some(tools.clone()),
             Kind::ContextAssembled(context) => self.apply_assembly(context, messages),
             Kind::SummaryWritten(summary) => self.summary = Some(summary.clone()),
             Kind::ContextOverflowed(_) => self.overflow = Overflow::Refused,
@@ -59,10 +43,6 @@ impl ContextState {
     }
 
     fn apply_assembly(&mut self, context: &ContextAssembled, messages: usize) {
-        let is_compacted = context.report.as_ref().is_some_and(|report| report.compacted);
-        if is_compacted && self.is_searchable() && self.discovery == Discovery::First {
-            self.discovery = Discovery::DueAgain;
-        }
         if self.overflow == Overflow::Refused {
             self.overflow = Overflow::Compacted;
         }
@@ -75,14 +55,6 @@ impl ContextState {
     /// Whether the model is offered only some of its tools, and a search for the rest.
     pub fn is_searchable(&self) -> bool {
         self.tools.as_ref().is_some_and(|tools| tools.searchable)
-    }
-
-    /// The tools that the model must go on being offered, if they are chosen.
-    pub fn pinned_tools(&self) -> Option<&ToolsResolved> {
-        match self.discovery {
-            Discovery::DueAgain => None,
-            Discovery::First | Discovery::Repeated => self.tools.as_ref(),
-        }
     }
 
     /// What memory needs to assemble the latest context again. It is empty before the first.

@@ -9,14 +9,15 @@ pub mod wait;
 
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{ChildWaiting, RunEvent, RunResumed, RunSpec, Usage};
+use reins_proto::v1::{ChildWaiting, Passage, RunEvent, RunResumed, RunSpec, Usage};
 
 pub use self::calls::{Call, CallRef, CallResult, Calls, Phase, Write};
-pub use self::context::{ContextState, Discovery, Overflow};
+pub use self::context::{ContextState, Overflow};
 pub use self::history::History;
 pub use self::lifecycle::{Lifecycle, MAX_CRASHES, Status};
 use crate::metadata::RunMetadata;
 
+const MAX_SOURCES: usize = 200;
 const SILENT: &str = "the model made its calls and then said nothing, even when asked again";
 const REWOUND: &str =
     "the database went back in time, so this run may have done more than it shows";
@@ -35,6 +36,8 @@ pub struct State {
     /// Whether the run has read untrusted content.
     pub untrusted: bool,
     pub warnings: Vec<String>,
+    /// The passages that the run and its finished children have been given.
+    pub sources: Vec<Passage>,
 }
 
 impl State {
@@ -82,6 +85,7 @@ impl State {
             Kind::ToolsResolved(tools) => self.warn(&tools.warnings),
             Kind::ContextAssembled(context) => {
                 self.warn(context.report.as_ref().map_or(&[], |report| &report.warnings));
+                self.cite(context.report.as_ref().map_or(&[], |report| &report.sources));
                 self.untrusted |= context.untrusted;
             }
             Kind::SummaryWritten(summary) => self.usage += summary.usage.unwrap_or_default(),
@@ -98,6 +102,7 @@ impl State {
             Kind::ContextOverflowed(overflow) => self.usage += overflow.usage.unwrap_or_default(),
             Kind::CallFinished(finished) => {
                 self.warn(&finished.warnings);
+                self.cite(&finished.sources);
                 self.usage += finished.usage.unwrap_or_default();
                 self.untrusted |= finished.untrusted;
             }
@@ -111,6 +116,14 @@ impl State {
         for warning in warnings {
             if !self.warnings.contains(warning) {
                 self.warnings.push(warning.clone());
+            }
+        }
+    }
+
+    fn cite(&mut self, passages: &[Passage]) {
+        for passage in passages {
+            if self.sources.len() < MAX_SOURCES && !self.sources.contains(passage) {
+                self.sources.push(passage.clone());
             }
         }
     }

@@ -27,7 +27,7 @@ impl State {
     /// Everything but the feedback, which is not in the journal.
     pub fn run(&self, metadata: &RunMetadata) -> Run {
         let calls = self.calls.all.iter().map(summarize).collect();
-        Run { calls, ..self.describe(metadata, usize::MAX) }
+        Run { calls, sources: self.sources.clone(), ..self.describe(metadata, usize::MAX) }
     }
 
     /// The run as a list shows it.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use reins_catalog::Snapshot;
 use reins_fair::{Flow, scheduled};
 use reins_mesh::retry::retry_while_unavailable;
+use reins_proto::time;
 use reins_proto::v1::Caller;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -17,7 +18,7 @@ use crate::admission::Slot;
 use crate::budget::ledger::Ledger;
 use crate::definitions::{self, Definition};
 use crate::driver::{Driver, Exit, MAX_WIDTH, Tree};
-use crate::effects::Budgets;
+use crate::effects::{Budgets, EXTRACTION_TIMEOUT};
 use crate::journal::{Acquired, Fence};
 use crate::machine::{Input, Machine};
 use crate::metrics;
@@ -25,6 +26,8 @@ use crate::metrics;
 /// How long a run that has ended takes no slot while its turn is stored. Its caller, who has the
 /// answer, may already be starting the next.
 const UNCOUNTED: Duration = Duration::from_millis(500);
+const INTERRUPTED: &str = "no facts were extracted from this turn, since the runtime stopped";
+const NOT_STORED: &str = "memory refused this turn, so it is missing from its conversation";
 
 /// A run that this replica has just committed.
 pub struct Accepted {
@@ -179,24 +182,31 @@ impl Ownership {
         let Some(stored) = stored else {
             return self.disown(Some(0)).await;
         };
-        let extraction = stored.unwrap_or_else(|status| {
-            tracing::error!(cause = status.message(), "memory refused a finished turn");
-            None
-        });
+        let (id, journal) = (self.id.clone(), &runtime.journal);
+        let warn = async |warnings: &[String], after: Duration| {
+            let from = time::now() + after.as_millis() as i64;
+            retry_while_unavailable(|| journal.warn_late(&id, warnings, from)).await
+        };
+        match &stored {
+            Ok(None) => {}
+            Ok(Some(_)) => warn(&[INTERRUPTED.into()], EXTRACTION_TIMEOUT).await?,
+            Err(status) => {
+                tracing::error!(cause = status.message(), "memory refused a finished turn");
+                warn(&[NOT_STORED.into()], Duration::ZERO).await?;
+            }
+        }
         // From here on the run has no row in `work`, and must not be mistaken for a lost one.
-        let id = self.id.clone();
         drop(self);
-        retry_while_unavailable(|| runtime.journal.retire(&id)).await?;
+        retry_while_unavailable(|| journal.retire(&id)).await?;
         driver.effects.publisher.retire();
 
         // Extraction is not held to a slot, so it keeps nothing of the run's history.
         let (effects, untrusted) = (driver.effects.clone(), driver.machine.state.untrusted);
         drop((driver, _slot));
-        if let Some(task) = extraction
-            && let Some(Err(failure)) =
-                runtime.shutdown.run_until_cancelled(effects.extract(task, untrusted)).await
-        {
-            tracing::warn!(cause = failure.error, "no facts were extracted from a turn");
+        if let Ok(Some(task)) = stored {
+            let extracted =
+                runtime.shutdown.run_until_cancelled(effects.extract(task, untrusted)).await;
+            warn(&extracted.unwrap_or_else(|| vec![INTERRUPTED.into()]), Duration::ZERO).await?;
         }
         Ok(())
     }

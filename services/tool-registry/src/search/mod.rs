@@ -3,6 +3,7 @@
 //! An index covers exactly the tools that one caller of one agent may use, so no other tool can
 //! be returned, or sway the ranking.
 
+mod discovery;
 mod vectors;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use reins_store::Db;
 use tokio::sync::OnceCell;
 use tonic::Status;
 
+pub use self::discovery::PATIENCE;
 use self::vectors::{Progress, Vectors};
 use crate::tool::Tool;
 
@@ -22,6 +24,7 @@ const MAX_INDEXES: usize = 256;
 const MAX_INDEXED_TOOLS: usize = 100_000;
 /// A run's whole input is its query, and the start says enough.
 const MAX_QUERY_BYTES: usize = 4096;
+const RELEVANT_COSINE: f32 = 0.4;
 
 pub struct Search {
     /// The most recently used comes first.
@@ -39,6 +42,8 @@ struct Index {
 pub struct Ranking {
     /// The best first.
     pub hits: Vec<(Arc<Tool>, f32)>,
+    /// Those of them that share an uncommon word with the query, or are near it in meaning.
+    pub relevant: Vec<Arc<Tool>>,
     /// Whether meaning counted.
     pub semantic: bool,
     /// Why it did not, although there is a model.
@@ -79,10 +84,17 @@ impl Search {
             Some(Ok(query)) => nearest(query, vectors),
             _ => Vec::new(),
         };
-        let scores = fuse(bm25(&[lexicon], &Query::new(query)), &near);
+        let query = Query::new(query);
+        let best = top(&fuse(bm25(&[lexicon], &query), &near), limit);
+        let is_relevant = |&item: &usize| {
+            lexicon.mentions(item, &query)
+                || near.iter().any(|it| it.0 == item && it.1 >= RELEVANT_COSINE)
+        };
+        let relevant = best.iter().map(|&(item, _)| item).filter(is_relevant);
         let hit = |(item, score): (usize, f32)| (index.tools[item].clone(), score);
         Ok(Ranking {
-            hits: top(&scores, limit).into_iter().map(hit).collect(),
+            relevant: relevant.map(|item| index.tools[item].clone()).collect(),
+            hits: best.into_iter().map(hit).collect(),
             semantic: matches!(meaning, Some(Ok(_))),
             shortfall: meaning.and_then(Result::err),
         })

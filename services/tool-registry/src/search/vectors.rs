@@ -51,7 +51,7 @@ impl Vectors {
         progress: &Progress,
         query: &str,
         time_limit: Duration,
-    ) -> Result<Vec<f32>, String> {
+    ) -> Result<Arc<[f32]>, String> {
         match self.embedder.state() {
             EmbeddingState::Ready => {}
             EmbeddingState::Downloading => return Err("the embedding model is on its way".into()),
@@ -75,9 +75,10 @@ impl Vectors {
                 return Err(format!("{done} of {} tools are embedded so far", tools.len()));
             }
         }
-        let embedded = timeout(QUERY_TIMEOUT, self.embedder.embed_one(query)).await;
+        let embedded = timeout(QUERY_TIMEOUT, self.embedder.embed_query(query)).await;
         let embedded = embedded.map_err(|_| "embedding the query took too long")?;
-        embedded.map_err(|error| format!("cannot embed the query: {error:#}"))
+        let embedded = embedded.map_err(|error| format!("cannot embed the query: {error:#}"))?;
+        embedded.ok_or_else(|| "cannot embed the query".into())
     }
 
     /// Gives every tool a vector, or stops early if their index is dropped.

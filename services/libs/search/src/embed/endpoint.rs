@@ -9,8 +9,9 @@ use reins_fair::{Capacity, FairSemaphore, Flow};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::Deserialize;
 use serde_json::json;
+use text_splitter::TextSplitter;
 
-use super::{EmbeddingArgs, http_client};
+use super::{EmbeddingArgs, PIECE_BYTES, Pieces, http_client, regroup};
 
 /// The most texts in a request, unless the server turns out to take fewer.
 const BATCH: usize = 32;
@@ -86,8 +87,15 @@ impl Endpoint {
         })
     }
 
+    /// For each text, the vectors of up to `most` pieces of it.
+    pub(super) async fn embed(&self, texts: &[&str], most: usize) -> anyhow::Result<Vec<Pieces>> {
+        let pieces = Vec::from_iter(texts.iter().map(|text| split(text, most)));
+        let counts = Vec::from_iter(pieces.iter().map(Vec::len));
+        Ok(regroup(self.embed_each(&pieces.concat()).await?, &counts))
+    }
+
     /// A text that the server cannot embed gets an empty vector.
-    pub(super) async fn embed(&self, mut texts: &[&str]) -> anyhow::Result<Vec<Vec<f32>>> {
+    async fn embed_each(&self, mut texts: &[&str]) -> anyhow::Result<Vec<Vec<f32>>> {
         let mut vectors = Vec::with_capacity(texts.len());
         while !texts.is_empty() {
             let batch;
@@ -196,4 +204,13 @@ impl Endpoint {
         let vector = |item: Item| Option::<Vec<f32>>::from_iter(item.embedding?);
         Ok(data.into_iter().map(|item| vector(item).unwrap_or_default()).collect())
     }
+}
+
+/// The splitter counts characters, of which a text in another script has fewer to the byte.
+fn split(text: &str, most: usize) -> Vec<&str> {
+    if text.len() <= PIECE_BYTES {
+        return vec![text];
+    }
+    let characters = PIECE_BYTES * text.chars().count() / text.len();
+    TextSplitter::new(characters).chunks(text).take(most).collect()
 }

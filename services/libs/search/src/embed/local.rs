@@ -1,4 +1,4 @@
-//! A model on this machine: finding it, loading it on first use, and sharing it fairly.
+//! A model on this machine: finding it, loading it on first use, and feeding it batches.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -6,24 +6,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use reins_fair::{FairSemaphore, Flow};
+use futures::{StreamExt, TryStreamExt, stream};
 use reins_mesh::retry::Backoff;
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_blocking;
 
 use super::bert::{Bert, REQUIRED_FILES, WEIGHTS};
-use super::pooling::Pooling;
-use super::{EmbeddingArgs, EmbeddingState, hub};
+use super::workers::Workers;
+use super::{EmbeddingArgs, EmbeddingState, Pieces, hub, pooling, regroup};
 
-/// The bytes of text in a batch, which bounds how long a query waits behind an import.
-const BATCH_BYTES: usize = 1500;
+/// The text to tokenize and the tokens to encode in one turn, which bound how long a query waits
+/// behind an import.
+const BATCH_BYTES: usize = 16 << 10;
+const BATCH_TOKENS: usize = 256;
 
 pub(super) struct Local {
     folder: PathBuf,
     pub(super) state: watch::Receiver<EmbeddingState>,
-    /// One batch runs at a time, since it uses every core.
-    turns: FairSemaphore,
-    model: Arc<Mutex<Option<Bert>>>,
+    workers: Workers,
+    model: Arc<Mutex<Option<Arc<Bert>>>>,
 }
 
 impl Local {
@@ -34,7 +35,7 @@ impl Local {
             for file in REQUIRED_FILES {
                 ensure!(Path::new(name).join(file).is_file(), "the model in {name} has no {file}");
             }
-            Pooling::read(Path::new(name))
+            pooling::read(Path::new(name))
                 .with_context(|| format!("cannot use the model in {name}"))?;
             PathBuf::from(name)
         } else {
@@ -45,42 +46,64 @@ impl Local {
             }
             folder
         };
-        Ok(Self { folder, state, turns: FairSemaphore::new(1), model: Arc::default() })
+        Ok(Self { folder, state, workers: Workers::new(), model: Arc::default() })
     }
 
-    pub(super) async fn embed(&self, texts: &[&str]) -> anyhow::Result<Vec<Vec<f32>>> {
+    /// For each text, the vectors of up to `most` windows of it.
+    pub(super) async fn embed(&self, texts: &[&str], most: usize) -> anyhow::Result<Vec<Pieces>> {
         ensure!(*self.state.borrow() == EmbeddingState::Ready, "the model is not downloaded yet");
-        // Texts of like length go together, so that little is spent on padding.
-        let mut order: Vec<usize> = (0..texts.len()).collect();
-        order.sort_by_key(|&index| texts[index].len());
-        let mut vectors = vec![Vec::new(); texts.len()];
-        let mut rest = order.as_slice();
-        while let Some(&first) = rest.first() {
-            let size = (BATCH_BYTES / texts[first].len().max(1)).clamp(1, 16).min(rest.len());
-            let batch = &rest[..size];
-            rest = &rest[size..];
-            let embedded = self.run(batch.iter().map(|&index| texts[index].to_owned()).collect());
-            for (&index, vector) in batch.iter().zip(embedded.await?) {
-                vectors[index] = vector;
+        let (model, mut counts, mut windows) = (self.model().await?, Vec::new(), Vec::new());
+        for group in batches(texts.iter().map(|&text| text.to_owned()), String::len, BATCH_BYTES) {
+            let model = model.clone();
+            let tokenize = move || group.iter().map(|text| model.windows(text, most)).collect();
+            for of_one_text in self.workers.run::<Vec<_>>(tokenize).await? {
+                counts.push(of_one_text.len());
+                windows.extend(of_one_text);
             }
         }
-        Ok(vectors)
+        let encode = |batch: Vec<Vec<u32>>| {
+            let model = model.clone();
+            self.workers.run(move || model.encode(&batch))
+        };
+        let encoded = stream::iter(batches(windows, Vec::len, BATCH_TOKENS)).map(encode);
+        let vectors: Vec<_> = encoded.buffered(self.workers.count).try_concat().await?;
+        Ok(regroup(vectors, &counts))
     }
 
-    async fn run(&self, texts: Vec<String>) -> anyhow::Result<Vec<Vec<f32>>> {
-        let _turn = self.turns.acquire(Flow::current()).await;
+    /// Loads the model on first use. That goes on if its caller gives up.
+    async fn model(&self) -> anyhow::Result<Arc<Bert>> {
         let mut model = self.model.clone().lock_owned().await;
+        if let Some(model) = &*model {
+            return Ok(model.clone());
+        }
         let folder = self.folder.clone();
-        spawn_blocking(move || match &*model {
-            Some(model) => model.embed(&texts),
-            None => {
-                let loaded = Bert::load(&folder)
-                    .with_context(|| format!("cannot load the model in {}", folder.display()))?;
-                model.insert(loaded).embed(&texts)
-            }
+        spawn_blocking(move || {
+            let loaded = Bert::load(&folder)
+                .with_context(|| format!("cannot load the model in {}", folder.display()))?;
+            Ok(model.insert(Arc::new(loaded)).clone())
         })
         .await?
     }
+}
+
+/// Consecutive items, in groups whose sizes add up to at most `limit`. A larger item stands alone.
+fn batches<T>(
+    items: impl IntoIterator<Item = T>,
+    size: fn(&T) -> usize,
+    limit: usize,
+) -> Vec<Vec<T>> {
+    let (mut batches, mut used) = (Vec::<Vec<T>>::new(), 0);
+    for item in items {
+        used += size(&item);
+        match batches.last_mut() {
+            Some(batch) if used <= limit => batch.push(item),
+            _ => {
+                used = size(&item);
+                batches.push(vec![item]);
+            }
+        }
+    }
+    batches
 }
 
 fn cache(args: &EmbeddingArgs) -> PathBuf {

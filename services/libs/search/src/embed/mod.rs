@@ -6,14 +6,20 @@ mod hub;
 mod local;
 mod pooling;
 #[cfg(test)]
+mod reference;
+#[cfg(test)]
 mod tests;
+mod workers;
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use moka::sync::Cache;
+use reins_fair::Flow;
 use reins_telemetry::{genai, trace};
 use tracing::{Instrument, Span};
 
@@ -23,6 +29,15 @@ use crate::rank::dot;
 
 /// The model that is used unless another is named.
 pub const DEFAULT_MODEL: &str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
+
+/// Endpoints refuse a text beyond their model's window, which is often 512 tokens.
+const PIECE_BYTES: usize = 1200;
+const QUERY_PIECES: usize = 3;
+const CACHED_QUERIES: u64 = 4096;
+const QUERY_LIFETIME: Duration = Duration::from_secs(600);
+
+/// The vectors of a text's consecutive parts.
+pub type Pieces = Vec<Vec<f32>>;
 
 /// Which embedding model to use.
 #[derive(Clone, Debug, clap::Args)]
@@ -72,6 +87,10 @@ pub enum EmbeddingState {
 pub struct Embedder {
     model: Arc<str>,
     backend: Arc<Backend>,
+    /// By a query's hash, so that no text is kept. A shared cache would tell one user, by its
+    /// speed, what another has asked.
+    queries: Cache<(Flow, u64), Arc<[f32]>>,
+    hasher: RandomState,
 }
 
 enum Backend {
@@ -90,7 +109,15 @@ impl Embedder {
             Some(url) => Backend::Endpoint(Endpoint::new(url, args)?),
             None => Backend::Local(Local::start(args)?),
         };
-        Ok(Some(Self { model: args.embedding_model.as_str().into(), backend: Arc::new(backend) }))
+        Ok(Some(Self {
+            model: args.embedding_model.as_str().into(),
+            backend: Arc::new(backend),
+            queries: Cache::builder()
+                .max_capacity(CACHED_QUERIES)
+                .time_to_live(QUERY_LIFETIME)
+                .build(),
+            hasher: RandomState::new(),
+        }))
     }
 
     /// The model's name. Vectors of different models do not compare.
@@ -119,37 +146,69 @@ impl Embedder {
         }
     }
 
-    /// A unit vector for each text, in order. A local model reads only the start of a long text.
-    /// A long list is worked through in batches, between which other calls get their turn.
+    /// For each text, a unit vector for each of up to `most` pieces that the model can read. A long
+    /// list is worked through in batches, between which other calls get their turn.
     ///
-    /// A text that the model cannot embed gets an empty vector, so that it holds up no other.
-    pub async fn embed(&self, texts: &[impl AsRef<str>]) -> anyhow::Result<Vec<Vec<f32>>> {
-        let texts: Vec<&str> = texts.iter().map(|text| clip(text.as_ref())).collect();
+    /// A piece that the model cannot embed is left out, so that it holds up no other.
+    pub async fn embed_pieces(
+        &self,
+        texts: &[impl AsRef<str>],
+        most: usize,
+    ) -> anyhow::Result<Vec<Pieces>> {
+        let texts: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
         let span = self.span();
         let embedded = match &*self.backend {
-            Backend::Local(local) => local.embed(&texts).instrument(span.clone()).await,
-            Backend::Endpoint(endpoint) => endpoint.embed(&texts).instrument(span.clone()).await,
+            Backend::Local(local) => local.embed(&texts, most).instrument(span.clone()).await,
+            Backend::Endpoint(it) => it.embed(&texts, most).instrument(span.clone()).await,
         };
-        let mut vectors = embedded
+        let mut texts = embedded
             .inspect_err(|error| trace::fail(&span, "unavailable", format!("{error:#}")))?;
-        for vector in &mut vectors {
-            let length = dot(vector, vector).sqrt();
-            if !length.is_normal() {
-                tracing::warn!(
-                    model = &*self.model,
-                    "a text cannot be embedded, so only its words will find it"
-                );
-                vector.clear();
+        for pieces in &mut texts {
+            pieces.retain_mut(|vector| normalize(vector));
+            if pieces.is_empty() {
+                let model = &*self.model;
+                tracing::warn!(model, "a text cannot be embedded, so only its words will find it");
             }
-            vector.iter_mut().for_each(|value| *value /= length);
         }
-        Ok(vectors)
+        Ok(texts)
+    }
+
+    /// A unit vector for the start of each text, or an empty one if that cannot be embedded.
+    pub async fn embed(&self, texts: &[impl AsRef<str>]) -> anyhow::Result<Vec<Vec<f32>>> {
+        let starts = Vec::from_iter(texts.iter().map(|text| start(text.as_ref())));
+        let texts = self.embed_pieces(&starts, 1).await?;
+        Ok(texts.into_iter().map(|mut pieces| pieces.pop().unwrap_or_default()).collect())
     }
 
     /// The unit vector of one text.
     pub async fn embed_one(&self, text: &str) -> anyhow::Result<Vec<f32>> {
         let vector = self.embed(&[text]).await?.pop();
         vector.filter(|vector| !vector.is_empty()).context("the model gave no vector")
+    }
+
+    /// The unit vector of a query, which is the mean of its pieces, if it can be embedded. The
+    /// vector is kept for a while, for the same user only.
+    pub async fn embed_query(&self, query: &str) -> anyhow::Result<Option<Arc<[f32]>>> {
+        let query = start(query);
+        let key = (Flow::current(), self.hasher.hash_one(query));
+        if let Some(known) = self.queries.get(&key) {
+            return Ok(Some(known));
+        }
+        let pieces = self.embed_pieces(&[query], QUERY_PIECES).await?.into_iter().flatten();
+        let add =
+            |sum: Vec<f32>, piece: Vec<f32>| sum.iter().zip(piece).map(|(a, b)| a + b).collect();
+        let mut sum = pieces.reduce(add).unwrap_or_default();
+        if !normalize(&mut sum) {
+            return Ok(None);
+        }
+        let vector = Arc::<[f32]>::from(sum);
+        self.queries.insert(key, vector.clone());
+        Ok(Some(vector))
+    }
+
+    /// Drops the vectors of queries, since another model may have taken this one's place.
+    pub fn forget_queries(&self) {
+        self.queries.invalidate_all();
     }
 
     fn span(&self) -> Span {
@@ -178,9 +237,21 @@ impl fmt::Display for Embedder {
     }
 }
 
-/// Endpoints refuse a text beyond their model's window, which is often 512 tokens.
-fn clip(text: &str) -> &str {
-    &text[..text.floor_char_boundary(1200)]
+fn start(text: &str) -> &str {
+    &text[..text.floor_char_boundary(PIECE_BYTES)]
+}
+
+/// Scales a vector to a length of one. False if it has no direction.
+fn normalize(vector: &mut [f32]) -> bool {
+    let length = dot(vector, vector).sqrt();
+    vector.iter_mut().for_each(|value| *value /= length);
+    length.is_normal()
+}
+
+/// Gives each text its vectors, of which they have `counts`.
+fn regroup(vectors: Vec<Vec<f32>>, counts: &[usize]) -> Vec<Pieces> {
+    let mut vectors = vectors.into_iter();
+    counts.iter().map(|&count| vectors.by_ref().take(count).collect()).collect()
 }
 
 /// A model hub redirects to its storage.

@@ -5,41 +5,34 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
+use reins_encoder::Pooling;
 use serde_json::Value;
 
 pub(super) const MODULES_FILE: &str = "modules.json";
 pub(super) const POOLING_FILE: &str = "1_Pooling/config.json";
 const REMEDY: &str = "serve it and set --embedding-url";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Pooling {
-    Mean,
-    FirstToken,
-}
-
-impl Pooling {
-    pub(super) fn read(folder: &Path) -> anyhow::Result<Self> {
-        for module in read_json(folder, MODULES_FILE)?.as_array().into_iter().flatten() {
-            let kind =
-                module["type"].as_str().unwrap_or_default().rsplit('.').next().unwrap_or_default();
-            let is_known = matches!(kind, "Transformer" | "Pooling" | "Normalize");
-            ensure!(is_known, "it has a {kind} layer, which Reins cannot run; {REMEDY}");
+pub(super) fn read(folder: &Path) -> anyhow::Result<Pooling> {
+    for module in read_json(folder, MODULES_FILE)?.as_array().into_iter().flatten() {
+        let kind =
+            module["type"].as_str().unwrap_or_default().rsplit('.').next().unwrap_or_default();
+        let is_known = matches!(kind, "Transformer" | "Pooling" | "Normalize");
+        ensure!(is_known, "it has a {kind} layer, which Reins cannot run; {REMEDY}");
+    }
+    let config = read_json(folder, POOLING_FILE)?;
+    // sentence-transformers has written the mode's name since 5.4, and a flag for each before.
+    let modes: Vec<&str> = match &config["pooling_mode"] {
+        Value::String(mode) => vec![mode],
+        Value::Array(modes) => modes.iter().filter_map(Value::as_str).collect(),
+        _ => {
+            let flags = config.as_object().into_iter().flatten().filter(|(_, on)| **on == true);
+            flags.filter_map(|(flag, _)| flag.strip_prefix("pooling_mode_")).collect()
         }
-        let config = read_json(folder, POOLING_FILE)?;
-        // sentence-transformers has written the mode's name since 5.4, and a flag for each before.
-        let modes: Vec<&str> = match &config["pooling_mode"] {
-            Value::String(mode) => vec![mode],
-            Value::Array(modes) => modes.iter().filter_map(Value::as_str).collect(),
-            _ => {
-                let flags = config.as_object().into_iter().flatten().filter(|(_, on)| **on == true);
-                flags.filter_map(|(flag, _)| flag.strip_prefix("pooling_mode_")).collect()
-            }
-        };
-        match modes[..] {
-            [] | ["mean" | "mean_tokens"] => Ok(Self::Mean),
-            ["cls" | "cls_token"] => Ok(Self::FirstToken),
-            _ => bail!("it pools by {}, which Reins cannot; {REMEDY}", modes.join(" and ")),
-        }
+    };
+    match modes[..] {
+        [] | ["mean" | "mean_tokens"] => Ok(Pooling::Mean),
+        ["cls" | "cls_token"] => Ok(Pooling::FirstToken),
+        _ => bail!("it pools by {}, which Reins cannot; {REMEDY}", modes.join(" and ")),
     }
 }
 
@@ -57,7 +50,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("1_Pooling")).unwrap();
         fs::write(folder.path().join(name), json).unwrap();
-        Pooling::read(folder.path()).map_err(|error| error.to_string())
+        super::read(folder.path()).map_err(|error| error.to_string())
     }
 
     #[test]

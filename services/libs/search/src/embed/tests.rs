@@ -1,38 +1,13 @@
 use std::fs;
-use std::path::Path;
 use std::sync::Mutex;
 
 use axum::Router;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use candle_core::{DType, Device};
-use candle_nn::{VarBuilder, VarMap};
-use candle_transformers::models::bert::BertModel;
 use serde_json::{Value, json};
 
+use super::reference::tiny_model;
 use super::*;
-
-/// Writes a tiny BERT with random weights, and returns it as `candle` itself runs it.
-fn tiny_model(folder: &Path) -> BertModel {
-    let config = json!({
-        "vocab_size": 4, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2,
-        "intermediate_size": 8, "hidden_act": "gelu", "hidden_dropout_prob": 0.0,
-        "max_position_embeddings": 6, "type_vocab_size": 2, "initializer_range": 0.02,
-        "layer_norm_eps": 1e-12, "pad_token_id": 0, "model_type": "bert",
-    });
-    let vocabulary = json!({"?": 0, "green": 1, "tea": 2, "茶": 3});
-    let tokenizer = json!({
-        "pre_tokenizer": {"type": "Whitespace"},
-        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "?"},
-    });
-    let weights = VarMap::new();
-    let builder = VarBuilder::from_varmap(&weights, DType::F32, &Device::Cpu);
-    let model = BertModel::load(builder, &serde_json::from_value(config.clone()).unwrap()).unwrap();
-    weights.save(folder.join("model.safetensors")).unwrap();
-    fs::write(folder.join("config.json"), config.to_string()).unwrap();
-    fs::write(folder.join("tokenizer.json"), tokenizer.to_string()).unwrap();
-    model
-}
 
 async fn serve(routes: Router) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -54,21 +29,34 @@ fn named(model: impl fmt::Display) -> EmbeddingArgs {
 }
 
 #[tokio::test]
-async fn a_batch_gives_what_the_reference_gives_for_each_text_alone() {
+async fn a_batch_gives_what_the_reference_gives_for_each_piece_alone() {
     let folder = tempfile::tempdir().unwrap();
     let reference = tiny_model(folder.path());
     let embedder = Embedder::start(&named(folder.path().display())).unwrap().unwrap();
-    let vectors =
-        embedder.embed(&["tea tea tea tea tea tea green", "茶", "green tea"]).await.unwrap();
+    let texts = ["tea tea 茶 tea tea tea green", "茶", "", "green tea", "tea green"];
+    let embedded = embedder.embed_pieces(&texts, 4).await.unwrap();
+    assert_eq!(Vec::from_iter(embedded.iter().map(Vec::len)), [2, 1, 0, 1, 1]);
 
-    for (vector, tokens) in vectors.iter().zip([&[2u32; 6][..], &[3], &[1, 2]]) {
-        let tokens =
-            candle_core::Tensor::from_slice(tokens, (1, tokens.len()), &Device::Cpu).unwrap();
-        let output = reference.forward(&tokens, &tokens.zeros_like().unwrap(), None).unwrap();
-        let expected: Vec<f32> = output.mean(1).unwrap().flatten_all().unwrap().to_vec1().unwrap();
-        let cosine = dot(vector, &expected) / dot(&expected, &expected).sqrt();
-        assert!((cosine - 1.0).abs() < 1e-4, "{cosine}");
+    let pieces = [&[2, 2, 3, 2, 2, 2][..], &[1], &[3], &[1, 2], &[2, 1]];
+    let vectors = embedded.concat();
+    for (vector, tokens) in vectors.iter().zip(pieces) {
+        let cosine = dot(vector, &reference.embed(tokens));
+        assert!(cosine > 0.999, "{tokens:?}: {cosine}");
     }
+    assert!(dot(&vectors[3], &vectors[4]) < 0.99, "the order of words makes no difference");
+}
+
+#[tokio::test]
+async fn an_endpoint_gets_all_of_a_long_text_and_a_users_query_once() {
+    let (embedder, sizes) = endpoint(|_, _| None).await;
+    let long = "The parcel left the depot. ".repeat(100);
+    assert_eq!(embedder.embed_pieces(&[long], 8).await.unwrap()[0].len(), 3);
+
+    for user in ["ann", "ann", "bob"] {
+        let asked = Flow::new("acme", user).scope(embedder.embed_query("Where is it?"));
+        assert!(asked.await.unwrap().is_some());
+    }
+    assert_eq!(*sizes.lock().unwrap(), [3, 1, 1]);
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ import { fill, h } from "../dom.js";
 import { cost, count, dateTime, duration, millis, plural, shortId, words } from "../format.js";
 import { badge, enumBadge, exact, explain, facts, notice, runBadge, runLink } from "./widgets.js";
 
-const CONTEXT_PARTS = ["instructions", "tools", "memories", "summary", "history", "tool_results"];
+const CONTEXT_PARTS = ["instructions", "tools", "memories", "documents", "summary", "history", "tool_results"];
 
 const part = (title, ...content) => h("section", h("h3", title), content);
 const prose = (text) => h("p.prose", { dir: "auto" }, text);

@@ -35,7 +35,8 @@ pub(super) fn body(
     turns.extend("assistant", paused.iter().map(|block| Content::Raw(block)));
 
     // The API allows four breakpoints, so a Model that sets its own gets none of these.
-    let cache_control = if endpoint.body.contains_key("cache_control") { None } else { BREAKPOINT };
+    let is_unmarked = prompt.is_one_off || endpoint.body.contains_key("cache_control");
+    let cache_control = if is_unmarked { None } else { BREAKPOINT };
     turns.mark(cache_control);
     let system =
         Block::text(prompt.instructions).map(|block| [Content::Own { block, cache_control }]);
