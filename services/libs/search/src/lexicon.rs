@@ -68,6 +68,17 @@ impl Lexicon {
         is_uncommon && in_label > 1
     }
 
+    /// Whether text number `item` has every word of the query.
+    pub fn covers(&self, item: usize, query: &Query) -> bool {
+        let has = |term| {
+            let postings = self.postings(term);
+            postings
+                .binary_search_by_key(&item, |it| it.item as usize)
+                .is_ok_and(|at| !postings[at].in_label)
+        };
+        query.words() > 0 && query.terms.iter().filter(|term| !term.fragment).all(has)
+    }
+
     fn postings(&self, term: &Term) -> &[Posting] {
         self.postings.get(&term.hash).map_or(&[], Vec::as_slice)
     }
@@ -159,6 +170,12 @@ mod tests {
         assert_eq!(mentions("May I go?"), [false, false]);
         assert!(mentions("What did I say on 25 May?")[1]);
         assert!(bm25(&[&lexicon], &Query::new("in May"))[1] > 0.0);
+    }
+
+    #[test]
+    fn a_text_covers_a_query_only_with_all_of_its_words() {
+        let covers = |text| lexicon(&TEXTS).covers(0, &Query::new(text));
+        assert_eq!(["Is it a red apple?", "red cars", "Is it?"].map(covers), [true, false, false]);
     }
 
     #[test]

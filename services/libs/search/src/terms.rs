@@ -24,8 +24,8 @@ const STOP_WORDS: &[&str] = &[
     "would", "you", "your", "yours",
 ];
 
-/// Chinese particles and pronouns, which separate words as a space does.
-const STOP_CHARACTERS: &str = "的了吗呢吧啊呀哦嗯我你您他她它们是这那很也就";
+/// Chinese particles, pronouns and question words, which separate words as a space does.
+const STOP_CHARACTERS: &str = "的了吗呢吧啊呀哦嗯我你您他她它们是这那很也就什么怎";
 
 /// A term, by its hash: an index then holds no text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

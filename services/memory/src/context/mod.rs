@@ -216,6 +216,8 @@ impl Assembly {
             _ => self.upper_bound().max(self.reference.layout.reported_tokens as usize),
         };
         let allowance = self.limit().saturating_sub(used) as i64;
+        let has_knowledge =
+            self.request.turn.as_ref().is_some_and(|turn| !turn.knowledge.is_empty());
         let sources = std::mem::take(&mut self.sources);
         let report = ContextReport { compacted, sources, ..self.report(counter) };
         self.reference.layout.untrusted |=
@@ -234,6 +236,7 @@ impl Assembly {
                     .saturating_sub(self.reference.base) as i32,
                 obsolete_messages: self.reference.obsolete_messages() as i32,
                 untrusted: self.reference.layout.untrusted,
+                has_knowledge,
             }),
         })
     }

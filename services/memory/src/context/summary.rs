@@ -8,8 +8,10 @@ use super::tokens::Counter::Exact;
 use crate::note::is_search_result;
 use crate::text::ends;
 
-/// What the assistant made of a result is in its own messages, so a summary needs little of it.
-const RESULT_BYTES: usize = 2 << 10;
+/// What the assistant made of its tools' results is in its own messages, so a summary needs little
+/// of them. They share these bytes, and each gets at least and at most so many.
+const ALL_RESULTS_BYTES: usize = 32 << 10;
+const RESULT_BYTES: (usize, usize) = (120, 2 << 10);
 
 /// Asks for a summary of about `tokens`, in a prompt of at most `limit`.
 pub(super) fn task(earlier: &str, messages: &[&Message], tokens: usize, limit: usize) -> ModelTask {
@@ -38,6 +40,9 @@ fn transcript(earlier: &str, messages: &[&Message], bytes: usize) -> String {
             let _ = writeln!(transcript, "{label}: {text}");
         }
     };
+    let results = messages.iter().filter(|message| message.role() == Role::Tool).count();
+    let of_tools =
+        (ALL_RESULTS_BYTES / results.max(1)).clamp(RESULT_BYTES.0, RESULT_BYTES.1).min(bytes);
     line("Earlier summary", earlier);
     for message in messages {
         let label = match message.role() {
@@ -46,7 +51,6 @@ fn transcript(earlier: &str, messages: &[&Message], bytes: usize) -> String {
             Role::Assistant => "Assistant",
             _ => "User",
         };
-        let of_tools = bytes.min(RESULT_BYTES);
         match message.role() {
             // It can be searched for again, and in a summary it could be neither corrected nor forgotten.
             _ if is_search_result(message) => {}

@@ -5,7 +5,7 @@ use std::ops::Range;
 use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
 use reins_mesh::error::invalid;
 use reins_proto::v1::{Document, DocumentFormat, Passage};
-use text_splitter::{ChunkConfig, ChunkSizer, MarkdownSplitter, TextSplitter};
+use text_splitter::{ChunkConfig, ChunkSizer, TextSplitter};
 use tonic::Status;
 
 const PASSAGE_BYTES: usize = 1000;
@@ -52,7 +52,7 @@ fn passages(text: &str, format: DocumentFormat, most: usize) -> Vec<Passage> {
         let mut start = 0;
         for heading in outline.headings.iter().map(Some).chain([None]) {
             let end = heading.map_or(page.len(), |heading| heading.range.start);
-            splitter.section(page, start..end, &outline.tables, format);
+            splitter.section(page, start..end, &outline.tables);
             if splitter.passages.len() > most {
                 return splitter.passages;
             }
@@ -125,16 +125,10 @@ struct Splitter {
 }
 
 impl Splitter {
-    fn section(
-        &mut self,
-        page: &str,
-        mut rest: Range<usize>,
-        tables: &[Range<usize>],
-        format: DocumentFormat,
-    ) {
+    fn section(&mut self, page: &str, mut rest: Range<usize>, tables: &[Range<usize>]) {
         while !rest.is_empty() {
             let stretch = stretch(&page[rest.clone()]);
-            for (offset, chunk) in chunks(stretch, format) {
+            for (offset, chunk) in chunks(stretch) {
                 let head = table_head(page, tables, rest.start + offset);
                 self.add([head, chunk].concat());
             }
@@ -164,7 +158,8 @@ fn stretch(text: &str) -> &str {
     if start.len() == text.len() { text } else { &start[..end.unwrap_or(start.len())] }
 }
 
-fn chunks(text: &str, format: DocumentFormat) -> Vec<(usize, &str)> {
+/// Cuts at blank lines if it can, and otherwise at lines, sentences or words.
+fn chunks(text: &str) -> Vec<(usize, &str)> {
     struct Bytes;
     impl ChunkSizer for Bytes {
         fn size(&self, chunk: &str) -> usize {
@@ -174,10 +169,7 @@ fn chunks(text: &str, format: DocumentFormat) -> Vec<(usize, &str)> {
 
     let config = ChunkConfig::new(PASSAGE_BYTES).with_sizer(Bytes).with_overlap(OVERLAP_BYTES);
     let config = config.expect("the overlap is less than a passage");
-    match format {
-        DocumentFormat::Text => TextSplitter::new(config).chunk_indices(text).collect(),
-        _ => MarkdownSplitter::new(config).chunk_indices(text).collect(),
-    }
+    TextSplitter::new(config).chunk_indices(text).collect()
 }
 
 /// The two lines that name the columns, if `offset` is among the rows of a table.

@@ -76,6 +76,8 @@ impl<'a> Ranking<'a> {
             // What is not among the nearest is at best as near as the last of them.
             let at_best = cosine.or(near.last().map(|near| near.1));
             cosine.is_some_and(|cosine| cosine >= similarity)
+                // A part number or a name means nothing to the model.
+                || lexicons[partition].covers(item, &self.query)
                 || (lexicons[partition].mentions(item, &self.query)
                     && at_best.is_none_or(|cosine| cosine >= similarity / 2.0))
         };

@@ -9,7 +9,7 @@ use crate::knowledge::{self, collections};
 use crate::note::Item;
 use crate::partition::{Hit, Search};
 
-const DEFAULT_TOKENS: usize = 1150;
+const DEFAULT_TOKENS: usize = 1300;
 const HITS: usize = 30;
 /// A passage with less than this share of the best one's score is left out.
 const LEAST_SHARE: f64 = 0.3;

@@ -7,6 +7,9 @@ use reins_proto::v1::{Context, ContextOverflowed, Ending, ToolsResolved};
 use super::Machine;
 use crate::state::Overflow;
 
+const NO_KNOWLEDGE: &str =
+    "the memory service does not support `knowledge`, so no documents were read";
+
 impl Machine {
     pub(super) fn needs_context(&self) -> bool {
         self.prompt.window.is_none() || self.context_is_spent()
@@ -32,7 +35,11 @@ impl Machine {
             }));
         }
         if is_new {
-            self.record(Kind::ContextAssembled(context.record.unwrap_or_default()));
+            let mut record = context.record.unwrap_or_default();
+            if !self.agent.spec.knowledge.is_empty() && !record.has_knowledge {
+                record.report.get_or_insert_default().warnings.push(NO_KNOWLEDGE.into());
+            }
+            self.record(Kind::ContextAssembled(record));
         }
         self.prompt
             .open_window(context.messages.iter().map(Message::from), self.state.context.covers);

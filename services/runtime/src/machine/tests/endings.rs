@@ -182,3 +182,16 @@ fn an_answer_that_breaks_the_schema_goes_back_a_bounded_number_of_times() {
     (0..3).for_each(|_| harness.reply("Rome", &[]));
     assert_eq!(harness.run().ending(), Ending::InvalidOutput);
 }
+
+#[test]
+fn a_run_says_so_if_its_memory_service_has_ignored_its_documents() {
+    for (has_knowledge, warnings) in [(true, 0), (false, 1)] {
+        let mut harness =
+            Harness::accepted(v1::Agent { knowledge: vec!["faq".into()], ..Default::default() });
+        harness.give(Input::Tools(Arc::default()));
+        let Input::Context(mut context) = harness.context(1000) else { unreachable!() };
+        context.record.as_mut().unwrap().has_knowledge = has_knowledge;
+        harness.give(Input::Context(context));
+        assert_eq!(harness.machine.state.warnings.len(), warnings);
+    }
+}

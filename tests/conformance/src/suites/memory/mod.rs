@@ -3,6 +3,7 @@
 mod context;
 mod conversations;
 mod erasure;
+mod knowledge;
 mod long_term;
 mod recall;
 
@@ -15,6 +16,8 @@ pub const GROUPS: &[Group] = &[
     recall::CHECKS,
     erasure::CHECKS,
     recall::EPISODES,
+    recall::SEARCH,
+    knowledge::CHECKS,
 ];
 
 /// A run, as the runtime presents it to memory.

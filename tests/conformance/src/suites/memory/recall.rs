@@ -16,6 +16,9 @@ pub const CHECKS: Group = Group::required(
 pub const EPISODES: Group =
     Group::optional("episodes", checks![a_finished_run_is_found_by_its_user_with_its_feedback]);
 
+pub const SEARCH: Group =
+    Group::optional("search", checks![a_model_finds_only_its_own_users_memories]);
+
 pub(super) fn remember(run: &Run) -> Value {
     json!({"turn": run.turn, "call_id": "call-1", "source": "remember", "texts": [FACT]})
 }
@@ -75,6 +78,16 @@ async fn a_finished_run_is_found_by_its_user_with_its_feedback(cx: Session) -> R
     for (stranger, who) in cx.strangers() {
         let found = stranger.call("SearchEpisodes", query.clone()).await?;
         found.has(json!({"episodes": []})).context(who)?;
+    }
+    Ok(())
+}
+
+async fn a_model_finds_only_its_own_users_memories(cx: Session) -> Result<()> {
+    create(&cx, FACT).await?;
+    let search = json!({"turn": Run::new("Hello").turn, "query": QUESTION});
+    cx.call("Recall", search.clone()).await?.at("output").mentions(FACT)?;
+    for (stranger, who) in cx.strangers() {
+        stranger.call("Recall", search.clone()).await?.omits(FACT).context(who)?;
     }
     Ok(())
 }
