@@ -2,15 +2,15 @@
 //!
 //! A parser can be made to loop or to eat memory, so call these only in a process that may be killed.
 
+mod html;
 mod pdf;
 
 use std::io::Cursor;
 
 use anyhow::{Result, anyhow, ensure};
-use htmd::HtmlToMarkdown;
-use htmd::element_handler::{Element, Handlers};
 use office_oxide::{Document, DocumentFormat};
 
+pub use self::html::html;
 pub use self::pdf::pdf;
 
 /// What comes before a Word 97 file, and before a newer one that has a password.
@@ -21,17 +21,6 @@ pub struct Converted {
     pub markdown: String,
     /// The parts of the file that could not be read.
     pub warnings: Vec<String>,
-}
-
-/// A page without its scripts, its styles and its menus.
-pub fn html(page: &str) -> Result<Converted> {
-    let skipped = vec!["head", "script", "style", "noscript", "template", "nav", "svg", "iframe"];
-    let converter = HtmlToMarkdown::builder().skip_tags(skipped);
-    // An image's address may be the whole image.
-    let converter = converter.add_handler(vec!["img"], |_: &dyn Handlers, image: &Element| {
-        image.node.attr("alt").map(|description| description.to_string().into())
-    });
-    Ok(Converted { markdown: converter.build().convert(page)?, warnings: Vec::new() })
 }
 
 /// A `.docx` or a `.doc`.

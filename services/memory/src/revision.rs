@@ -64,7 +64,15 @@ impl<'a> Notes<'a> {
             note.state.retain(|key, value| {
                 live.state.get(key).is_some_and(|now| now == value || place == Place::TurnUnderWay)
             });
-            note.items = note.items.into_iter().filter_map(|item| live.current(item)).collect();
+            let mut current = Vec::new();
+            for item in
+                std::mem::take(&mut note.items).into_iter().flat_map(|item| live.current(item))
+            {
+                if !current.contains(&item) {
+                    current.push(item);
+                }
+            }
+            note.merge(current);
             *text = match place {
                 Place::SearchResult if note.items.is_empty() => EMPTIED_RESULT.into(),
                 _ => note.to_string(),
@@ -87,8 +95,8 @@ impl<'a> Notes<'a> {
         let ids = Vec::from_iter(&self.ids(Section::Memories) | &self.memory_ids);
         for partition in memories::readable(caller) {
             for (_, memory) in partition.live_entries::<Memory>(db, &ids).await? {
-                let Item { id, text, .. } = Item::memory(&memory, true);
-                live.memories.extend([(None, text.clone()), (id, text)]);
+                let Item { id, text, time, .. } = Item::memory(&memory, true);
+                live.memories.extend([((None, text.clone()), None), ((id, text), Some(time))]);
             }
         }
         let ids = Vec::from_iter(self.ids(Section::Episodes));
@@ -114,6 +122,13 @@ impl<'a> Notes<'a> {
                 }
             }
         }
+        for item in self.notes.iter().flat_map(|(_, note, _)| note.section(Section::Documents)) {
+            let Some(id) = &item.id else { continue };
+            if live.passages.get(id).is_some_and(|now| now != item) {
+                let parts = knowledge::parts(db, &caller.tenant, id).await?;
+                live.parts.insert(id.clone(), parts.iter().map(Item::passage).collect());
+            }
+        }
         Ok(live)
     }
 }
@@ -122,21 +137,35 @@ impl<'a> Notes<'a> {
 #[derive(Default)]
 struct Live {
     state: BTreeMap<String, String>,
-    /// Texts, with their ids and without, since an id may be given to another memory.
-    memories: HashSet<(Option<String>, String)>,
+    /// Texts, with their ids and without, since an id may be given to another memory. With its id
+    /// comes a memory's time, of which a note of Reins 0.1.0 has only the day.
+    memories: HashMap<(Option<String>, String), Option<String>>,
     episodes: HashSet<String>,
     passages: HashMap<String, Item>,
+    /// What has been split off from the corrected ones.
+    parts: HashMap<String, Vec<Item>>,
     is_untrusted: bool,
 }
 
 impl Live {
-    fn current(&self, item: Item) -> Option<Item> {
+    /// What takes an item's place, which is mostly the item itself.
+    fn current(&self, item: Item) -> Vec<Item> {
+        let id = item.id.clone().unwrap_or_default();
         match item.section {
-            Section::Memories => {
-                self.memories.contains(&(item.id.clone(), item.text.clone())).then_some(item)
-            }
-            Section::Episodes => self.episodes.contains(item.id.as_ref()?).then_some(item),
-            Section::Documents => self.passages.get(item.id.as_ref()?).cloned(),
+            Section::Memories => match self.memories.get(&(item.id.clone(), item.text.clone())) {
+                Some(time) => vec![Item { time: time.clone().unwrap_or(item.time), ..item }],
+                None => Vec::new(),
+            },
+            Section::Episodes if self.episodes.contains(&id) => vec![item],
+            Section::Episodes => Vec::new(),
+            Section::Documents => match self.passages.get(&id) {
+                Some(now) if *now == item => vec![item],
+                now => now
+                    .into_iter()
+                    .chain(self.parts.get(&id).into_iter().flatten())
+                    .cloned()
+                    .collect(),
+            },
         }
     }
 }

@@ -13,6 +13,7 @@ pub const REMEMBER: &str = "remember";
 pub const FORGET: &str = "forget";
 pub const READ_RESULT: &str = "read_result";
 pub const SEARCH_TOOLS: &str = "search_tools";
+pub const SEARCH_KNOWLEDGE: &str = "search_knowledge";
 pub const CALL_TOOL: &str = "call_tool";
 
 /// An agent gets these only by listing their names. The others come when they are needed.
@@ -52,7 +53,7 @@ fn search_knowledge() -> Arc<Tool> {
         search_parameters("Default 5."),
         &["query"],
     );
-    build("search_knowledge", &spec, Performer::Builtin(Builtin::SearchKnowledge))
+    build(SEARCH_KNOWLEDGE, &spec, Performer::Builtin(Builtin::SearchKnowledge))
 }
 
 fn search_parameters(default_limit: &str) -> Value {

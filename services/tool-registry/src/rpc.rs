@@ -89,7 +89,8 @@ impl ToolService for Registry {
         let Selection { mut tools, warnings, .. } = self.select(&caller, &request.patterns).await?;
         let named = |name: &&str| request.patterns.iter().any(|pattern| pattern == name);
         tools.extend(builtin::OPTIONAL.into_iter().filter(named).filter_map(builtin::get).cloned());
-        let scope = ToolScope { patterns: request.patterns, ..Default::default() };
+        let knowledge = request.patterns.iter().any(|pattern| pattern == builtin::SEARCH_KNOWLEDGE);
+        let scope = ToolScope { patterns: request.patterns, knowledge, ..Default::default() };
         tools.extend(builtin::searches(&scope).cloned());
         tools.sort_by(|a, b| a.name.cmp(&b.name));
         tools.dedup_by(|later, first| later.name == first.name);

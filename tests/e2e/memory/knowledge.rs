@@ -132,3 +132,21 @@ async fn documents_are_untrusted_unless_their_collection_says_otherwise() {
         assert_eq!(mesh.run("assistant", "When do vouchers expire?").await.state(), state);
     }
 }
+
+#[tokio::test]
+async fn a_passage_that_a_correction_splits_is_replaced_by_both_parts() {
+    let (fake, mesh) = assistant("knowledge: [policies]\n").await;
+    let text = |filler, days| {
+        let sentences =
+            String::from_iter((0..filler).map(|n| format!("Shelf {n} is dusted each week. ")));
+        format!("# Shop\n\n{sentences}\n\nA refund takes {days} days.")
+    };
+    put(&mesh, "policies", "shop.md", &text(25, 30), &[]).await;
+    ask(&mesh, "How many days does a refund take?", &["--session", "s"]).await;
+    put(&mesh, "policies", "shop.md", &text(33, 5), &[]).await;
+    mesh.apply(&(fake.assistant(&[]) + "knowledge: [policies]\nmemory: {knowledge_tokens: 0}\n"))
+        .await;
+    ask(&mesh, "Thanks", &["--session", "s"]).await;
+    assert!(last_prompt(&fake).contains("takes 5 days") && last_prompt(&fake).contains("Shelf 32"));
+    assert_eq!(last_prompt(&fake).matches("<passage ").count(), 2);
+}

@@ -9,7 +9,7 @@ use super::*;
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/e2e/memory/documents");
 
 async fn best(mesh: &Mesh, query: &str) -> Value {
-    mesh.cli(["knowledge", "search", "kb", query]).json().await["passages"][0].take()
+    mesh.cli(["knowledge", "search", "kb", query]).json().await["passages"][0].clone()
 }
 
 async fn names(mesh: &Mesh) -> Vec<String> {
@@ -62,7 +62,7 @@ async fn each_format_keeps_its_structure_and_a_bad_file_stops_no_other() {
         ),
         ("kettle", json!(["Warranty", "Kettles"]), json!(0), "| Lid | 4 EUR |"),
         ("休息", json!(["营业时间"]), json!(0), "周一休息。门"),
-        ("Zoë", Value::Null, json!(0), "# Not a heading\nCall Zoë."),
+        ("Zoë", json!([]), json!(0), "# Not a heading\nCall Zoë."),
     ] {
         let passage = best(&mesh, query).await;
         assert_eq!((&passage["headings"], &passage["page"]), (&headings, &page), "{passage}");
@@ -109,4 +109,20 @@ async fn adding_a_folder_again_updates_what_changed_and_can_remove_what_is_gone(
     assert_eq!(names(&mesh).await, ["blog/README.md", "deep/a.md"]);
     let listed = mesh.cli(["knowledge", "list"]).json().await["collections"][0].take();
     assert_eq!((&listed["documents"], &listed["passages"]), (&json!(2), &json!(2)));
+}
+
+#[tokio::test]
+async fn another_folder_with_one_file_of_the_same_name_replaces_and_removes_nothing() {
+    let mesh = Mesh::start().await;
+    for (folder, names) in
+        [("export", ["README.md", "refunds.md"]), ("hr", ["README.md", "leave.md"])]
+    {
+        let path = mesh.dir().join(folder);
+        fs::create_dir(&path).unwrap();
+        names.iter().for_each(|name| drop(mesh.file(&format!("{folder}/{name}"), folder)));
+        mesh.cli(["knowledge", "add", "kb", "--prune"]).arg(&path).await.ok();
+        fs::remove_dir_all(path).unwrap();
+    }
+    assert_eq!(names(&mesh).await, ["README.md", "hr/README.md", "leave.md", "refunds.md"]);
+    mesh.cli(["knowledge", "add", "bk", "--role", "hr"]).await.fails(2, "no collection `bk`");
 }

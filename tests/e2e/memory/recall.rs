@@ -97,3 +97,15 @@ async fn what_the_model_has_just_remembered_is_not_repeated() {
         assert_eq!(last_prompt(&fake).matches("\") Ann is vegan").count(), count);
     }
 }
+
+#[tokio::test]
+async fn an_allergy_goes_in_beside_a_long_memory_and_among_many() {
+    let (fake, mesh) = assistant("").await;
+    add(&mesh, "The user is allergic to peanuts", &[]).await;
+    add(&mesh, &"Dear diary, it rained. ".repeat(200), &[]).await;
+    ask(&mesh, "Book me a table", &[]).await;
+    assert!(last_request(&fake).contains("peanuts"));
+    add_many(&mesh).await;
+    ask(&mesh, "Book me a table", &[]).await;
+    assert!(last_request(&fake).contains("peanuts"));
+}

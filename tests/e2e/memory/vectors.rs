@@ -95,7 +95,8 @@ async fn a_request_is_embedded_once_and_only_if_there_are_memories_to_choose_amo
         ask(&mesh, "Get me a drink", &[]).await;
         assert!(last_request(&fake).contains("likes tea"));
     }
-    assert_eq!(fake.requests(EMBEDDINGS).len(), embedded + 1);
+    let queries = &fake.requests(EMBEDDINGS)[embedded..];
+    assert_eq!(queries.iter().filter(|it| it.body.contains("Get me a drink")).count(), 1);
 }
 
 #[tokio::test]

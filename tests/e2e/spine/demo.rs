@@ -18,7 +18,7 @@ async fn the_demo_needs_no_set_up_and_leaves_nothing_behind() {
         "帮我查一下张三下周有没有空开会",
         "有空。张三喜欢下午开会",
         "tool     query_calendar",
-        "memories recalled: 1",
+        "memories recalled: 2",
         "approved by admin",
         "approved_before_write",
         "tool.dispatch",

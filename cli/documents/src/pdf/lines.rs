@@ -21,6 +21,7 @@ const CJK_GAP: f64 = 0.6;
 #[derive(Default)]
 pub(super) struct Page {
     pub lines: Vec<Line>,
+    pub height: f64,
     pub is_broken: bool,
     has_image: bool,
     glyphs: usize,

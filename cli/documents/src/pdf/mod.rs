@@ -3,6 +3,7 @@
 
 mod layout;
 mod lines;
+mod margins;
 
 use anyhow::{Result, anyhow, ensure};
 use hayro_interpret::hayro_syntax::{LoadPdfError, Pdf};
@@ -29,6 +30,7 @@ pub fn pdf(bytes: Vec<u8>) -> Result<Converted> {
         let mut context =
             Context::new(upright, area, &cache, pdf.xref(), InterpreterSettings::default());
         let mut read = Page::default();
+        read.height = height.into();
         read.is_broken = page.raw().contains_key(b"Contents") && page.page_stream().is_none();
         interpret_page(page, &mut context, &mut read);
         pages.push(read);
@@ -45,6 +47,7 @@ pub fn pdf(bytes: Vec<u8>) -> Result<Converted> {
         }
     }
     ensure!(has_text, "it has no text; if it is scanned, {REMEDY}");
+    margins::remove_running_lines(&mut pages);
     Ok(Converted { markdown: layout::markdown(&pages), warnings })
 }
 

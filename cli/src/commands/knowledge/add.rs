@@ -10,7 +10,6 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reins_proto::v1::{
     Document, GetCollectionRequest, PutDocumentsRequest, Readers, SetCollectionRequest,
 };
-use ring::digest::{SHA256, digest};
 use serde::Serialize;
 use tonic::{Code, Status};
 
@@ -79,9 +78,16 @@ pub async fn run(args: Args, client: Client, cx: &Context) -> Result<()> {
             .then(|| Readers { roles: args.role.clone() }),
         trusted: (args.trusted || args.untrusted).then_some(args.trusted),
     };
+    if args.paths.is_empty() {
+        // Otherwise a misspelt name would leave the collection that was meant as it is.
+        client.clone().get_collection(GetCollectionRequest { name: args.name.clone() }).await?;
+    }
     client.clone().set_collection(settings).await?;
     let known = documents(&client, &args.name).await?;
-    found.settle_names(&known);
+    note_some(
+        "have longer names, since other files have their short ones",
+        found.settle_names(&known).iter(),
+    );
 
     let progress = progress_bar(found.files.len(), "files")?;
     let mut upload = Upload { client: &client, args: &args, progress, outcome: Outcome::default() };
@@ -97,6 +103,7 @@ pub async fn run(args: Args, client: Client, cx: &Context) -> Result<()> {
     if args.prune {
         delete_documents(&client, &args.name, &gone).await?;
         outcome.removed = gone.len();
+        note_some("were removed", gone.iter());
     } else {
         note_some("have no file any more, and --prune would remove them", gone.iter());
     }
@@ -127,6 +134,9 @@ impl Upload<'_> {
                     batch.push((file, document));
                 }
                 Ok(None) => self.outcome.unchanged += 1,
+                Err(error) if known.contains_key(&file.name) => {
+                    self.fail(&file.path, &format!("{error:#} (its earlier version stays)"));
+                }
                 Err(error) => self.fail(&file.path, &format!("{error:#}")),
             }
             self.progress.inc(1);
@@ -136,11 +146,7 @@ impl Upload<'_> {
 
     /// The file as a document, unless the collection has it already.
     async fn read(&self, file: &File, known: Option<&Document>) -> Result<Option<Document>> {
-        let (metadata, most) = (file.path.metadata()?, file.format.most_mib());
-        ensure!(metadata.is_file(), "it is no ordinary file");
-        ensure!(metadata.len() <= most << 20, "it is larger than {most} MiB; split it");
-        let bytes = std::fs::read(&file.path)?;
-        let digest = hex::encode(digest(&SHA256, &bytes));
+        let (bytes, digest) = file.read()?;
         let is_known = known.is_some_and(|it| it.digest == digest && it.origin == file.origin);
         if is_known && self.args.encoding.is_none() {
             return Ok(None);

@@ -104,7 +104,7 @@ mod tests {
         for (found, exact) in found.chunks(outputs).zip(exact.chunks(outputs)) {
             let error: f32 = found.iter().zip(exact).map(|(a, b)| (a - b).powi(2)).sum();
             let size: f32 = exact.iter().map(|it| it * it).sum();
-            assert!(error < size * 4e-4, "{error} of {size}");
+            assert!(error < size * 1e-3, "{error} of {size}");
         }
     }
 

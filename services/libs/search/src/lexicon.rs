@@ -103,6 +103,13 @@ impl Query {
         self.terms.iter().filter(|term| !term.fragment).count()
     }
 
+    /// The share of the shorter query's terms that the other has too.
+    pub fn overlap(&self, other: &Self) -> f32 {
+        let shared =
+            self.terms.iter().filter(|term| other.terms.binary_search(term).is_ok()).count();
+        shared as f32 / self.terms.len().min(other.terms.len()).max(1) as f32
+    }
+
     /// Whether every term of `name` is in this query.
     pub fn names(&self, name: &Self) -> bool {
         let has = |term| self.terms.binary_search(term).is_ok();

@@ -6,14 +6,11 @@ use reins_proto::v1::Passage;
 
 use super::layout::{Reference, Thread};
 use super::tokens::Counter;
-use crate::note::{self, Item, Note, Section};
+use crate::note::{self, FRAME_BYTES, FRAME_TOKENS, Item, Note, Section};
 use crate::recall::Candidate;
 
 /// The note travels in the reference, which has 64 KiB.
 const NOTE_BYTES: usize = 32 << 10;
-/// The tags and the heading of a section.
-const FRAME_BYTES: usize = 140;
-const FRAME_TOKENS: usize = 36;
 /// Leaving out one of this many best items of a section is worth a warning.
 const NEEDED: usize = 3;
 

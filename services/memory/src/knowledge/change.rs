@@ -4,6 +4,7 @@ use reins_proto::time;
 use reins_proto::v1::{Document, Passage, PutDocumentsResponse};
 use reins_store::{Batch, Value, params};
 
+use super::PART_MARK;
 use super::revise::{Revision, Stored};
 use crate::partition::Partition;
 use crate::text;
@@ -63,6 +64,8 @@ impl<'a> Change<'a> {
         self.last_seq += 1;
         if passage.id.is_empty() {
             passage.id = format!("{}#{}", self.collection, self.last_seq);
+        } else if passage.id.ends_with(PART_MARK) {
+            passage.id += &self.last_seq.to_string();
         }
         let (fingerprint, body) = (fingerprint(&passage.document), Value::message(&passage));
         self.statements.execute(

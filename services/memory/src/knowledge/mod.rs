@@ -3,11 +3,12 @@
 mod change;
 pub mod collections;
 pub mod documents;
+mod markdown;
 mod revise;
 mod split;
 
 use reins_proto::v1::{Collection, Passage};
-use reins_store::{Db, Result};
+use reins_store::{Db, Result, params};
 
 use crate::partition::{Hit, Kind, Partition, Search, Searchable};
 
@@ -18,6 +19,9 @@ pub static KIND: Kind = Kind {
     most_vectors: 20,
     weight: 4,
 };
+
+/// A passage that a correction has split off from another has that one's id, this mark and a number.
+const PART_MARK: char = '.';
 
 pub fn partition(tenant: &str, collection: &str) -> Partition {
     Partition::new(&KIND, &[tenant, collection])
@@ -59,6 +63,16 @@ pub async fn passages(
 ) -> Result<Vec<Passage>> {
     let entries = partition(tenant, collection).live_entries(db, ids).await?;
     Ok(entries.into_iter().map(|(_, passage)| passage).collect())
+}
+
+/// The passages that corrections have split off from the one with this id.
+pub async fn parts(db: &Db, tenant: &str, id: &str) -> Result<Vec<Passage>> {
+    // A slash is the character after the mark.
+    let range = params![format!("{id}{PART_MARK}"), format!("{id}/")];
+    let sql = "SELECT body FROM entries WHERE tenant = $1 AND shelf = $2 AND id > $3 AND id < $4
+               ORDER BY id LIMIT 4";
+    let rows = db.query(sql, partition(tenant, collection_of(id)).key(range)).await?;
+    rows.iter().map(|row| row.message(0)).collect()
 }
 
 /// The name of the collection that a passage's id belongs to.

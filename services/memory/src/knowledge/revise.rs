@@ -3,13 +3,18 @@
 //! A passage whose words are unchanged keeps its vectors. A corrected one keeps its id, which is how
 //! a conversation that had read the old text gets the new.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use reins_proto::v1::Passage;
 use reins_search::{Lexicon, Query, bm25, top};
 
+use super::PART_MARK;
+
 /// The most removed passages to find a successor for. Beyond that, the document was rewritten.
 const MAX_CORRECTIONS: usize = 2000;
+/// The most passages that one can become, and the share of its words that each must have kept.
+const MAX_PARTS: usize = 3;
+const LEAST_OVERLAP: f32 = 0.4;
 
 pub(super) struct Stored {
     pub seq: i64,
@@ -21,7 +26,7 @@ pub(super) struct Revision {
     /// The same words on another page.
     pub moved: Vec<Stored>,
     pub removed: Vec<i64>,
-    /// One that corrects a removed passage has its id, and the others have none.
+    /// One that corrects a removed passage has its id, or the start of one. The others have none.
     pub added: Vec<Passage>,
 }
 
@@ -52,22 +57,34 @@ impl Revision {
     }
 }
 
-/// Each added passage takes the id of the removed one that it is most like.
+/// Each added passage is tied to the removed one that it is most like, if it is like any. The best for
+/// a removed passage takes its id, and the others are marked as split off from it.
 fn pass_ids_on(removed: &[Stored], added: &mut [Passage]) {
     if removed.is_empty() {
         return;
     }
     let words = |passage: &Passage| format!("{}\n{}", passage.headings.join("\n"), passage.text);
-    let mut lexicon = Lexicon::default();
+    let (mut lexicon, mut pairs) = (Lexicon::default(), Vec::new());
     added.iter().for_each(|passage| lexicon.add(&words(passage)));
-    let mut pairs = Vec::from_iter(removed.iter().filter_map(|Stored { passage, .. }| {
-        let (successor, score) = top(&bm25(&[&lexicon], &Query::new(&words(passage))), 1).pop()?;
-        Some((score, successor, &passage.id))
-    }));
-    pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
-    // The best pair comes last, and so wins.
-    for (_, successor, id) in pairs {
-        added[successor].id.clone_from(id);
+    for Stored { passage: old, .. } in removed {
+        let text = Query::new(&old.text);
+        let nearest = top(&bm25(&[&lexicon], &Query::new(&words(old))), MAX_PARTS);
+        for (rank, (index, _)) in nearest.into_iter().enumerate() {
+            let overlap = text.overlap(&Query::new(&added[index].text));
+            let is_in_its_place =
+                rank == 0 && !old.headings.is_empty() && old.headings == added[index].headings;
+            if overlap >= LEAST_OVERLAP || is_in_its_place {
+                pairs.push((overlap, index, &old.id));
+            }
+        }
+    }
+    pairs.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let mut taken = HashSet::new();
+    for (_, index, id) in pairs {
+        if added[index].id.is_empty() {
+            added[index].id =
+                if taken.insert(id) { id.clone() } else { format!("{id}{PART_MARK}") };
+        }
     }
 }
 
@@ -96,5 +113,30 @@ mod tests {
         assert_eq!(Vec::from_iter(revision.added.iter().map(|it| &*it.id)), ["", "c#1"]);
         let moved = revision.moved.iter().map(|it| (it.seq, &*it.passage.id, it.passage.page));
         assert_eq!(Vec::from_iter(moved), [(2, "c#2", 2)]);
+    }
+
+    #[test]
+    fn an_id_goes_to_every_part_of_its_text_and_to_no_other_subject() {
+        let under = |heading: &str, text| Passage {
+            headings: vec!["Policy".into(), heading.into()],
+            ..passage(text, 0)
+        };
+        let ids = |new: Vec<Passage>| {
+            let old = Passage {
+                id: "c#1".into(),
+                ..under("Refunds", "Keep the receipt. A refund takes 30 days.")
+            };
+            Vec::from_iter(
+                Revision::new(vec![Stored { seq: 1, passage: old }], new)
+                    .added
+                    .into_iter()
+                    .map(|it| it.id),
+            )
+        };
+        assert_eq!(ids(vec![under("Parking", "Park behind the shop.")]), [""]);
+        assert_eq!(ids(vec![under("Refunds", "We pay within a fortnight.")]), ["c#1"]);
+        let parts =
+            vec![under("Refunds", "Keep the receipt."), under("Refunds", "A refund takes 5 days.")];
+        assert_eq!(ids(parts), ["c#1", "c#1."]);
     }
 }

@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
-use pulldown_cmark::{Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::HeadingLevel;
 use reins_mesh::error::invalid;
 use reins_proto::v1::{Document, DocumentFormat, Passage};
 use text_splitter::{ChunkConfig, ChunkSizer, TextSplitter};
 use tonic::Status;
 
+use super::markdown::{self, Outline};
+
 const PASSAGE_BYTES: usize = 1000;
 /// A paragraph that has to be cut repeats its last sentences, up to this size, after the cut.
 const OVERLAP_BYTES: usize = 250;
-/// A longer heading is taken for text, and a longer head of a table is not repeated.
-const HEADING_BYTES: usize = 300;
+/// A longer head of a table is not repeated.
+const TABLE_HEAD_BYTES: usize = 300;
 /// The splitter's time grows faster than its input, so it is given this much at a time.
 const STRETCH_BYTES: usize = 64 << 10;
 const MAX_PASSAGES: usize = 30_000;
@@ -47,6 +49,8 @@ fn passages(text: &str, format: DocumentFormat, most: usize) -> Vec<Passage> {
     let (mut splitter, has_pages) = (Splitter::default(), text.contains('\x0c'));
     for (number, page) in (1..).zip(text.split('\x0c')) {
         splitter.page = if has_pages { number } else { 0 };
+        let page =
+            &if format == DocumentFormat::Text { page.into() } else { markdown::visible(page) };
         let outline =
             if format == DocumentFormat::Text { Outline::default() } else { Outline::of(page) };
         let mut start = 0;
@@ -66,53 +70,6 @@ fn passages(text: &str, format: DocumentFormat, most: usize) -> Vec<Passage> {
     }
     splitter.close(HeadingLevel::H1);
     splitter.passages
-}
-
-/// Where the headings and the tables of some Markdown are.
-#[derive(Default)]
-struct Outline {
-    headings: Vec<Heading>,
-    tables: Vec<Range<usize>>,
-}
-
-struct Heading {
-    level: HeadingLevel,
-    text: String,
-    range: Range<usize>,
-}
-
-impl Outline {
-    fn of(markdown: &str) -> Self {
-        let options = Options::ENABLE_TABLES
-            | Options::ENABLE_HEADING_ATTRIBUTES
-            | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS;
-        let (mut outline, mut text, mut depth) = (Self::default(), String::new(), 0);
-        for (event, range) in Parser::new_ext(markdown, options).into_offset_iter() {
-            match event {
-                Event::Start(tag) => {
-                    if depth == 0 {
-                        text.clear();
-                    }
-                    if matches!(tag, Tag::Table(_)) {
-                        outline.tables.push(range);
-                    }
-                    depth += 1;
-                }
-                Event::End(tag) => {
-                    depth -= 1;
-                    if let (TagEnd::Heading(level), 0) = (tag, depth)
-                        && (1..=HEADING_BYTES).contains(&text.trim().len())
-                    {
-                        outline.headings.push(Heading { level, text: text.trim().into(), range });
-                    }
-                }
-                Event::Text(part) | Event::Code(part) => text.push_str(&part),
-                Event::SoftBreak | Event::HardBreak => text.push(' '),
-                _ => {}
-            }
-        }
-        outline
-    }
 }
 
 #[derive(Default)]
@@ -177,7 +134,7 @@ fn table_head<'a>(page: &'a str, tables: &[Range<usize>], offset: usize) -> &'a 
     let table = tables.get(tables.partition_point(|table| table.end <= offset));
     let Some(table) = table.filter(|table| table.start < offset) else { return "" };
     let length: usize = page[table.clone()].split_inclusive('\n').take(2).map(str::len).sum();
-    let is_wanted = table.start + length <= offset && length <= HEADING_BYTES;
+    let is_wanted = table.start + length <= offset && length <= TABLE_HEAD_BYTES;
     if is_wanted { &page[table.start..][..length] } else { "" }
 }
 

@@ -21,6 +21,8 @@ const LEAST_TOKENS: usize = 5;
 const HITS: usize = 100;
 /// This many of the best relevant hits go in however long they are.
 const UNCUT: usize = 3;
+const CONSTRAINTS: &str = "Has an allergy, is allergic, intolerant, vegetarian, vegan, diabetic, pregnant or \
+    disabled, takes medication. 过敏，忌口，不吃，素食，糖尿病，怀孕，服药。";
 
 #[derive(Clone, Copy)]
 pub struct Budget {
@@ -101,17 +103,44 @@ pub async fn choose(
 
     // The tenant's many memories must not crowd out the user's few, nor those take all the room.
     let mut selection = Selection::new(budget);
-    let is_few = budget.count == usize::MAX
-        && Selection::new(Budget { tokens: budget.tokens / 4 * 3, ..budget }).take_all(&own);
-    if is_few {
-        selection.take_all(&own);
+    if budget.count == usize::MAX {
+        let facts =
+            || own.iter().filter(|hit| estimate_tokens(&hit.entry.text) <= budget.tokens / 4);
+        if own.len() <= most
+            && Selection::new(Budget { tokens: budget.tokens / 4 * 3, ..budget }).take_all(facts())
+        {
+            selection.take_all(facts());
+        } else if own.iter().any(|hit| hit.entry.speaker.is_empty()) {
+            selection.take_all(&constraints(search, &among[..1], budget).await?);
+        }
     }
     let limit = most.min(budget.tokens.div_ceil(1000).saturating_mul(HITS));
     for (rank, hit) in topic.find(search, among, limit, |_| {}).await?.iter().enumerate() {
         let cap = if rank < UNCUT && hit.relevant { budget.tokens / 4 } else { usize::MAX };
         selection.take(hit, cap);
     }
-    selection.take_all(&own);
+    for hit in &own {
+        selection.take(hit, usize::MAX);
+    }
+    Ok(selection.hits)
+}
+
+/// The user's facts about health and diet, in a tenth of the budget. They bear on many requests that
+/// are nothing like them, and missing one does harm.
+async fn constraints(
+    search: &mut Search<'_>,
+    own: &[Partition],
+    budget: Budget,
+) -> Result<Vec<Hit<Memory>>> {
+    let mut selection = Selection::new(Budget { tokens: budget.tokens / 10, ..budget });
+    for hit in search
+        .find::<Memory>(CONSTRAINTS, own, Some(""), 10)
+        .await?
+        .iter()
+        .filter(|hit| hit.relevant)
+    {
+        selection.take(hit, usize::MAX);
+    }
     Ok(selection.hits)
 }
 

@@ -4,15 +4,14 @@ use reins_proto::v1::{Caller, RecallRequest, RecallResponse};
 use reins_store::Result;
 
 use super::{Candidate, documents};
-use crate::note::Note;
+use crate::note::{FRAME_BYTES, Note};
 use crate::partition::Search;
 use crate::{knowledge, memories};
 
 const DEFAULT_MEMORIES: usize = 10;
 const DEFAULT_PASSAGES: usize = 5;
 const MAX_HITS: usize = 50;
-/// The bytes of a result's tags and heading, and what each item adds to its own text.
-const FRAME_BYTES: usize = 140;
+/// What each item's time and line breaks add to its own text.
 const ITEM_BYTES: usize = 20;
 
 pub async fn search_for_model(
@@ -20,13 +19,20 @@ pub async fn search_for_model(
     caller: &Caller,
     request: RecallRequest,
 ) -> Result<RecallResponse> {
-    let RecallRequest { turn, query, knowledge, limit, max_bytes } = request;
+    let RecallRequest { turn, query, knowledge, limit, max_bytes, shown_passages } = request;
     let limit = |default| if limit > 0 { (limit as usize).min(MAX_HITS) } else { default };
     let mut found = if knowledge {
         let among = documents::readable(&mut search, caller, &turn.unwrap_or_default()).await?;
-        let hits =
-            knowledge::search(&mut search, &query, &caller.tenant, &among, limit(DEFAULT_PASSAGES));
-        documents::ranked(hits.await?, &among)
+        let most = limit(DEFAULT_PASSAGES) + shown_passages.len();
+        let hits = knowledge::search(&mut search, &query, &caller.tenant, &among, most);
+        let mut hits = hits.await?;
+        // The best is worth a look whatever it is like, since the model has asked.
+        let best = hits.first().map(|hit| hit.place);
+        hits.retain(|hit| {
+            (hit.relevant || Some(hit.place) == best) && !shown_passages.contains(&hit.entry.id)
+        });
+        hits.truncate(limit(DEFAULT_PASSAGES));
+        documents::ranked(hits, &among)
     } else {
         let among = memories::readable(caller);
         let hits = search.find(&query, &among, None, limit(DEFAULT_MEMORIES)).await?;
@@ -42,7 +48,7 @@ pub async fn search_for_model(
     });
     found.sort_by_key(|candidate| candidate.position);
     let output = match found.is_empty() {
-        true => "Nothing was found. Try other words.".into(),
+        true => "Nothing was found beyond what you have been shown. Try other words.".into(),
         false => Note::of(found.iter().map(|candidate| candidate.item.clone())).to_string(),
     };
     Ok(RecallResponse {

@@ -16,8 +16,8 @@ use crate::text::ends;
 const MESSAGE_BYTES: usize = 8 << 10;
 /// How much of each earlier message counts.
 const EARLIER_BYTES: usize = 300;
-/// A message of up to this many words is likely to be a follow-up.
-const FEW_WORDS: usize = 3;
+/// A message with fewer words is likely to be a follow-up.
+const FEW_WORDS: usize = 4;
 
 pub struct Topic {
     pub message: String,
@@ -57,7 +57,7 @@ impl Topic {
         let Some(exchange) = &self.exchange else { return Ok(own) };
         let mut continued = search.find(exchange, among, None, limit).await?;
         keep(&mut continued);
-        Ok(interleave(own, continued, if words <= FEW_WORDS { 1 } else { 3 }))
+        Ok(interleave(own, continued, if words < FEW_WORDS { 1 } else { 3 }))
     }
 }
 

@@ -8,6 +8,7 @@ use tonic::Status;
 
 use super::memory::Memory;
 use crate::machine::Outcome;
+use crate::machine::effect::BuiltinInputs;
 
 /// The arguments of all of them. The registry has checked each against its own schema.
 #[derive(Default, Deserialize)]
@@ -25,8 +26,7 @@ pub(super) async fn perform(
     which: Builtin,
     call: &Invocation,
     memory: &Memory,
-    next_piece: Option<CallFinished>,
-    result_bytes: usize,
+    BuiltinInputs { next_piece, result_bytes, shown_passages }: BuiltinInputs,
 ) -> Result<Outcome, Status> {
     let Arguments { text, replaces, id, query, limit } = serde_json::from_str(&call.arguments)
         .map_err(|error| Status::invalid_argument(format!("invalid arguments: {error}")))?;
@@ -42,8 +42,14 @@ pub(super) async fn perform(
         Builtin::SearchMemory | Builtin::SearchKnowledge => {
             let knowledge = which == Builtin::SearchKnowledge;
             let (limit, max_bytes) = (limit as i32, result_bytes as i32);
-            let found =
-                memory.recall(RecallRequest { turn: None, query, knowledge, limit, max_bytes });
+            let found = memory.recall(RecallRequest {
+                turn: None,
+                query,
+                knowledge,
+                limit,
+                max_bytes,
+                shown_passages,
+            });
             let RecallResponse { output, untrusted, sources, warnings } = found.await?;
             let status = CallStatus::Succeeded.into();
             let result =

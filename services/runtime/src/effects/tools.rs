@@ -112,7 +112,7 @@ impl Tools {
     }
 
     pub async fn attempt(&self, effect: Attempt) -> Outcome {
-        let Attempt { call, expected_route, canned, next_piece, result_bytes } = effect;
+        let Attempt { call, expected_route, canned, for_builtins } = effect;
         let span = match expected_route {
             Some(Route::Write(_)) => {
                 tracing::info_span!("authorize_tool", gen_ai.tool.name = call.invocation.tool)
@@ -137,14 +137,7 @@ impl Tools {
                 Route::Write(write) => Ok(Outcome::Write(write)),
                 Route::Child(agent) => Ok(Outcome::Delegate(agent)),
                 Route::Builtin(which) => {
-                    builtin::perform(
-                        which,
-                        &call.invocation,
-                        &self.memory,
-                        next_piece,
-                        result_bytes,
-                    )
-                    .await
+                    builtin::perform(which, &call.invocation, &self.memory, for_builtins).await
                 }
             }
         })

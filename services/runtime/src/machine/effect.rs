@@ -79,10 +79,17 @@ pub struct Attempt {
     /// Its route if it is authorised, where that is known in advance.
     pub expected_route: Option<Route>,
     pub canned: Option<ToolResult>,
+    pub for_builtins: BuiltinInputs,
+}
+
+/// What the built-in tools need to know of the run.
+pub struct BuiltinInputs {
     /// The answer, if the call reads on in a result that was cut.
     pub next_piece: Option<CallFinished>,
     /// How much of a result the model is shown at once.
     pub result_bytes: usize,
+    /// The ids of the passages that the current context has recalled.
+    pub shown_passages: Vec<String>,
 }
 
 /// Send the write whose dispatch has just been committed.

@@ -10,8 +10,8 @@ use reins_proto::v1::{
 use serde::Deserialize;
 
 use super::effect::{
-    AssembleContext, Attempt, CallModel, CallRequest, Effect, EffectId, ResolveTools, RunChild,
-    SendWrite,
+    AssembleContext, Attempt, BuiltinInputs, CallModel, CallRequest, Effect, EffectId,
+    ResolveTools, RunChild, SendWrite,
 };
 use super::prompt::{READ_RESULT, abridged, for_memory, piece};
 use super::route::route;
@@ -167,8 +167,16 @@ impl Machine {
             call: self.call_request(at),
             expected_route,
             canned,
-            next_piece: self.next_piece(call),
-            result_bytes: self.agent.limits.result_bytes,
+            for_builtins: BuiltinInputs {
+                next_piece: self.next_piece(call),
+                result_bytes: self.agent.limits.result_bytes,
+                shown_passages: self
+                    .state
+                    .context
+                    .recalled_passages()
+                    .map(|it| it.id.clone())
+                    .collect(),
+            },
         }
     }
 

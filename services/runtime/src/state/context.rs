@@ -1,7 +1,7 @@
 //! What the journal says of the model's context: its tools, and memory's latest assembly.
 
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{ContextAssembled, PromptSize, SummaryWritten, ToolsResolved};
+use reins_proto::v1::{ContextAssembled, Passage, PromptSize, SummaryWritten, ToolsResolved};
 
 #[derive(Clone, Debug, Default)]
 pub struct ContextState {
@@ -55,6 +55,10 @@ impl ContextState {
     /// Whether the model is offered only some of its tools, and a search for the rest.
     pub fn is_searchable(&self) -> bool {
         self.tools.as_ref().is_some_and(|tools| tools.searchable)
+    }
+
+    pub fn recalled_passages(&self) -> impl Iterator<Item = &Passage> {
+        self.assembled.iter().flat_map(|context| &context.report).flat_map(|report| &report.sources)
     }
 
     /// What memory needs to assemble the latest context again. It is empty before the first.
