@@ -45,7 +45,9 @@ pub(super) fn all(
 
 /// It stops once there are more than `most`.
 fn passages(text: &str, format: DocumentFormat, most: usize) -> Vec<Passage> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let lines =
+        text.trim_start_matches('\u{feff}').lines().map(|it| it.trim_end_matches([' ', '\t']));
+    let text = Vec::from_iter(lines).join("\n").replace('\u{a0}', " ");
     let (mut splitter, has_pages) = (Splitter::default(), text.contains('\x0c'));
     for (number, page) in (1..).zip(text.split('\x0c')) {
         splitter.page = if has_pages { number } else { 0 };
@@ -149,7 +151,7 @@ mod tests {
 
     #[test]
     fn a_passage_keeps_its_headings_and_page() {
-        let text = "Intro\r\n\r\n# *Returns*\n## Time\x0c30 days.\n```\n# no heading\n```\n## Empty\n# 运费\n免费。";
+        let text = "Intro\r\n\r\n# *Returns*\n## Time\x0c30\u{a0}days. \n```\n# no heading\n```\n## Empty\n# 运费\n免费。";
         let expected = [
             ("", 1, "Intro"),
             ("Returns/Time", 2, "30 days.\n```\n# no heading\n```"),

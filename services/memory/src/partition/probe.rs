@@ -3,6 +3,7 @@
 //! name that it is sent, and a folder's files may be replaced.
 
 use anyhow::Result;
+use reins_fair::Flow;
 use reins_search::Embedder;
 use reins_store::{Db, params};
 
@@ -14,8 +15,9 @@ const SAME: f32 = 0.9;
 pub(super) struct Probe(pub Vec<f32>);
 
 impl Probe {
+    /// Every tenant may be waiting for this, so it does not queue with the one that asks.
     pub async fn take(embedder: &Embedder) -> Result<Self> {
-        embedder.embed_one(TEXT).await.map(Self)
+        Flow::default().scope(embedder.embed_one(TEXT)).await.map(Self)
     }
 
     /// The probe of the model that filled a collection.
