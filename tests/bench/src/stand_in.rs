@@ -20,7 +20,7 @@ pub async fn serve() -> Result<String> {
         .route("/embeddings", post(noise))
         .route("/tool", post(async || "ok"))
         .route("/slow", post(|| tokio::time::sleep(Duration::from_secs(10))))
-        .route("/large", post(async |key: String| key + &" the order was shipped".repeat(700)))
+        .route("/large", post(large_result))
         .route("/chat/completions", post(reply).layer(DefaultBodyLimit::disable()));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
@@ -32,6 +32,11 @@ pub async fn serve() -> Result<String> {
 pub async fn mesh_with_noise(reins: &Path) -> Result<Mesh> {
     let url = serve().await?;
     Mesh::start(reins, &[("REINS_EMBEDDING_MODEL", "noise"), ("REINS_EMBEDDING_URL", &url)]).await
+}
+
+/// No two are the same, since memory counts the tokens of a text only once.
+async fn large_result() -> String {
+    fastrand::u64(..).to_string() + &" the order was shipped".repeat(700)
 }
 
 async fn noise(Json(request): Json<Value>) -> Json<Value> {
