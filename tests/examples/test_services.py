@@ -29,7 +29,8 @@ class Conformance(Case):
         return {check["name"].split(":")[0] for check in checks if check["verdict"] != "passed"}
 
     def test_the_memory_service_passes(self):
-        self.assertEqual(self.skipped_parts("memory", "memory"), {"episodes", "search", "knowledge"})
+        left_out = {"episodes", "search", "knowledge"}
+        self.assertEqual(self.skipped_parts("memory", "memory"), left_out)
 
     def test_the_executor_passes(self):
         self.assertEqual(self.skipped_parts("tool-executor", "executor"), {"command", "mcp"})
