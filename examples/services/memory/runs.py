@@ -30,7 +30,7 @@ class Runs(Scope):
         else:
             offers = (tool.name + tool.description + tool.parameters for tool in request.tools)
             room = budget - tokens(request.instructions, *offers)
-            reference = self.recall(request, thread, room)
+            reference = self.begin(request, thread, room)
         reference.untrusted |= turn.untrusted or any(message.untrusted for message in own)
 
         history = [stored.message for stored in thread.messages[: reference.earlier_messages]]
@@ -55,7 +55,7 @@ class Runs(Scope):
         )
         return pb.AssembleContextResponse(context=pb.Context(messages=messages, record=record))
 
-    def recall(self, request: pb.AssembleContextRequest, thread: Thread, room: int) -> Reference:
+    def begin(self, request: pb.AssembleContextRequest, thread: Thread, room: int) -> Reference:
         """The start of a turn, with the conversation's state and what is relevant to the user's
         message. Both are quoted as JSON, so that neither can pass for an instruction."""
         policy, reference = request.turn.policy, Reference(0, "", [], False, room)

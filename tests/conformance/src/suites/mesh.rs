@@ -26,7 +26,20 @@ pub const ACCESS: Group = Group::required(
 );
 pub const CALLER: Group = Group::required("mesh", checks![a_call_without_a_caller_is_refused]);
 
-const OPTIONAL: [&str; 3] = ["EndSessions", "SearchEpisodes", "StoreExtraction"];
+const OPTIONAL: [&str; 12] = [
+    "DeleteCollection",
+    "DeleteDocuments",
+    "EndSessions",
+    "GetCollection",
+    "ListCollections",
+    "ListDocuments",
+    "PutDocuments",
+    "Recall",
+    "SearchEpisodes",
+    "SearchKnowledge",
+    "SetCollection",
+    "StoreExtraction",
+];
 /// These concern no tenant.
 const WITHOUT_CALLER: [&str; 2] = ["TakeFeed", "GetSearchStatus"];
 
