@@ -4,6 +4,7 @@
 pub mod output;
 pub mod text_file;
 
+mod attachment;
 mod certificates;
 pub mod client;
 mod commands;

@@ -40,6 +40,15 @@ static TABLE: &[(&str, &[Row])] = &[
         ("ResolveCall",              DECIDERS, "approval.resolve",    Steer,  Runtime),
         ("ListPendingCalls",         DECIDERS, "approval.list",       Read,   Runtime),
         ("WatchPendingCalls",        DECIDERS, "approval.watch",      Read,   Runtime),
+        ("ListCallMessages",         DECIDERS, "approval.read",       Read,   Runtime),
+        ("ClaimCall",                USERS,    "call.claim",          Steer,  Runtime),
+        ("CompleteCall",             USERS,    "call.complete",       Steer,  Runtime),
+        ("SendMessage",              USERS,    "run.send",            Steer,  Runtime),
+        ("AddReply",                 USERS,    "conversation.reply",  Run,    Runtime),
+        ("ForkRun",                  USERS,    "conversation.fork",   Run,    Runtime),
+        ("GetPrompt",                ADMINS,   "run.prompt",          Read,   Runtime),
+        ("CreateAttachment",         USERS,    "attachment.create",   Change, Runtime),
+        ("GetAttachment",            DECIDERS, "attachment.get",      Read,   Runtime),
         ("TestModel",                ADMINS,   "model.test",          Read,   Runtime),
     ]),
     ("ResourceService", &[
@@ -114,6 +123,7 @@ static TABLE: &[(&str, &[Row])] = &[
     ]),
     ("UserService", &[
         ("ForgetUser",               USERS,    "user.forget",         Change, Gateway),
+        ("ExportUser",               USERS,    "user.export",         Read,   Runtime),
         ("GetErasure",               USERS,    "user.erasure",        Read,   Gateway),
     ]),
     ("StatusService", &[

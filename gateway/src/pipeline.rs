@@ -10,8 +10,11 @@ use prost_reflect::DynamicMessage;
 use reins_fair::scheduled;
 use reins_filter::Rules;
 use reins_mesh::{Service, error};
+use reins_proto::v1::conversation_service_client::ConversationServiceClient;
 use reins_proto::v1::run_service_client::RunServiceClient;
-use reins_proto::v1::{Caller, FilterRules, FilterStage, GetRunRequest, OnBehalfOf};
+use reins_proto::v1::{
+    Caller, FilterRules, FilterStage, GetConversationRequest, GetRunRequest, OnBehalfOf,
+};
 use tonic::{Code, Status};
 use tracing::Instrument;
 
@@ -24,6 +27,9 @@ use crate::message::{decode_request, decode_response, malformed, message_at, tex
 use crate::methods::{Effect, Method};
 use crate::review::{self, RunStream};
 use crate::{backend, policy};
+
+/// A run is accepted even while memory is away, so this is not waited for long.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A call as a protocol hands it over.
 pub(crate) struct Request<'a, P> {
@@ -188,13 +194,43 @@ async fn agent_of(
         return None;
     }
     if let Some(spec) = message_at(request, &["spec"]) {
-        return Some(text_at(spec, &["agent"]).unwrap_or_default().to_owned());
+        let is_handed_over = match text_at(spec, &["conversation_id"]) {
+            Some(id) => may_be_handed_over(gateway, caller, id, text_at(spec, &["branch"])).await,
+            None => false,
+        };
+        return (!is_handed_over).then(|| text_at(spec, &["agent"]).unwrap_or_default().to_owned());
     }
     let run_id = text_at(request, &["run_id"])?.to_owned();
     let mut lookup = reins_mesh::request(caller, GetRunRequest { run_id, on_behalf_of: None });
     lookup.set_timeout(gateway.call_timeout);
     let mut runs = RunServiceClient::new(gateway.backends.runtime.clone());
-    Some(runs.get_run(lookup).await.ok()?.into_inner().run?.agent)
+    let run = runs.get_run(lookup).await.ok()?.into_inner().run?;
+    // A deferred call is no agent's run, and yet an agent has written its arguments.
+    let is_of_one =
+        run.earlier_agents.is_empty() && (run.source_run_id.is_empty() || run.tool.is_empty());
+    is_of_one.then_some(run.agent)
+}
+
+/// Whether another agent than the one that it names may get a turn of this conversation.
+async fn may_be_handed_over(
+    gateway: &Gateway,
+    caller: &Caller,
+    id: &str,
+    branch: Option<&str>,
+) -> bool {
+    let branch = branch.unwrap_or_default().to_owned();
+    let asked = GetConversationRequest { conversation_id: id.into(), branch, on_behalf_of: None };
+    let mut lookup = reins_mesh::request(caller, asked);
+    lookup.set_timeout(LOOKUP_TIMEOUT);
+    match ConversationServiceClient::new(gateway.backends.memory.clone())
+        .get_conversation(lookup)
+        .await
+    {
+        Ok(found) => {
+            found.into_inner().conversation.is_some_and(|it| !it.addressed_agent.is_empty())
+        }
+        Err(status) => status.code() != Code::NotFound,
+    }
 }
 
 impl Admitted {
@@ -250,7 +286,7 @@ impl Admitted {
                     next = source.message() => next.map_err(backend::explain_break),
                 };
                 let Some(message) = next.map_err(|status| self.end_stream(&status))? else { break };
-                for message in run.review(message, &self.output, &mut self.call.record).await? {
+                for message in run.review(message, &mut self.output, &mut self.call.record).await? {
                     yield message;
                 }
             }

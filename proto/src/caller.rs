@@ -1,6 +1,6 @@
 //! What a [`Caller`] may see and decide.
 
-use crate::v1::Caller;
+use crate::v1::{Caller, PendingCall, PendingKind};
 
 /// The roles that Reins itself gives a meaning to.
 pub mod role {
@@ -37,8 +37,29 @@ impl Caller {
             || approver_role.is_empty() && self.user == user
     }
 
+    /// Whether the caller may complete a wait of any kind.
+    pub fn may_complete(&self, pending: &PendingCall) -> bool {
+        match pending.kind().is_for_own_user() {
+            true => self.user == pending.user,
+            false => self.may_decide(&pending.user, &pending.approver_role),
+        }
+    }
+
+    /// Whether the credential is the application's and not an end user's, so that it may say what a
+    /// user must not forge.
+    pub fn is_application(&self) -> bool {
+        !self.delegate.is_empty() || self.has_role(role::DELEGATE) || self.has_role(role::ADMIN)
+    }
+
     /// Whether the caller may see what belongs to `user` of the caller's own tenant.
     pub fn may_see(&self, user: &str) -> bool {
         self.user == user || self.has_role(role::ADMIN)
+    }
+}
+
+impl PendingKind {
+    /// Whether only the run's own user completes such a wait, and no approver does.
+    pub fn is_for_own_user(self) -> bool {
+        matches!(self, Self::Result | Self::Answer)
     }
 }

@@ -3,6 +3,7 @@
 //! This is the one crate of the workspace whose API is stable. Messages gain fields over time,
 //! so build them with `..Default::default()`.
 
+mod attachment;
 mod caller;
 mod resource;
 mod run;

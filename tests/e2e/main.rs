@@ -13,6 +13,7 @@ mod faults;
 mod memory;
 mod models;
 mod observability;
+mod product;
 mod releases;
 mod runtime;
 mod security;

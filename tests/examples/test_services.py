@@ -29,7 +29,7 @@ class Conformance(Case):
         return {check["name"].split(":")[0] for check in checks if check["verdict"] != "passed"}
 
     def test_the_memory_service_passes(self):
-        left_out = {"episodes", "search", "knowledge"}
+        left_out = {"episodes", "search", "knowledge", "branches", "appending", "export"}
         self.assertEqual(self.skipped_parts("memory", "memory"), left_out)
 
     def test_the_executor_passes(self):

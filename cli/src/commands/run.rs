@@ -1,12 +1,14 @@
 //! `reins run`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use reins_proto::v1::RunSpec;
+use anyhow::{Result, bail};
+use reins_proto::v1::{ClientTool, RunSpec};
 
 use super::flags::parse_pair;
+use crate::attachment::Attach;
 use crate::client::Context;
+use crate::document::{self, Data, Node, Problem};
 use crate::follow::{self, StartOptions};
 use crate::text_file::read_text;
 
@@ -16,6 +18,11 @@ pub struct Args {
     turn: Turn,
     /// What to ask, or - to read it from standard input
     text: String,
+    #[command(flatten)]
+    attach: Attach,
+    /// Tools that you run yourself, as a YAML or JSON list; see `reins runs complete`
+    #[arg(long, value_name = "FILE")]
+    client_tools: Option<PathBuf>,
     #[command(flatten)]
     start: StartOptions,
 }
@@ -36,6 +43,12 @@ pub struct Turn {
     /// A note of your own on the run. Repeat for more
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_pair)]
     labels: Vec<(String, String)>,
+    /// A value for one of the agent's `variables`. Repeat for more
+    #[arg(long = "var", value_name = "KEY=VALUE", value_parser = parse_pair)]
+    variables: Vec<(String, String)>,
+    /// The branch of the conversation to continue [default: its current one]
+    #[arg(long, value_name = "ID", requires = "session")]
+    pub branch: Option<String>,
 }
 
 impl Turn {
@@ -47,6 +60,8 @@ impl Turn {
             time_zone: self.time_zone.clone().unwrap_or_else(follow::local_time_zone),
             agent_version: self.agent_version.unwrap_or(0),
             labels: self.labels.iter().cloned().collect(),
+            variables: self.variables.iter().cloned().collect(),
+            branch: self.branch.clone().unwrap_or_default(),
             ..Default::default()
         }
     }
@@ -57,5 +72,27 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
         "-" => read_text(Path::new("-"), 4)?.trim_end().to_owned(),
         _ => args.text,
     };
-    follow::start(cx, args.turn.spec(input), args.start).await
+    let client_tools =
+        args.client_tools.as_deref().map(read_client_tools).transpose()?.unwrap_or_default();
+    let spec =
+        RunSpec { attachments: args.attach.read(cx).await?, client_tools, ..args.turn.spec(input) };
+    follow::start(cx, spec, args.start).await
+}
+
+fn read_client_tools(path: &Path) -> Result<Vec<ClientTool>> {
+    let name = path.display().to_string();
+    let refuse = |problems: Vec<Problem>| {
+        let lines = Vec::from_iter(problems.iter().map(|problem| problem.at(&name)));
+        document::report("the client tools are invalid:", &lines)
+    };
+    let mut tools = Vec::new();
+    for list in Node::parse(&read_text(path, 1)?).map_err(|problem| refuse(vec![problem]))? {
+        let Data::List(items) = &list.data else {
+            bail!(refuse(vec![Problem::new(list.line, "expected a list of tools")]));
+        };
+        for item in items {
+            tools.push(document::decode(item).map_err(refuse)?);
+        }
+    }
+    Ok(tools)
 }

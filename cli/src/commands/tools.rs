@@ -5,6 +5,7 @@ use reins_proto::v1::tool_service_client::ToolServiceClient;
 use reins_proto::v1::{ListToolsRequest, ListToolsResponse, RunSpec, SearchToolsRequest, ToolInfo};
 use serde_json::{Map, Value};
 
+use super::flags::parse_pair;
 use crate::client::{Context, pages};
 use crate::error::BadInput;
 use crate::follow::{self, StartOptions};
@@ -33,6 +34,9 @@ enum Action {
         /// The arguments as a JSON object, or `-` to read them from standard input
         #[arg(default_value = "{}", value_name = "JSON")]
         arguments: String,
+        /// A value for the tool's `bind` and rules. Repeat for more
+        #[arg(long = "var", value_name = "KEY=VALUE", value_parser = parse_pair)]
+        variables: Vec<(String, String)>,
         #[command(flatten)]
         options: StartOptions,
     },
@@ -48,7 +52,10 @@ enum Action {
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
     match args.action {
         Action::List { patterns } => list(cx, patterns).await,
-        Action::Call { name, arguments, options } => call(cx, name, arguments, options).await,
+        Action::Call { name: tool, arguments: input, variables, options } => {
+            let variables = variables.into_iter().collect();
+            call(cx, RunSpec { tool, input, variables, ..Default::default() }, options).await
+        }
         Action::Search { query, limit } => search(cx, query, limit).await,
     }
 }
@@ -78,13 +85,13 @@ async fn list(cx: &Context, patterns: Vec<String>) -> Result<()> {
     Ok(())
 }
 
-async fn call(cx: &Context, tool: String, arguments: String, options: StartOptions) -> Result<()> {
-    let input = if arguments == "-" { read_text("-".as_ref(), 1)? } else { arguments };
+async fn call(cx: &Context, spec: RunSpec, options: StartOptions) -> Result<()> {
+    let input = if spec.input == "-" { read_text("-".as_ref(), 1)? } else { spec.input };
     if let Err(error) = serde_json::from_str::<Map<String, Value>>(&input) {
         let example = r#"'{"city": "Paris"}'"#;
         bail!(BadInput(format!("the arguments must be a JSON object, as in {example}: {error}")));
     }
-    follow::start(cx, RunSpec { tool, input, ..Default::default() }, options).await
+    follow::start(cx, RunSpec { input, ..spec }, options).await
 }
 
 async fn search(cx: &Context, query: String, limit: i32) -> Result<()> {

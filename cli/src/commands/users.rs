@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use reins_proto::v1::user_service_client::UserServiceClient;
-use reins_proto::v1::{Erasure, ForgetUserRequest, GetErasureRequest};
+use reins_proto::v1::{
+    Erasure, ExportUserRequest, ExportUserResponse, ForgetUserRequest, GetErasureRequest,
+};
 
-use crate::client::Context;
+use crate::client::{Connection, Context, repeating};
 use crate::output::{self, Style};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -27,6 +29,11 @@ enum Action {
         #[arg(long)]
         detach: bool,
     },
+    /// Print everything that `forget` would erase, as a JSON value to a line
+    Export {
+        /// The user
+        id: String,
+    },
     /// Show how far the forgetting of a user has got
     Erasure {
         /// The user
@@ -41,6 +48,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
         Ok(client.clone().get_erasure(request).await?.into_inner().erasure.unwrap_or_default())
     };
     let erasure = match args.action {
+        Action::Export { id } => return export(client, id, cx).await,
         Action::Erasure { id } => look_up(&id).await?,
         Action::Forget { id, detach } => {
             let request = ForgetUserRequest { user: id.clone(), on_behalf_of: cx.on_behalf_of() };
@@ -75,6 +83,26 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// With `--json`, the records are gathered into one value.
+async fn export(client: UserServiceClient<Connection>, user: String, cx: &Context) -> Result<()> {
+    let client = client.max_decoding_message_size(reins_mesh::MAX_MESSAGE);
+    let mut request =
+        ExportUserRequest { user, page_token: String::new(), on_behalf_of: cx.on_behalf_of() };
+    let mut all = ExportUserResponse::default();
+    loop {
+        let page =
+            repeating(|| async { client.clone().export_user(request.clone()).await }).await?;
+        match cx.json {
+            true => all.records.extend(page.records),
+            false => page.records.iter().try_for_each(output::json_line)?,
+        }
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            return if cx.json { output::json(&all) } else { Ok(()) };
+        }
+    }
 }
 
 /// Forgets a user, and waits until that is done.

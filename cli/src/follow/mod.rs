@@ -53,9 +53,13 @@ pub async fn start(cx: &Context, spec: RunSpec, options: StartOptions) -> Result
         on_behalf_of: cx.on_behalf_of(),
     };
     let created = client(cx.connect().await?).create_run(request).await?;
-    let run = created.into_inner().run.unwrap_or_default();
+    print_started(cx, &created.into_inner().run.unwrap_or_default())
+}
+
+/// Prints a run that is not followed.
+pub fn print_started(cx: &Context, run: &Run) -> Result<()> {
     if cx.json {
-        return output::json(&run);
+        return output::json(run);
     }
     outln!("{}", run.id);
     Ok(())

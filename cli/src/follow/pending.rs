@@ -1,7 +1,10 @@
 //! Calls that wait for a person: showing them, asking about them, and sending the decision.
 
 use anyhow::Result;
-use reins_proto::v1::{DecideCallRequest, DecideCallResponse, Decision, PendingCall, PendingKind};
+use reins_proto::v1::{
+    CompleteCallRequest, DecideCallRequest, DecideCallResponse, Decision, PendingCall, PendingKind,
+};
+use serde_json::Value;
 
 use crate::client::Context;
 use crate::output::{self, Style};
@@ -12,7 +15,10 @@ pub fn explain(cx: &Context, call: &PendingCall) {
     describe(call);
     // A model chose the call's id, and a person will paste it into a shell.
     let mut target = format!("{} {}", shell_word(&call.run_id), shell_word(&call.call_id));
-    target.extend(cx.user.iter().map(|user| format!(" --user {}", shell_word(user))));
+    let mut own = target.replacen(' ', " --call ", 1);
+    for target in [&mut target, &mut own] {
+        target.extend(cx.user.iter().map(|user| format!(" --user {}", shell_word(user))));
+    }
     let commands = match call.kind() {
         PendingKind::UnknownOutcome => format!(
             "Find out what happened (its idempotency key is {}), then after {}:\n  \
@@ -20,6 +26,12 @@ pub fn explain(cx: &Context, call: &PendingCall) {
             call.idempotency_key,
             output::time(call.resolve_after_time),
         ),
+        PendingKind::Answer => format!("Answer with:\n  reins runs answer {own} ANSWER"),
+        PendingKind::Result if call.needs_claim || !call.claim_id.is_empty() => format!(
+            "Claim it, run it, and give its result:\n  reins runs claim {own}\n  \
+             reins runs complete {own} --claim ID RESULT"
+        ),
+        PendingKind::Result => format!("Give its result with:\n  reins runs complete {own} RESULT"),
         _ => format!("Decide with:\n  reins approve {target}\n  reins deny {target}"),
     };
     output::note(Style::Plain, &commands);
@@ -29,12 +41,50 @@ pub fn explain(cx: &Context, call: &PendingCall) {
 pub fn describe(call: &PendingCall) {
     let need = match (call.kind(), call.approver_role.as_str()) {
         (PendingKind::UnknownOutcome, _) => "may or may not have happened".into(),
+        (PendingKind::Answer, _) => return describe_question(call),
+        (PendingKind::Result, _) => "needs a result".into(),
         (_, "") => "needs approval".into(),
         (_, role) => format!("needs approval from the role {role}"),
     };
     output::note(Style::Attention, &format!("{} {need}: {}", call.tool, call.reason));
     let arguments = output::unescape(&call.arguments).replace('\n', "\n  ");
     output::note(Style::Plain, &format!("  {arguments}"));
+}
+
+fn describe_question(call: &PendingCall) {
+    let asked: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+    output::note(Style::Attention, asked["question"].as_str().unwrap_or(&call.arguments));
+    for choice in asked["choices"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        output::note(Style::Plain, &format!("  - {choice}"));
+    }
+    if asked["schema"].is_object() {
+        output::note(Style::Plain, &format!("  as JSON that fits {}", asked["schema"]));
+    }
+}
+
+/// Asks until the answer is taken, or is left empty. Returns whether the run goes on.
+async fn answer(cx: &Context, call: &PendingCall) -> Result<bool> {
+    describe(call);
+    while let Some(line) = keyboard::ask("Answer, or nothing for later: ").await? {
+        if line.trim().is_empty() {
+            break;
+        }
+        let request = CompleteCallRequest {
+            run_id: call.run_id.clone(),
+            call_id: call.call_id.clone(),
+            answer: line.trim().into(),
+            on_behalf_of: cx.on_behalf_of(),
+            ..Default::default()
+        };
+        let Err(refusal) = super::client(cx.connect().await?).complete_call(request).await else {
+            return Ok(true);
+        };
+        output::note(Style::Bad, refusal.message());
+        if refusal.code() != tonic::Code::InvalidArgument {
+            return Ok(refusal.code() == tonic::Code::FailedPrecondition);
+        }
+    }
+    Ok(false)
 }
 
 fn shell_word(text: &str) -> String {
@@ -45,9 +95,13 @@ fn shell_word(text: &str) -> String {
     }
 }
 
-/// Asks at the terminal about each approval. Returns whether any call was decided.
+/// Asks at the terminal about each question and approval. Returns whether any was completed.
 pub async fn ask(cx: &Context, calls: &[PendingCall]) -> Result<bool> {
     let mut decided = false;
+    for call in calls.iter().filter(|call| call.kind() == PendingKind::Answer) {
+        keyboard::discard_typed_ahead();
+        decided |= answer(cx, call).await?;
+    }
     for call in calls.iter().filter(|call| call.kind() == PendingKind::Approval) {
         keyboard::discard_typed_ahead();
         describe(call);

@@ -8,6 +8,7 @@ use reins_proto::v1::{CallFinished, CallStatus, RunState};
 
 use super::answer::{Answer, Edit};
 use super::stream::Update;
+use crate::attachment;
 use crate::output::{self, Style, unescape};
 
 const WIDTH: usize = 120;
@@ -17,13 +18,24 @@ pub struct Progress {
     answer: Answer,
     last_reply: String,
     in_mid_line: bool,
+    /// Whether reasoning has left a line of standard error open.
+    is_reasoning: bool,
     /// The tool of each open call.
     tools: HashMap<String, String>,
 }
 
 impl Progress {
     pub fn show(&mut self, update: &Update) {
+        let is_reasoning = matches!(update, Update::Reasoning(_));
+        if std::mem::replace(&mut self.is_reasoning, is_reasoning) && !is_reasoning {
+            output::note(Style::Plain, "");
+        }
         match update {
+            // Its last words may be held back by the filter until after the answer has begun.
+            Update::Reasoning(delta) => {
+                self.end_line();
+                output::prompt(Style::Faint, &delta.text);
+            }
             Update::Event(event) => event.kind.iter().for_each(|kind| self.event(kind)),
             Update::Delta(delta) => {
                 let edit = self.answer.add(delta);
@@ -52,6 +64,9 @@ impl Progress {
             Kind::ChildStarted(child) => {
                 self.step(Style::Faint, &format!("  {} runs as {}", child.agent, child.run_id));
             }
+            Kind::HandedOver(handover) if !handover.resumed => {
+                self.step(Style::Faint, &format!("{} takes the conversation over", handover.agent));
+            }
             Kind::CallFinished(call) => self.call_finished(call),
             Kind::RunResumed(resumed) if resumed.taken_over => {
                 self.step(Style::Faint, "another runtime has taken the run over");
@@ -79,6 +94,9 @@ impl Progress {
                 let status = output::enum_word(status);
                 self.step(Style::Attention, &format!("← {tool} {status}: {result}"));
             }
+        }
+        for attached in &call.attachments {
+            self.step(Style::Faint, &format!("  {}", attachment::describe(attached)));
         }
         self.warn(&call.warnings);
     }

@@ -25,6 +25,7 @@ const MOMENT: Duration = Duration::from_secs(2);
 pub enum Update {
     Event(Box<RunEvent>),
     Delta(TextDelta),
+    Reasoning(TextDelta),
     /// Deltas start again from the beginning of the message.
     Reconnected,
 }
@@ -181,6 +182,7 @@ async fn open(
             let convert = |update| match update {
                 stream_run_response::Update::Event(event) => Update::Event(Box::new(event)),
                 stream_run_response::Update::Delta(delta) => Update::Delta(delta),
+                stream_run_response::Update::Reasoning(delta) => Update::Reasoning(delta),
             };
             responses.map_ok(move |response| response.update.map(convert)).boxed()
         }
@@ -191,6 +193,7 @@ async fn open(
             let convert = |update| match update {
                 watch_run_response::Update::Event(event) => Update::Event(Box::new(event)),
                 watch_run_response::Update::Delta(delta) => Update::Delta(delta),
+                watch_run_response::Update::Reasoning(delta) => Update::Reasoning(delta),
             };
             responses.map_ok(move |response| response.update.map(convert)).boxed()
         }

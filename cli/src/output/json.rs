@@ -28,16 +28,17 @@ pub fn json(message: &impl prost::Name) -> Result<()> {
 
 /// Prints a message on one line, for a stream of them.
 pub fn json_line(message: &impl prost::Name) -> Result<()> {
-    write(&to_json(message)?.to_string());
+    print_json_text(&to_json(message)?.to_string());
     Ok(())
 }
 
 /// Prints any JSON value.
 pub fn print_json(value: &Value) {
-    write(&format!("{value:#}"));
+    print_json_text(&format!("{value:#}"));
 }
 
-fn write(json: &str) {
+/// Prints JSON text as it is spelt.
+pub fn print_json_text(json: &str) {
     super::raw((escape_deceptive(json) + "\n").as_bytes());
 }
 

@@ -12,7 +12,7 @@ use std::io::{self, IsTerminal, Write};
 use std::{env, process};
 
 pub use escapes::unescape;
-pub use json::{descriptors, json, json_line, print_json, to_json};
+pub use json::{descriptors, json, json_line, print_json, print_json_text, to_json};
 pub use table::Table;
 pub use text::{duration, enum_word, is_deceptive, line, safe, time};
 

@@ -2,6 +2,7 @@
 //! the functions here.
 
 mod audit;
+mod conversations;
 mod keys;
 mod resources;
 mod secrets;
@@ -35,11 +36,16 @@ pub(crate) struct Call {
 
 impl Call {
     pub async fn unary(&mut self, request: Bytes) -> Result<Bytes, Status> {
-        if self.method.backend != Service::Gateway {
-            let channel = self.gateway.backends.of(self.method.backend);
-            return backend::unary(channel, &self.method.path, self.request(request)).await;
-        }
         match self.method.descriptor.name() {
+            // These join what several services hold.
+            "ListConversationMessages" => {
+                encode(conversations::messages(self, decode(request)?).await)
+            }
+            "ExportUser" => encode(users::export(self, decode(request)?).await),
+            _ if self.method.backend != Service::Gateway => {
+                let channel = self.gateway.backends.of(self.method.backend);
+                backend::unary(channel, &self.method.path, self.request(request)).await
+            }
             "ApplyResources" => encode(resources::apply(self, decode(request)?).await),
             "GetResource" => encode(resources::get(self, decode(request)?).await),
             "ListResources" => encode(resources::list(self, decode(request)?).await),

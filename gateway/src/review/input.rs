@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use prost_reflect::{DynamicMessage, FieldDescriptor, MapKey, Value};
 use reins_filter::{Rules, UNAVAILABLE};
 use reins_mesh::error;
-use reins_proto::v1::FilterStage;
+use reins_proto::v1::{FilterException, FilterStage};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
@@ -31,7 +31,11 @@ pub(crate) async fn input(
     let calls_tool = text_at(request, &["spec", "tool"]).is_some();
     let mut found = Found { calls_tool, ..Found::default() };
     collect(request, "", false, &mut found)?;
-    let Found { texts, mut keys, .. } = found;
+    let Found { texts, mut keys, results, .. } = found;
+    // A result that is blocked still completes its call, with a marker in place of its text.
+    if !results.is_empty() {
+        apply(rules.select(FilterStage::ToolResult, agent), results, record).await;
+    }
     // A tool is never called with arguments other than those that were asked for, and keys that
     // were redacted could no longer be told apart.
     let redactable = if calls_tool { 0 } else { texts.len() };
@@ -61,6 +65,8 @@ struct Found<'a> {
     /// Whether the run's input is a tool's arguments.
     calls_tool: bool,
     texts: Vec<(String, &'a mut String)>,
+    /// The results of the caller's own tools.
+    results: Vec<&'a mut String>,
     /// Copies of the keys of maps.
     keys: Vec<(String, String)>,
 }
@@ -90,7 +96,9 @@ fn collect<'a>(
                     if JSON.contains(name) || (found.calls_tool && name == RUN_INPUT) {
                         check_json_depth(&path(), text)?;
                     }
-                    if !is_exempt {
+                    if exception(&field) == Some(FilterException::ToolResult) {
+                        found.results.push(text);
+                    } else if !is_exempt {
                         found.texts.push((path(), text));
                     }
                 }
@@ -143,14 +151,23 @@ mod tests {
             service.methods().for_each(|method| filtered(&method.input(), &mut found));
         }
         let expected = [
+            "AddReplyRequest.author",
+            "AddReplyRequest.text",
+            "Attachment.name",
+            "Attachment.text",
+            "ClientTool.description",
+            "ClientTool.parameters",
+            "CompleteCallRequest.answer",
             "DecideCallRequest.comment",
             "Document.text",
             "Feedback.comment",
+            "ForkRunRequest.input",
             "Memory.source",
             "Memory.speaker",
             "Memory.text",
             "ResolveCallRequest.output",
             "RunSpec.input",
+            "SendMessageRequest.text",
             "UpdateConversationStateRequest.values",
         ];
         assert_eq!(Vec::from_iter(found), expected);

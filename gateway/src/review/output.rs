@@ -3,14 +3,14 @@
 use prost_reflect::{DynamicMessage, ReflectMessage, Value};
 use reins_filter::{Filter, Rules};
 use reins_proto::role;
-use reins_proto::v1::{Caller, FilterException, FilterStage};
+use reins_proto::v1::{Caller, FilterException, FilterStage, PendingKind};
 use tonic::Status;
 
 use super::{apply, error, exception, internals};
 use crate::audit::Record;
 use crate::message::{text_at, values};
 
-/// Messages whose `agent` wrote all of their text.
+/// Messages whose `agent` wrote all of their text, unless they say otherwise.
 const OF_ONE_AGENT: &[&str] = &["Run", "PendingCall", "Episode", "RunRecord"];
 
 /// Fields that their service cuts to so many bytes, perhaps within a match. `Run`'s are whole
@@ -46,6 +46,11 @@ type Texts<'a> = Vec<(&'a Filter, Vec<&'a mut String>)>;
 impl Output {
     pub fn new(rules: Rules, agent: Option<String>, caller: Caller) -> Self {
         Self { rules, agent, caller }
+    }
+
+    /// From here on, the rules of every agent apply.
+    pub(super) fn forget_agent(&mut self) {
+        self.agent = None;
     }
 
     pub(super) fn filter(&self) -> &Filter {
@@ -84,11 +89,14 @@ impl Output {
             internals::withhold(kind, message);
         }
         let filter = if OF_ONE_AGENT.contains(&kind) {
-            self.rules.select(FilterStage::Output, text_at(message, &["agent"]).or(Some("")))
+            let agent = text_at(message, &["agent"]);
+            let is_deferred = agent.is_none() && message.has_field_by_name("source_run_id");
+            let has_many = is_deferred || message.has_field_by_name("earlier_agents");
+            self.rules.select(FilterStage::Output, agent.or(Some("")).filter(|_| !has_many))
         } else {
             outer
         };
-        if kind != "Run" || parent == "ListRunsResponse" {
+        if kind != "Run" || matches!(parent, "ListRunsResponse" | "UserRecord") {
             for (_, field, limit) in EXCERPTS.iter().filter(|(owner, ..)| *owner == kind) {
                 if let Some(Value::String(text)) = message.get_field_by_name_mut(field)
                     && text.len() + char::MAX_LEN_UTF8 > *limit
@@ -127,7 +135,11 @@ impl Output {
     /// Whoever may approve a call must see exactly what it will do. Nobody else needs to.
     fn may_decide(&self, pending: &DynamicMessage) -> bool {
         let text = |field| text_at(pending, &[field]).unwrap_or_default();
-        self.caller.may_decide(text("user"), text("approver_role"))
+        let kind = pending.get_field_by_name("kind").and_then(|kind| kind.as_enum_number());
+        let is_for_client = kind
+            .and_then(|it| PendingKind::try_from(it).ok())
+            .is_none_or(PendingKind::is_for_own_user);
+        !is_for_client && self.caller.may_decide(text("user"), text("approver_role"))
     }
 }
 

@@ -12,11 +12,18 @@ use crate::audit::Record;
 use crate::message::{decode_response, message_at, text_at, unreadable};
 
 /// How a `WatchRunResponse` with a delta begins. `StreamRunResponse` has the same fields.
-const DELTA_KEY: u8 = 2 << 3 | 2;
+const DELTA_KEYS: [u8; 2] = [2 << 3 | 2, 3 << 3 | 2];
 
 pub(crate) struct RunStream {
     descriptor: MessageDescriptor,
     has_deltas: bool,
+    answer: Channel,
+    reasoning: Channel,
+}
+
+/// One of the two texts that a model streams. Each is filtered by itself.
+struct Channel {
+    update: fn(TextDelta) -> Update,
     reply: Option<Reply>,
 }
 
@@ -34,7 +41,8 @@ impl RunStream {
         Self {
             has_deltas: descriptor.get_field_by_name("delta").is_some(),
             descriptor,
-            reply: None,
+            answer: Channel { update: Update::Delta, reply: None },
+            reasoning: Channel { update: Update::Reasoning, reply: None },
         }
     }
 
@@ -42,26 +50,38 @@ impl RunStream {
     pub async fn review(
         &mut self,
         encoded: Bytes,
-        output: &Output,
+        output: &mut Output,
         record: &mut Record,
     ) -> Result<impl Iterator<Item = Bytes> + use<>, Status> {
-        if self.has_deltas
-            && encoded.first() == Some(&DELTA_KEY)
-            && let Some(Update::Delta(delta)) =
-                WatchRunResponse::decode(&*encoded).map_err(unreadable)?.update
-        {
-            return Ok([self.delta(&delta, output), None].into_iter().flatten());
+        if self.has_deltas && encoded.first().is_some_and(|key| DELTA_KEYS.contains(key)) {
+            let passed = match WatchRunResponse::decode(&*encoded).map_err(unreadable)?.update {
+                Some(Update::Delta(delta)) => self.answer.push(&delta, output),
+                Some(Update::Reasoning(delta)) => self.reasoning.push(&delta, output),
+                _ => None,
+            };
+            return Ok([passed, None, None].into_iter().flatten());
         }
-
         let mut message = decode_response(self.descriptor.clone(), encoded)?;
-        let rest = message_at(&message, &["event", "model_replied"])
-            .and_then(|replied| self.reply.take()?.finish(text_at(replied, &["message", "text"])?));
+        let (mut reasoning, mut answer) = (None, None);
+        if let Some(event) = message_at(&message, &["event"]) {
+            if let Some(replied) = message_at(event, &["model_replied"]) {
+                let bytes =
+                    || replied.get_field_by_name("reasoning_bytes")?.as_i64()?.try_into().ok();
+                reasoning = self.reasoning.finish(bytes);
+                answer =
+                    self.answer.finish(|| text_at(replied, &["message", "text"]).map(str::len));
+            } else if event.has_field_by_name("handed_over") {
+                output.forget_agent();
+            }
+        }
         output.review(&mut message, record).await;
         record.finish(None);
-        Ok([rest, Some(message.encode_to_vec().into())].into_iter().flatten())
+        Ok([reasoning, answer, Some(message.encode_to_vec().into())].into_iter().flatten())
     }
+}
 
-    fn delta(&mut self, delta: &TextDelta, output: &Output) -> Option<Bytes> {
+impl Channel {
+    fn push(&mut self, delta: &TextDelta, output: &Output) -> Option<Bytes> {
         let TextDelta { step, attempt, .. } = *delta;
         self.reply.take_if(|reply| (reply.step, reply.attempt) != (step, attempt));
         let reply = self.reply.get_or_insert_with(|| Reply {
@@ -71,22 +91,22 @@ impl RunStream {
             filter: output.filter().stream(),
         });
         reply.received_bytes += delta.text.len();
-        encode(step, attempt, reply.filter.as_mut()?.push(&delta.text))
+        let text = reply.filter.as_mut()?.push(&delta.text);
+        self.encode(TextDelta { step, attempt, text })
     }
-}
 
-impl Reply {
-    /// What was held back. If the deltas stopped short of the `whole`, it could be the beginning
+    /// What was held back. If the deltas stopped short of the whole text, it could be the beginning
     /// of a match, and stays held.
-    fn finish(self, whole: &str) -> Option<Bytes> {
-        if self.received_bytes != whole.len() {
+    fn finish(&mut self, whole_bytes: impl FnOnce() -> Option<usize>) -> Option<Bytes> {
+        let Reply { step, attempt, received_bytes, filter } = self.reply.take()?;
+        if whole_bytes()? != received_bytes {
             return None;
         }
-        encode(self.step, self.attempt, self.filter?.finish())
+        self.encode(TextDelta { step, attempt, text: filter?.finish() })
     }
-}
 
-fn encode(step: i32, attempt: i32, text: String) -> Option<Bytes> {
-    let update = (!text.is_empty()).then_some(Update::Delta(TextDelta { step, attempt, text }))?;
-    Some(WatchRunResponse { update: Some(update) }.encode_to_vec().into())
+    fn encode(&self, delta: TextDelta) -> Option<Bytes> {
+        let update = (!delta.text.is_empty()).then(|| (self.update)(delta))?;
+        Some(WatchRunResponse { update: Some(update) }.encode_to_vec().into())
+    }
 }

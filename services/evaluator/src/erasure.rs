@@ -1,17 +1,22 @@
-//! Forgetting: a user on request, and old rows in time.
+//! What is held about a user, and forgetting: a user on request, and old rows in time.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use reins_mesh::error::invalid;
+use reins_mesh::export::{self, Section, record};
 use reins_proto::time;
 use reins_proto::v1::erasure_service_server::ErasureService;
-use reins_proto::v1::{EraseUserRequest, EraseUserResponse, Run};
-use reins_store::{Batch, Db, Error, Value, params};
+use reins_proto::v1::user_record::Kind;
+use reins_proto::v1::{
+    EraseUserRequest, EraseUserResponse, ReadUserRequest, ReadUserResponse, Run,
+};
+use reins_store::{Batch, Db, Error, Row, Value, params};
 use tokio::time::sleep;
 use tonic::{Request, Response, Status};
 
 use crate::Evaluator;
+use crate::online::records;
 use crate::text::digest;
 
 /// Records that go in one commit, so that other writers are not kept waiting.
@@ -29,6 +34,37 @@ impl ErasureService for Evaluator {
             return Err(invalid("user", "must name a user"));
         }
         Ok(Response::new(EraseUserResponse { done: erase(&self.db, &tenant, user).await? }))
+    }
+
+    async fn read_user(
+        &self,
+        request: Request<ReadUserRequest>,
+    ) -> Result<Response<ReadUserResponse>, Status> {
+        let (tenant, request) = (reins_mesh::caller(&request)?.tenant, request.into_inner());
+        let of = |columns: &str, table: &str| {
+            format!("SELECT {columns} FROM {table} WHERE tenant = $1 AND user_id = $2")
+        };
+        let case = |row: &Row| Ok(record(Kind::EvaluationCase(row.message(2)?)));
+        let sections = [
+            Section {
+                sql: of(&format!("run_id AS a, end_time AS n, {}", records::COLUMNS), "records"),
+                rows: 200,
+                read: |row| Ok(record(Kind::RunRecord(records::record_at(row, 2)?))),
+            },
+            Section {
+                sql: of("upload_id AS a, ordinal AS n, body", "staged_cases"),
+                rows: 16,
+                read: case,
+            },
+            Section { sql: of("set_id AS a, ordinal AS n, body", "cases"), rows: 16, read: case },
+            Section {
+                sql: of("experiment_id AS a, ordinal AS n, body", "trials"),
+                rows: 50,
+                read: |row| Ok(record(Kind::Trial(row.message(2)?))),
+            },
+        ];
+        let page = export::read(&self.db, &sections, (&tenant, &request.user), &request.page_token);
+        page.await.map(Response::new)
     }
 }
 

@@ -39,6 +39,7 @@ const MIGRATIONS: Migrations = Migrations {
         include_str!("deleted_conversations.sql"),
         include_str!("unembedded.sql"),
         include_str!("knowledge.sql"),
+        include_str!("branches.sql"),
     ],
 };
 

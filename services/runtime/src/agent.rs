@@ -1,15 +1,21 @@
 //! An Agent resource, checked and with its defaults filled in.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use reins_catalog::Report;
+use reins_catalog::{Report, Values};
 use reins_models::Content;
 use reins_proto::{time, v1};
 use reins_schema::Schema;
+use serde_json::Value;
+
+use crate::metadata::RunMetadata;
+use crate::variables::Variables;
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_HANDOFFS: usize = 32;
 const MAX_COLLECTIONS: usize = 16;
 const DEFAULT_RESULT_BYTES: usize = 16 << 10;
 
@@ -20,6 +26,18 @@ pub struct Agent {
     pub limits: Limits,
     pub output: Option<Schema>,
     pub plan: Option<Arc<Plan>>,
+    pub variables: Option<Variables>,
+}
+
+/// The agents that a run can reach by handovers, with their versions.
+pub type Team = HashMap<String, (Arc<Agent>, i64)>;
+
+/// What the variables of one run make of an agent.
+#[derive(Default)]
+pub struct Briefing {
+    pub instructions: Content,
+    /// A JSON object, or empty.
+    pub variables: String,
 }
 
 pub struct Limits {
@@ -65,6 +83,9 @@ impl Agent {
             ("tools", !spec.tools.is_empty()),
             ("output_schema", !spec.output_schema.is_empty()),
             ("knowledge", !spec.knowledge.is_empty()),
+            ("client_tools", spec.client_tools),
+            ("handoffs", !spec.handoffs.is_empty()),
+            ("stream_reasoning", spec.stream_reasoning),
         ];
         for (field, _) in unused.iter().filter(|(_, is_set)| *is_set && plan.is_some()) {
             report
@@ -85,6 +106,12 @@ impl Agent {
                 format!("must be the names of up to {MAX_COLLECTIONS} collections"),
             );
         }
+        if HashSet::<&String>::from_iter(&spec.handoffs).len().min(MAX_HANDOFFS)
+            < spec.handoffs.len()
+        {
+            report
+                .invalid("handoffs", format!("must name at most {MAX_HANDOFFS} agents, each once"));
+        }
         report_ignored(&spec, report);
 
         let mut instructions = reins_filter::without_hidden_text(&spec.instructions).into_owned();
@@ -98,6 +125,7 @@ impl Agent {
             limits,
             output: output.and_then(Result::ok),
             plan,
+            variables: Variables::new(&spec.variables, &spec.instructions, report),
             spec,
         }
     }
@@ -105,6 +133,23 @@ impl Agent {
     /// An agent that was checked when it was stored.
     pub fn stored(spec: v1::Agent) -> Self {
         Self::new(spec, &mut Report::default())
+    }
+
+    /// The error says which of the run's variables is missing or wrong.
+    pub fn brief(&self, run: &RunMetadata) -> Result<Briefing, String> {
+        let Some(declared) = &self.variables else {
+            let (instructions, variables) = (self.instructions.clone(), run.variables.clone());
+            return Ok(Briefing { instructions, variables });
+        };
+        let given = serde_json::from_str(&run.variables).unwrap_or_default();
+        let variables: &Value = &declared.resolve(given, false)?;
+        let instructions = Values { caller: &run.caller, variables }.expand(
+            self.instructions.text(),
+            |value| {
+                reins_models::as_text(&reins_filter::without_hidden_text(value)).into_owned().into()
+            },
+        )?;
+        Ok(Briefing { instructions: instructions.into(), variables: variables.to_string() })
     }
 
     /// The Models to try, in order.

@@ -9,7 +9,7 @@ use reins_proto::v1::resource::Spec;
 use reins_proto::v1::{self, Budget, ModelApi, Resource, ResourceKind};
 use tonic::Status;
 
-use crate::agent::Agent;
+use crate::agent::{Agent, Team};
 use crate::metadata::RunMetadata;
 
 pub type Catalog = reins_catalog::Catalog<Checker>;
@@ -78,6 +78,16 @@ impl Compiler for Checker {
                     let problem = format!("needs `prices` on the Model `{name}`");
                     report.invalid("limits.max_cost", problem);
                 }
+                for name in &reviewed.spec.handoffs {
+                    if name == entry.name() {
+                        report.invalid("handoffs", "must not name the agent itself");
+                    } else if agent(all, name).is_ok_and(|(other, _)| other.plan.is_some()) {
+                        report.invalid(
+                            "handoffs",
+                            format!("`{name}` has a plan, and no model to go on with"),
+                        );
+                    }
+                }
                 let planner =
                     reviewed.plan.as_ref().and_then(|plan| agent(all, &plan.planner).ok());
                 if planner.is_some_and(|(planner, _)| planner.plan.is_some()) {
@@ -108,6 +118,7 @@ fn references(agent: &Agent, report: &mut Report) {
     };
     refer("model", ResourceKind::Model, std::slice::from_ref(&agent.spec.model));
     refer("fallback_models", ResourceKind::Model, &agent.spec.fallback_models);
+    refer("handoffs", ResourceKind::Agent, &agent.spec.handoffs);
     if let Some(plan) = &agent.plan {
         refer("plan.planner", ResourceKind::Agent, std::slice::from_ref(&plan.planner));
         refer("plan.executors", ResourceKind::Agent, &plan.executors);
@@ -190,6 +201,21 @@ pub fn models_of(all: &Snapshot<Definition>, of: &Agent) -> Result<Vec<Arc<Model
     let planner = of.plan.as_ref().map(|plan| agent(all, &plan.planner)).transpose()?;
     let of = planner.as_ref().map_or(of, |(planner, _)| planner);
     of.models().map(|name| model(all, name)).collect()
+}
+
+/// The agents to which `first` can hand a conversation over, directly or through others.
+pub fn team_of(all: &Snapshot<Definition>, first: &Agent) -> Team {
+    let (mut team, mut unvisited) = (Team::new(), first.spec.handoffs.clone());
+    while let Some(name) = unvisited.pop() {
+        if !team.contains_key(&name)
+            && let Ok((member, version)) = agent(all, &name)
+            && member.plan.is_none()
+        {
+            unvisited.extend(member.spec.handoffs.iter().cloned());
+            team.insert(name, (member, version));
+        }
+    }
+    team
 }
 
 pub fn budgets(all: &Snapshot<Definition>) -> Vec<Budget> {

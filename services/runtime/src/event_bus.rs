@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use reins_models::TextKind;
 use reins_proto::v1::{RunEvent, TextDelta};
 use tokio::sync::{Notify, watch};
 
@@ -39,13 +40,21 @@ pub struct Progress {
     /// Consecutive events, though not always up to the latest.
     pub recent: Vec<RunEvent>,
     /// All the text so far of the reply that is being written, or that was written last.
-    pub partial: TextDelta,
-    /// The event that the partial text follows.
+    answer: TextDelta,
+    /// Likewise, its reasoning.
+    reasoning: TextDelta,
+    /// The event that these follow.
     pub partial_after: i64,
     /// Whether the next turn of the conversation may start.
     pub retired: bool,
     /// Whether the journal may have lost some of the events that were announced here.
     pub is_void: bool,
+}
+
+impl Progress {
+    pub fn partial(&self, kind: TextKind) -> &TextDelta {
+        if kind == TextKind::Answer { &self.answer } else { &self.reasoning }
+    }
 }
 
 /// The driver's end of a topic.
@@ -144,12 +153,19 @@ impl Topic {
     }
 
     /// More text of the reply that follows the event `after`.
-    pub fn write(&self, after: i64, step: i32, attempt: i32, text: &str) {
+    pub fn write(&self, kind: TextKind, after: i64, step: i32, attempt: i32, text: &str) {
         self.progress.send_modify(|progress| {
-            if (progress.partial.step, progress.partial.attempt) != (step, attempt) {
-                progress.partial = TextDelta { step, attempt, text: String::new() };
+            for partial in [&mut progress.answer, &mut progress.reasoning] {
+                if (partial.step, partial.attempt) != (step, attempt) {
+                    *partial = TextDelta { step, attempt, text: String::new() };
+                }
             }
-            progress.partial.text += text;
+            let partial = if kind == TextKind::Answer {
+                &mut progress.answer
+            } else {
+                &mut progress.reasoning
+            };
+            partial.text += text;
             progress.partial_after = after;
         });
     }

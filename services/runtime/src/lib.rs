@@ -12,6 +12,7 @@
 mod admission;
 mod agent;
 mod api;
+mod attachments;
 mod budget;
 mod crash_loop;
 mod definitions;
@@ -29,6 +30,7 @@ mod runtime;
 mod state;
 mod text;
 mod unreadable;
+mod variables;
 mod worker;
 
 use std::sync::Arc;
@@ -36,9 +38,11 @@ use std::sync::Arc;
 use anyhow::ensure;
 use reins_address::{AddressRules, NetworkArgs};
 use reins_catalog::SecretConfig;
+use reins_fair::FairSemaphore;
 use reins_mesh::{Node, Service};
 
 use crate::admission::Admission;
+use crate::attachments::Attachments;
 use crate::budget::{Spending, UserSpending};
 use crate::crash_loop::CrashLoopLimiter;
 use crate::definitions::{Catalog, Checker};
@@ -84,6 +88,8 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     let runtime = Arc::new(Runtime {
         journal: Journal::new(db.clone(), timeline),
         catalog: Catalog::open(db.clone(), checker, Some(&config.secrets)).await?,
+        attachments: Attachments::new(db.clone()),
+        heavy_prompts: FairSemaphore::new(effects::MAX_HEAVY_PROMPTS),
         models: reins_models::Client::new(addresses),
         bus,
         inboxes: Inboxes::default(),

@@ -1,6 +1,6 @@
 //! What is fixed about a run from the moment that it is accepted.
 
-use reins_proto::v1::{Agent, Caller, Origin, Rehearsal};
+use reins_proto::v1::{Agent, CallFinished, Caller, Origin, Rehearsal};
 
 /// Stored beside the run's journal, so its field numbers are a storage format.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -23,7 +23,8 @@ pub struct RunMetadata {
     pub note: String,
     #[prost(string, tag = "7")]
     pub traceparent: String,
-    /// The run's place in its conversation, from 1.
+    /// The run's place in its conversation, from 1. A deferred call has none until it ends, and has
+    /// a negative number here.
     #[prost(int64, tag = "8")]
     pub turn: i64,
     /// The run of the turn before.
@@ -38,6 +39,56 @@ pub struct RunMetadata {
     /// Whether the run's answer is its parent's plan.
     #[prost(bool, tag = "12")]
     pub plans: bool,
+    /// The values of the variables, as a JSON object. Empty if there are none.
+    #[prost(string, tag = "13")]
+    pub variables: String,
+    /// Children inherit it.
+    #[prost(message, optional, tag = "14")]
+    pub fork: Option<Fork>,
+    #[prost(message, optional, tag = "15")]
+    pub deferral: Option<Deferral>,
+    /// Whether the runtime composed the input, and has escaped what others wrote of it.
+    #[prost(bool, tag = "16")]
+    pub is_briefed: bool,
+}
+
+/// What a fork knows of the branch that it left. The world did not fork with it.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Fork {
+    #[prost(string, tag = "1")]
+    pub run_id: String,
+    /// The writes that were made after the fork point.
+    #[prost(message, repeated, tag = "2")]
+    pub writes: Vec<PastWrite>,
+    /// Whether a person has chosen to have them sent anew.
+    #[prost(bool, tag = "3")]
+    pub repeats_writes: bool,
+    /// Whether someone other than the run's user asked for the fork.
+    #[prost(bool, tag = "4")]
+    pub is_aside: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct PastWrite {
+    #[prost(string, tag = "1")]
+    pub tool: String,
+    /// As [`crate::text::canonical`] writes them.
+    #[prost(string, tag = "2")]
+    pub arguments: String,
+    #[prost(message, required, tag = "3")]
+    pub result: CallFinished,
+}
+
+/// Where a call that waits as a run of its own was made.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Deferral {
+    /// The top-level run.
+    #[prost(string, tag = "1")]
+    pub run_id: String,
+    #[prost(string, tag = "2")]
+    pub conversation_id: String,
+    #[prost(string, tag = "3")]
+    pub agent: String,
 }
 
 impl RunMetadata {

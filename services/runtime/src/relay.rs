@@ -9,6 +9,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
+use reins_models::TextKind;
 use reins_store::Broadcast;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
@@ -41,13 +42,15 @@ struct Message {
     offset: u64,
     #[prost(string, tag = "8")]
     text: String,
+    #[prost(bool, tag = "9")]
+    is_reasoning: bool,
 }
 
 /// A run that some replica watches.
 struct Wanted {
     until: Instant,
-    /// The step and attempt whose text has been sent, and how many bytes of it.
-    sent: (i32, i32, usize),
+    /// The step and attempt whose text has been sent, and how many bytes of it, for each kind.
+    sent: [(i32, i32, usize); 2],
 }
 
 pub async fn run(bus: EventBus, broadcast: Broadcast) {
@@ -77,8 +80,8 @@ async fn answer(bus: &EventBus, broadcast: &Broadcast) {
             Some(mut message) = received.next() => {
                 let until = Instant::now() + WANTED_FOR;
                 for id in message.watched.drain(..) {
-                    let run = wanted.entry(id).or_insert(Wanted { until, sent: (0, 0, 0) });
-                    *run = Wanted { until, sent: if message.is_new { (0, 0, 0) } else { run.sent } };
+                    let run = wanted.entry(id).or_insert(Wanted { until, sent: Default::default() });
+                    *run = Wanted { until, sent: if message.is_new { Default::default() } else { run.sent } };
                 }
                 if let Some(topic) = bus.find(&message.run_id).filter(|it| !it.is_driven_here()) {
                     take_piece(&topic, &message);
@@ -88,21 +91,27 @@ async fn answer(bus: &EventBus, broadcast: &Broadcast) {
                 wanted.retain(|_, run| run.until > now);
                 let pieces = wanted.iter_mut().filter_map(|(id, run)| {
                     let topic = bus.find(id).filter(|topic| topic.is_driven_here())?;
-                    Some(new_pieces(id, &topic, &mut run.sent))
+                    Some(TextKind::ALL.map(|kind| new_pieces(id, &topic, kind, &mut run.sent[kind as usize])))
                 });
-                send(broadcast, pieces.flatten().collect()).await;
+                send(broadcast, pieces.flatten().flatten().collect()).await;
             }
             else => return,
         }
     }
 }
 
-fn new_pieces(id: &str, topic: &Topic, sent: &mut (i32, i32, usize)) -> Vec<Message> {
+fn new_pieces(
+    id: &str,
+    topic: &Topic,
+    kind: TextKind,
+    sent: &mut (i32, i32, usize),
+) -> Vec<Message> {
     let (progress, mut pieces) = (topic.progress(), Vec::new());
     let (after, step, attempt) =
-        (progress.partial_after, progress.partial.step, progress.partial.attempt);
+        (progress.partial_after, progress.partial(kind).step, progress.partial(kind).attempt);
     let mut offset = if (sent.0, sent.1) == (step, attempt) { sent.2 } else { 0 };
-    while let Some(rest) = progress.partial.text.get(offset..).filter(|rest| !rest.is_empty()) {
+    while let Some(rest) = progress.partial(kind).text.get(offset..).filter(|rest| !rest.is_empty())
+    {
         let (run_id, text) =
             (id.to_owned(), rest[..rest.floor_char_boundary(PIECE_BYTES)].to_owned());
         let start = offset as u64;
@@ -114,6 +123,7 @@ fn new_pieces(id: &str, topic: &Topic, sent: &mut (i32, i32, usize)) -> Vec<Mess
             attempt,
             offset: start,
             text,
+            is_reasoning: kind == TextKind::Reasoning,
             ..Message::default()
         });
     }
@@ -123,8 +133,10 @@ fn new_pieces(id: &str, topic: &Topic, sent: &mut (i32, i32, usize)) -> Vec<Mess
 
 /// A piece may repeat text that is here already, since it is sent anew for each new watcher.
 fn take_piece(topic: &Topic, piece: &Message) {
+    let kind = if piece.is_reasoning { TextKind::Reasoning } else { TextKind::Answer };
     let known = {
-        let partial = &topic.progress().partial;
+        let progress = topic.progress();
+        let partial = progress.partial(kind);
         if (partial.step, partial.attempt) == (piece.step, piece.attempt) {
             partial.text.len()
         } else {
@@ -133,7 +145,7 @@ fn take_piece(topic: &Topic, piece: &Message) {
     };
     let fresh = known.checked_sub(piece.offset as usize).and_then(|seen| piece.text.get(seen..));
     if let Some(fresh) = fresh {
-        topic.write(piece.after, piece.step, piece.attempt, fresh);
+        topic.write(kind, piece.after, piece.step, piece.attempt, fresh);
         topic.advance(piece.after);
     }
 }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use reins_fair::FairSemaphore;
 use reins_mesh::Channel;
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::Admission;
+use crate::attachments::Attachments;
 use crate::budget::{Spending, UserSpending};
 use crate::crash_loop::CrashLoopLimiter;
 use crate::definitions::Catalog;
@@ -18,6 +20,9 @@ use crate::unreadable::UnreadableRuns;
 pub struct Runtime {
     pub journal: Journal,
     pub catalog: Catalog,
+    pub attachments: Attachments,
+    /// Bounds the model calls that hold much content of attachments in memory.
+    pub heavy_prompts: FairSemaphore,
     pub models: reins_models::Client,
     pub bus: EventBus,
     pub spending: Arc<Spending>,

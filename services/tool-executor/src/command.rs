@@ -39,13 +39,16 @@ pub async fn perform(sandbox: &Sandbox, tool: &CommandTarget, call: &ExecuteTool
     };
     let diagnostics = async { Ok(output::diagnostics(stderr).await) };
     let (exit, (printed, truncated), diagnostics, ()) =
-        tokio::try_join!(process.wait(), read(stdout, output::limit(call)), diagnostics, feed)
+        tokio::try_join!(process.wait(), read(stdout, call), diagnostics, feed)
             .map_err(|error| Outcome::Unknown(format!("the program was killed: {error}")))?;
 
-    let text = String::from_utf8_lossy(&printed);
+    if exit == Exit::Code(0) && output::is_attachable(call, &printed) {
+        return Ok(Output::attached(printed));
+    }
+    let text = String::from_utf8_lossy(&printed[..printed.len().min(output::limit(call))]);
     let text = text.trim_end_matches(['\r', '\n']);
     if exit == Exit::Code(0) {
-        return Ok(Output { text: text.to_owned(), verdict: Verdict::Done, truncated });
+        return Ok(Output { truncated, ..Output::whole(Verdict::Done, text) });
     }
     let ending = format!("the program {exit}");
     let parts = [ending.as_str(), &diagnostics, text];
@@ -59,13 +62,16 @@ pub async fn perform(sandbox: &Sandbox, tool: &CommandTarget, call: &ExecuteTool
         }
         _ => false,
     };
-    Ok(Output { text, verdict: Verdict::of_failure(call, proves_no_effect), truncated })
+    Ok(Output { truncated, ..Output::whole(Verdict::of_failure(call, proves_no_effect), text) })
 }
 
-/// The first `limit` bytes, and whether there were more.
-async fn read(mut stdout: ChildStdout, limit: usize) -> io::Result<(Vec<u8>, bool)> {
+/// As much of the output as is of use, and whether there was more.
+async fn read(mut stdout: ChildStdout, call: &ExecuteToolRequest) -> io::Result<(Vec<u8>, bool)> {
     let mut kept = Vec::new();
-    (&mut stdout).take(limit as u64).read_to_end(&mut kept).await?;
+    (&mut stdout).take(output::limit(call) as u64).read_to_end(&mut kept).await?;
+    if output::is_attachable(call, &kept) {
+        (&mut stdout).take(output::MAX_ATTACHED_BYTES as u64).read_to_end(&mut kept).await?;
+    }
     match io::copy(&mut stdout.take(MAX_DISCARDED_BYTES), &mut io::sink()).await? {
         MAX_DISCARDED_BYTES => Err(io::Error::other("its output went far past the limit")),
         discarded => Ok((kept, discarded > 0)),

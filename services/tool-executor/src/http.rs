@@ -63,7 +63,7 @@ pub async fn perform(clients: &Clients, tool: &HttpTool, call: &ExecuteToolReque
     }
     let verdict = verdict(call, response.status(), redirected);
     let pause = client::pause_asked(&response);
-    let mut output = read(response, verdict, output::limit(call)).await?;
+    let mut output = read(response, verdict, call).await?;
     if let Some(pause) = pause {
         output = output.after_pause(call, pause).await;
     }
@@ -131,15 +131,17 @@ fn may_follow(method: &Method, status: StatusCode, from: &Url, to: &Url) -> bool
     from.origin() == to.origin() && (method == Method::GET || status == StatusCode::SEE_OTHER)
 }
 
-async fn read(mut response: Response, verdict: Verdict, limit: usize) -> Answer {
+async fn read(mut response: Response, verdict: Verdict, call: &ExecuteToolRequest) -> Answer {
     let status = response.status();
     if let Some(next) = location(&response) {
         let next = &next[..url::Position::AfterPath];
         let text = format!("HTTP {status}: the redirect to {next} was not followed");
         return Ok(Output::whole(verdict, text));
     }
-    let mut body = Vec::new();
-    while body.len() <= limit {
+    let (mut body, limit) = (Vec::new(), output::limit(call));
+    let is_attachable = |body: &[u8]| verdict == Verdict::Done && output::is_attachable(call, body);
+    while body.len() <= limit || (is_attachable(&body) && body.len() <= output::MAX_ATTACHED_BYTES)
+    {
         match response.chunk().await.map_err(|error| client::unanswered(&error))? {
             Some(chunk) => body.extend_from_slice(&chunk),
             None => break,
@@ -150,13 +152,16 @@ async fn read(mut response: Response, verdict: Verdict, limit: usize) -> Answer 
         body = unpack(&String::from_utf8_lossy(coding.as_bytes()).to_lowercase(), body, limit);
         truncated |= body.len() > limit;
     }
+    if is_attachable(&body) && !(truncated && response.headers().contains_key(CONTENT_ENCODING)) {
+        return Ok(Output::attached(body));
+    }
     body.truncate(limit);
     let text = match output::text(client::media_type(&response), &body) {
         text if text.is_empty() => format!("HTTP {status}"),
         text if status.is_success() => text.into_owned(),
         text => format!("HTTP {status}: {text}"),
     };
-    Ok(Output { text, verdict, truncated })
+    Ok(Output { truncated, ..Output::whole(verdict, text) })
 }
 
 /// Some servers compress although they were asked not to. Unpacking stops just past `limit`.

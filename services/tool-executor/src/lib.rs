@@ -86,7 +86,8 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
         .narrowed(&config.tool_hosts, &config.tool_denied_networks);
     let executor = Executor::new(&config, sandbox, Clients::new(rules), node.shutdown().clone());
     let executor = Arc::new(executor);
-    let service = ToolExecutorServiceServer::from_arc(executor.clone());
+    let service = ToolExecutorServiceServer::from_arc(executor.clone())
+        .max_decoding_message_size(MAX_MESSAGE);
     let served = node.serve(Routes::new(service.max_decoding_message_size(MAX_MESSAGE))).await;
     executor.servers.close().await;
     served

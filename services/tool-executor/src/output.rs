@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use reins_proto::time;
 use reins_proto::v1::execute_tool_response::Outcome;
-use reins_proto::v1::{Effect, ExecuteToolRequest, ExecuteToolResponse};
+use reins_proto::v1::{Attachment, Effect, ExecuteToolRequest, ExecuteToolResponse, MediaKind};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 const MAX_OUTPUT_BYTES: usize = 1 << 20;
+/// The most that the attachments of one answer take. The runtime has its own limit for each.
+pub const MAX_ATTACHED_BYTES: usize = 32 << 20;
 /// The end of a program's diagnostics is where it says what went wrong.
 const DIAGNOSTIC_BYTES: usize = 4096;
 
@@ -19,6 +21,7 @@ pub struct Output {
     pub text: String,
     pub verdict: Verdict,
     pub truncated: bool,
+    pub attachments: Vec<Attachment>,
 }
 
 /// What an answer says of its call.
@@ -42,7 +45,16 @@ impl Verdict {
 impl Output {
     /// An answer that is short enough to be passed on whole.
     pub fn whole(verdict: Verdict, text: impl Into<String>) -> Self {
-        Self { text: text.into(), verdict, truncated: false }
+        Self { text: text.into(), verdict, truncated: false, attachments: Vec::new() }
+    }
+
+    /// An answer that is nothing but an image or a PDF.
+    pub fn attached(data: Vec<u8>) -> Self {
+        if data.len() > MAX_ATTACHED_BYTES {
+            return Self::whole(Verdict::Done, "[a file of over 32 MiB, not shown]");
+        }
+        let attachments = vec![Attachment { data, ..Attachment::default() }];
+        Self { attachments, ..Self::whole(Verdict::Done, "") }
     }
 
     /// Takes the failure of a server that asks for a `pause`. The runtime soon repeats a read or an
@@ -65,17 +77,29 @@ impl Output {
 }
 
 impl From<Output> for ExecuteToolResponse {
-    fn from(Output { text, verdict, truncated }: Output) -> Self {
+    fn from(Output { text, verdict, truncated, attachments }: Output) -> Self {
         let outcome = match verdict {
             Verdict::Done => Outcome::Output(text),
             Verdict::Failed => Outcome::Error(text),
             Verdict::InDoubt => Outcome::Unknown(text),
         };
-        Self { outcome: Some(outcome), truncated }
+        Self { outcome: Some(outcome), truncated, attachments }
     }
 }
 
-/// Content of this media type as text. Models get text only, so anything else is named and left out.
+/// Whether content that begins with these bytes can be passed on as an attachment.
+pub fn is_attachable(call: &ExecuteToolRequest, start: &[u8]) -> bool {
+    // A text can begin like a GIF or a PDF, but hardly like one of a known version.
+    let is_text = |sign: &[u8], versions: [&[u8]; 2]| {
+        start.strip_prefix(sign).is_some_and(|rest| !versions.iter().any(|it| rest.starts_with(it)))
+    };
+    call.takes_attachments
+        && infer::get(start).and_then(|kind| MediaKind::of(kind.mime_type())).is_some()
+        && !is_text(b"GIF", [b"87a", b"89a"])
+        && !is_text(b"%PDF", [b"-1.", b"-2."])
+}
+
+/// Content of this media type as text. Anything else is named and left out.
 pub fn text<'a>(media_type: &str, bytes: &'a [u8]) -> Cow<'a, str> {
     match reins_text::decode(bytes, reins_text::declared_encoding(media_type, bytes)) {
         decoded if !decoded.is_binary() => decoded.text,

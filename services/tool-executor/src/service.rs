@@ -147,7 +147,7 @@ impl ToolExecutorService for Executor {
         let answer = self.execute(&call, Instant::now() + Duration::from_millis(left)).await;
         Ok(Response::new(match answer {
             Ok(output) => output.into(),
-            Err(outcome) => ExecuteToolResponse { outcome: Some(outcome), truncated: false },
+            Err(outcome) => ExecuteToolResponse { outcome: Some(outcome), ..Default::default() },
         }))
     }
 

@@ -26,14 +26,35 @@ pub fn get(name: &str) -> Option<&'static Arc<Tool>> {
     TOOLS.iter().find(|tool| tool.name == name)
 }
 
-/// The searches that an agent has asked for. Their names are not reserved, since a tenant's own tool
-/// may have had one first. Such a tool takes the place of the search.
-pub fn searches(scope: &ToolScope) -> impl Iterator<Item = &'static Arc<Tool>> + use<> {
-    static SEARCHES: LazyLock<[Arc<Tool>; 2]> =
-        LazyLock::new(|| [search_memory(), search_knowledge()]);
-    let [memory, knowledge] = &*SEARCHES;
-    let memory = scope.patterns.contains(&memory.name).then_some(memory);
-    memory.into_iter().chain(scope.knowledge.then_some(knowledge))
+/// The tools with unreserved names that an agent has asked for. A tenant's own tool may have had
+/// such a name first, and then takes the place of the built-in one.
+pub fn unreserved(scope: &ToolScope) -> impl Iterator<Item = &'static Arc<Tool>> + use<> {
+    static UNRESERVED: LazyLock<[Arc<Tool>; 3]> =
+        LazyLock::new(|| [ask_user(), search_memory(), search_knowledge()]);
+    let [ask, memory, knowledge] = &*UNRESERVED;
+    let listed = [ask, memory].map(|tool| scope.patterns.contains(&tool.name).then_some(tool));
+    listed.into_iter().flatten().chain(scope.knowledge.then_some(knowledge))
+}
+
+fn ask_user() -> Arc<Tool> {
+    let spec = spec(
+        "Ask the user a question, and wait for the answer. Use it when you cannot go on without.",
+        json!({
+            "question": text("The question, in the user's language."),
+            "choices": {
+                "type": "array",
+                "items": {"type": "string", "minLength": 1},
+                "maxItems": 50,
+                "description": "The answers to choose from, if there are only a few.",
+            },
+            "schema": {
+                "type": "object",
+                "description": "In place of choices, a JSON Schema of the answer, for a form.",
+            },
+        }),
+        &["question"],
+    );
+    build("ask_user", &spec, Performer::Builtin(Builtin::AskUser))
 }
 
 fn search_memory() -> Arc<Tool> {

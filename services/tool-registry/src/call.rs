@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use reins_catalog::Values;
 use reins_mesh::error;
 use reins_proto::time;
 use reins_proto::v1::call_tool_response::Outcome;
@@ -12,9 +13,10 @@ use reins_proto::v1::{
     Invocation, ToolResult, ToolScope,
 };
 use reins_telemetry::metrics::{Counter, Histogram, SECONDS};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tonic::Status;
 
+use crate::binding::with_members;
 use crate::inventory::ToolSet;
 use crate::name::Pattern;
 use crate::policy::{self, Decision, Facts};
@@ -37,6 +39,10 @@ const MAX_REASON_BYTES: usize = 2048;
 pub struct Allowed {
     pub tool: Arc<Tool>,
     arguments: Value,
+    /// The arguments that Reins sets: bound ones, and the content of attachments.
+    set: Map<String, Value>,
+    /// The run's values that the tool's URL and headers refer to.
+    values: Map<String, Value>,
 }
 
 /// Why a call does not run now.
@@ -49,7 +55,7 @@ pub enum Held {
 
 /// Makes the rare series exist, so that their first increase shows.
 pub fn register_metrics() {
-    for reason in ["unknown_tool", "not_listed", "role", "invalid_arguments", "rule"] {
+    for reason in ["unknown_tool", "not_listed", "role", "invalid_arguments", "variable", "rule"] {
         DENIALS.add([reason], 0.0);
     }
 }
@@ -74,12 +80,19 @@ pub async fn authorize(
         let message = format!("`{name}` is only for callers with the role {roles}");
         return Err(refuse("role", CallStatus::Denied, message));
     }
-    let arguments = tool.arguments(&call.arguments).map_err(|problem| {
+    let variables = &serde_json::from_str(&call.variables).unwrap_or_else(|_| Map::new().into());
+    let bound = tool.binding.resolve(Values { caller, variables }).map_err(|problem| {
+        refuse("variable", CallStatus::Denied, format!("`{name}` cannot be used: {problem}"))
+    })?;
+    let invalid = |problem: String| {
         let message = format!("invalid arguments for `{name}`: {problem:.4000}");
         refuse("invalid_arguments", CallStatus::Invalid, message)
-    })?;
+    };
+    let arguments = tool.arguments(&call.arguments, &bound).map_err(invalid)?;
+    let mut set = tool.binding.attach(&arguments, &call.attachments).map_err(invalid)?;
     let (agent, untrusted) = (&scope.agent, call.untrusted);
-    match policy.decide(&Facts { caller, agent, tool: name, arguments: &arguments, untrusted }) {
+    let facts = Facts { caller, agent, tool: name, arguments: &arguments, variables, untrusted };
+    match policy.decide(&facts) {
         Decision::Deny(reason) => {
             Err(refuse("rule", CallStatus::Denied, format!("the call is denied: {reason}")))
         }
@@ -90,9 +103,17 @@ pub async fn authorize(
                 lifetime: time::duration_field(policy.approval_timeout),
                 tool: name.clone(),
                 tool_version: tool.version,
+                arguments: match bound.arguments.is_empty() {
+                    true => String::new(),
+                    false => with_members(arguments::text(&call.arguments), &bound.arguments),
+                },
+                defer: tool.defers_approval,
             }))
         }
-        Decision::Ask { .. } | Decision::Allow => Ok(Allowed { tool, arguments }),
+        Decision::Ask { .. } | Decision::Allow => {
+            set.extend(bound.arguments);
+            Ok(Allowed { tool, arguments, set, values: bound.values })
+        }
     }
 }
 
@@ -104,9 +125,9 @@ async fn find(
     name: &str,
 ) -> Result<Arc<Tool>, Held> {
     let patterns = &scope.patterns;
-    if let Some(search) = builtin::searches(scope).find(|search| search.name == name) {
+    if let Some(builtin) = builtin::unreserved(scope).find(|it| it.name == name) {
         let own = tool_set.select(patterns).await.tools.into_iter().find(|tool| tool.name == name);
-        return Ok(own.unwrap_or_else(|| search.clone()));
+        return Ok(own.unwrap_or_else(|| builtin.clone()));
     }
     if let Some(tool) = tool_set.known(name) {
         let listed = |pattern: &String| match builtin::get(name) {
@@ -138,7 +159,14 @@ async fn find(
 impl Registry {
     /// Decides on a call and performs it. An error means that nothing was sent to an executor.
     pub async fn call(&self, caller: &Caller, request: CallToolRequest) -> Result<Outcome, Status> {
-        let CallToolRequest { invocation, idempotency_key, deadline, dispatched, canned } = request;
+        let CallToolRequest {
+            invocation,
+            idempotency_key,
+            deadline,
+            dispatched,
+            canned,
+            takes_attachments,
+        } = request;
         let deadline = deadline.ok_or_else(|| error::invalid("deadline", "is required"))?;
         let mut call = invocation.unwrap_or_default();
         let scope = call.scope.take().unwrap_or_default();
@@ -151,7 +179,8 @@ impl Registry {
         };
         let (tool, rules) = (&*allowed.tool, self.filters.of(caller).await?);
         let filter = rules.select(FilterStage::ToolResult, Some(&scope.agent));
-        let whole = |status, text| Answer { status, text, truncated: false };
+        let whole =
+            |status, text| Answer { status, text, truncated: false, attachments: Vec::new() };
 
         let answer = match (canned, &tool.performer) {
             (Some(canned), _) => match canned.status() {
@@ -171,7 +200,8 @@ impl Registry {
             }
             (None, Performer::Pool { pool, action }) => {
                 let order = ExecuteToolRequest {
-                    arguments: arguments::text(&call.arguments).to_owned(),
+                    arguments: with_members(arguments::text(&call.arguments), &allowed.set),
+                    takes_attachments,
                     idempotency_key,
                     deadline: Some(deadline),
                     run_id: call.run_id,
@@ -195,7 +225,7 @@ impl Registry {
     async fn execute(
         &self,
         caller: &Caller,
-        Allowed { tool, arguments }: &Allowed,
+        Allowed { tool, arguments, values, .. }: &Allowed,
         pool: &str,
         action: &Action,
         order: ExecuteToolRequest,
@@ -215,7 +245,7 @@ impl Registry {
             effect: tool.effect.into(),
             no_effect_statuses: tool.no_effect_statuses.clone(),
             applied_by_operator: tool.applied_by_operator,
-            target: secrets.target(action, arguments, &order.arguments),
+            target: secrets.target(action, arguments, &order.arguments, values),
             ..order
         };
 
@@ -224,14 +254,17 @@ impl Registry {
         let (took, truncated) = (start.elapsed(), response.truncated);
         let hidden = |status, text| {
             let text = if truncated { secrets.hide_in_cut(text) } else { secrets.hide(text) };
-            Answer { status, text, truncated }
+            Answer { status, text, truncated, attachments: Vec::new() }
         };
-        let answer = |status, text| Ok(hidden(status, text));
         let doubt =
             |started, text| Err(Doubt { started, reason: hidden(CallStatus::Unknown, text) });
         let (label, outcome) = match response.outcome {
-            Some(Executed::Output(text)) => ("ok", answer(CallStatus::Succeeded, text)),
-            Some(Executed::Error(text)) => ("error", answer(CallStatus::Failed, text)),
+            Some(Executed::Output(text)) => {
+                let attachments =
+                    if order.takes_attachments { response.attachments } else { Vec::new() };
+                ("ok", Ok(Answer { attachments, ..hidden(CallStatus::Succeeded, text) }))
+            }
+            Some(Executed::Error(text)) => ("error", Ok(hidden(CallStatus::Failed, text))),
             Some(Executed::NotStarted(why) | Executed::Busy(why)) => {
                 ("not_started", doubt(false, why))
             }

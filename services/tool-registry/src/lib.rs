@@ -4,6 +4,7 @@
 //! of executors, and its [`result`] is filtered. Nothing is kept from one call to the next.
 
 mod arguments;
+mod binding;
 mod builtin;
 mod call;
 mod definition;

@@ -28,11 +28,11 @@ impl Registry {
             (request.scope.take().unwrap_or_default(), request.discovery.unwrap_or_default());
         let tool_set = self.inventory.tool_set(&caller.tenant, scope.revision).await?;
         let Selection { mut tools, mut warnings, failure } = tool_set.select(&scope.patterns).await;
-        let searches = builtin::searches(&scope)
-            .filter(|search| tools.iter().all(|it| it.name != search.name));
-        let searches = Vec::from_iter(searches.cloned());
+        let unreserved = builtin::unreserved(&scope)
+            .filter(|builtin| tools.iter().all(|it| it.name != builtin.name));
+        let unreserved = Vec::from_iter(unreserved.cloned());
         if failure.is_none() {
-            warnings.extend(unmatched(&scope.patterns, &tools, &searches));
+            warnings.extend(unmatched(&scope.patterns, &tools, &unreserved));
         }
         tools.retain(|tool| tool.policy.admits(caller));
 
@@ -42,14 +42,14 @@ impl Registry {
             let limit = count(discovery.offered, DEFAULT_OFFERED);
             tools = self.search.discover(&caller.tenant, tools, &request, limit).await?;
         }
-        tools.extend(searches);
+        tools.extend(unreserved);
 
         let listed = |name: &&str| scope.patterns.iter().any(|pattern| pattern == name);
         let mut builtins: Vec<_> = builtin::OPTIONAL.into_iter().filter(listed).collect();
         if searchable {
             builtins.extend([builtin::SEARCH_TOOLS, builtin::CALL_TOOL]);
         }
-        if !tools.is_empty() || !builtins.is_empty() {
+        if !tools.is_empty() || !builtins.is_empty() || listed(&builtin::READ_RESULT) {
             builtins.push(builtin::READ_RESULT);
         }
         tools.extend(builtins.into_iter().filter_map(builtin::get).cloned());
@@ -88,11 +88,11 @@ impl Registry {
 fn unmatched(
     patterns: &[String],
     tools: &[Arc<Tool>],
-    searches: &[Arc<Tool>],
+    unreserved: &[Arc<Tool>],
 ) -> impl Iterator<Item = String> {
     let unused = |pattern: &&String| {
         builtin::get(pattern).is_none()
-            && searches.iter().all(|search| search.name != **pattern)
+            && unreserved.iter().all(|builtin| builtin.name != **pattern)
             && Pattern(pattern).select(tools, |tool| &tool.name).next().is_none()
     };
     patterns.iter().filter(unused).map(|pattern| format!("no tool matches `{pattern}`"))

@@ -9,7 +9,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 /// What a rule's condition can refer to.
-pub const VARIABLES: [&str; 5] = ["args", "caller", "agent", "tool", "untrusted"];
+pub const VARIABLES: [&str; 6] = ["args", "vars", "caller", "agent", "tool", "untrusted"];
 
 #[derive(Clone)]
 pub struct Policy {
@@ -26,6 +26,7 @@ pub struct Facts<'a> {
     pub agent: &'a str,
     pub tool: &'a str,
     pub arguments: &'a Value,
+    pub variables: &'a Value,
     pub untrusted: bool,
 }
 
@@ -86,7 +87,8 @@ impl Policy {
         let Caller { tenant, user, roles, .. } = facts.caller;
         let caller = json!({"tenant": tenant, "user": user, "roles": roles});
         let (agent, tool) = (facts.agent.into(), facts.tool.into());
-        let values = [facts.arguments, &caller, &agent, &tool, &facts.untrusted.into()];
+        let values =
+            [facts.arguments, facts.variables, &caller, &agent, &tool, &facts.untrusted.into()];
         let variables: Vec<_> = VARIABLES.into_iter().zip(values).collect();
         for (condition, rule) in self.rules.iter() {
             let failed =
@@ -128,7 +130,14 @@ mod tests {
 
     fn decide(policy: &Policy, role: &str, arguments: Value, untrusted: bool) -> ToolRuleAction {
         let caller = &Caller { roles: vec![role.into()], ..Default::default() };
-        let facts = Facts { caller, agent: "a", tool: "t", arguments: &arguments, untrusted };
+        let facts = Facts {
+            caller,
+            agent: "a",
+            tool: "t",
+            arguments: &arguments,
+            variables: &json!({}),
+            untrusted,
+        };
         match policy.decide(&facts) {
             Decision::Allow => Allow,
             Decision::Ask { .. } => Ask,

@@ -94,7 +94,7 @@ impl Pools {
         call: &ExecuteToolRequest,
         time_left: Duration,
     ) -> ExecuteToolResponse {
-        let ends = |outcome| ExecuteToolResponse { outcome: Some(outcome), truncated: false };
+        let ends = |outcome| ExecuteToolResponse { outcome: Some(outcome), ..Default::default() };
         let channel = match self.channel(pool) {
             Ok(channel) => channel,
             Err(problem) => return ends(Outcome::Error(problem)),

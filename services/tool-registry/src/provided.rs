@@ -3,7 +3,7 @@
 //! A source is asked only when its list is needed and has aged. Nobody waits long for a source
 //! that has answered before, so a dead one costs an agent a warning and nothing else.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -226,7 +226,7 @@ fn pool_tool(pool: &str, name: &str, mut spec: v1::Tool, report: &mut Report) ->
 
 /// Of what a server says, only the description and the schema count, unless it is trusted.
 fn server_tool(server: &Arc<Server>, name: &str, claimed: v1::Tool, report: &mut Report) -> Tool {
-    let settings = server.spec.tools.get(name).copied().unwrap_or_default();
+    let settings = server.spec.tools.get(name).cloned().unwrap_or_default();
     let effect = match settings.effect() {
         Effect::Unspecified if server.spec.trusted => claimed.effect(),
         effect => effect,
@@ -242,6 +242,8 @@ fn server_tool(server: &Arc<Server>, name: &str, claimed: v1::Tool, report: &mut
         approval: approval.into(),
         timeout: server.spec.timeout,
         trusted_output: server.spec.trusted_output,
+        bind: settings.bind,
+        defer_approval: settings.defer_approval,
         ..Default::default()
     };
     let action = Action::Mcp { server: server.clone(), tool: name.into() };
@@ -262,6 +264,11 @@ fn json_schema(claimed: String) -> String {
 /// A digest of the definition, so that an approval does not survive a change to it. Every replica
 /// arrives at the same, and it is small enough for JavaScript.
 fn version(spec: &v1::Tool, source_version: i64) -> i64 {
-    let defined = [&spec.encode_to_vec()[..], &source_version.to_be_bytes()].concat();
+    // A map has no fixed encoding.
+    let mut defined = v1::Tool { bind: HashMap::new(), ..spec.clone() }.encode_to_vec();
+    defined.extend(source_version.to_be_bytes());
+    for binding in BTreeMap::from_iter(&spec.bind) {
+        defined.extend(format!("{binding:?}").bytes());
+    }
     digest(&SHA256, &defined).as_ref()[..6].iter().fold(0, |sum, byte| sum << 8 | i64::from(*byte))
 }

@@ -1,7 +1,7 @@
 //! What a model is given of a tool's answer.
 
 use reins_filter::Filter;
-use reins_proto::v1::{CallStatus, ToolResult};
+use reins_proto::v1::{Attachment, CallStatus, ToolResult};
 use serde::Deserialize;
 
 use crate::tool::Tool;
@@ -19,6 +19,7 @@ pub struct Answer {
     pub status: CallStatus,
     pub text: String,
     pub truncated: bool,
+    pub attachments: Vec<Attachment>,
 }
 
 /// A result that Reins itself words.
@@ -36,7 +37,7 @@ pub async fn review(tool: &Tool, filter: &Filter, mut answer: Answer) -> ToolRes
 
 /// The answer as the filter leaves it, with a marker if it was cut.
 pub async fn filtered(filter: &Filter, answer: Answer) -> ToolResult {
-    let Answer { status, mut text, truncated } = answer;
+    let Answer { status, mut text, truncated, mut attachments } = answer;
     if truncated {
         // No rule would match the first half of a key.
         let tail = text.floor_char_boundary(text.len().saturating_sub(MAX_SPLIT_BYTES));
@@ -47,13 +48,20 @@ pub async fn filtered(filter: &Filter, answer: Answer) -> ToolResult {
         text = text.replace('\0', "\u{fffd}");
     }
     let review = filter.review(&text).await;
+    let is_blocked = review.blocked.is_some();
     let (filter_hits, mut output) = (review.hits, review.text.into_owned());
     // Redaction can make a text longer.
     if truncated || output.len() > MAX_RESULT_BYTES {
         cut(&mut output, MAX_RESULT_BYTES - CUT.len());
         output += CUT;
     }
-    ToolResult { status: status.into(), output, filter_hits, ..Default::default() }
+    // No filter reads the bytes, so they go only with a text that is not blocked.
+    attachments.retain(|_| !is_blocked);
+    for attachment in &mut attachments {
+        attachment.text.clear();
+        attachment.name = filter.review(&attachment.name).await.text.into_owned();
+    }
+    ToolResult { status: status.into(), output, filter_hits, attachments, ..Default::default() }
 }
 
 fn cut(text: &mut String, limit: usize) -> bool {
@@ -83,7 +91,12 @@ mod tests {
     async fn reviewed(spec: v1::Tool, text: &str) -> ToolResult {
         let tool =
             crate::definition::tool("t", 1, &spec, Performer::Search, &mut Default::default());
-        let answer = Answer { status: CallStatus::Succeeded, text: text.into(), truncated: false };
+        let answer = Answer {
+            status: CallStatus::Succeeded,
+            text: text.into(),
+            truncated: false,
+            attachments: Vec::new(),
+        };
         review(&tool, Rules::defaults().select(FilterStage::ToolResult, None), answer).await
     }
 

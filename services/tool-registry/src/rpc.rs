@@ -13,8 +13,9 @@ use reins_proto::v1::tool_service_server::ToolService;
 use reins_proto::v1::{
     AuthorizeCallRequest, AuthorizeCallResponse, CallStatus, CallToolRequest, CallToolResponse,
     Caller, EndSessionsRequest, EraseUserRequest, EraseUserResponse, ListToolsRequest,
-    ListToolsResponse, PutFilterRulesRequest, PutFilterRulesResponse, ResolveToolsRequest,
-    ResolveToolsResponse, SearchToolsRequest, SearchToolsResponse, ToolHit, ToolScope,
+    ListToolsResponse, PutFilterRulesRequest, PutFilterRulesResponse, ReadUserRequest,
+    ReadUserResponse, ResolveToolsRequest, ResolveToolsResponse, SearchToolsRequest,
+    SearchToolsResponse, ToolHit, ToolScope,
 };
 use tonic::{Request, Response, Status};
 
@@ -91,7 +92,7 @@ impl ToolService for Registry {
         tools.extend(builtin::OPTIONAL.into_iter().filter(named).filter_map(builtin::get).cloned());
         let knowledge = request.patterns.iter().any(|pattern| pattern == builtin::SEARCH_KNOWLEDGE);
         let scope = ToolScope { patterns: request.patterns, knowledge, ..Default::default() };
-        tools.extend(builtin::searches(&scope).cloned());
+        tools.extend(builtin::unreserved(&scope).cloned());
         tools.sort_by(|a, b| a.name.cmp(&b.name));
         tools.dedup_by(|later, first| later.name == first.name);
 
@@ -148,6 +149,10 @@ impl ErasureService for Registry {
         let (tenant, user) = (caller(&request)?.tenant, request.into_inner().user);
         self.pools.end_sessions(&EndSessionsRequest { tenant, user }).await?;
         Ok(Response::new(EraseUserResponse { done: true }))
+    }
+
+    async fn read_user(&self, _: Request<ReadUserRequest>) -> Reply<ReadUserResponse> {
+        Ok(Response::new(ReadUserResponse::default()))
     }
 }
 

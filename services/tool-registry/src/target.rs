@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use reins_catalog::{Revealed, Secrets};
 use reins_proto::v1::execute_tool_request::Target;
 use reins_proto::v1::{CommandTarget, HttpTool, McpServer, McpTarget};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tonic::Status;
 
 use crate::arguments::spelled_out;
@@ -48,16 +48,26 @@ impl Disclosed {
         }
     }
 
-    pub fn target(&self, action: &Action, arguments: &Value, written: &str) -> Option<Target> {
+    /// `values` are those of the run that the definition refers to.
+    pub fn target(
+        &self,
+        action: &Action,
+        arguments: &Value,
+        written: &str,
+        values: &Map<String, Value>,
+    ) -> Option<Target> {
         Some(match action {
             Action::Http { method, url, headers, idempotency_uuid, .. } => {
                 let as_query = method == "GET" || method == "DELETE";
                 let in_url = as_query || url.arguments().next().is_some();
                 let arguments = if in_url { spelled_out(arguments, written) } else { Value::Null };
+                let header = |(name, text): (&String, &String)| {
+                    (name.clone(), template::fill_header(text, values, |name| self.value(name)))
+                };
                 Target::Http(HttpTool {
                     method: method.clone(),
-                    url: url.expand(&arguments, as_query, |name| self.value(name)),
-                    headers: self.fill(headers),
+                    url: url.expand(&arguments, values, as_query, |name| self.value(name)),
+                    headers: headers.iter().map(header).collect(),
                     idempotency_uuid: *idempotency_uuid,
                     ..Default::default()
                 })

@@ -1,15 +1,20 @@
-//! The placeholders of a definition: `${secret:NAME}` and, in a URL, `{argument}`.
+//! The placeholders of a definition: `${secret:NAME}`, a run's values such as `{{vars.NAME}}` and, in a
+//! URL, `{argument}`.
 
 use std::borrow::Cow;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+use reins_catalog::references;
+use serde_json::{Map, Value};
 use url::Url;
 
 use crate::lookalike::fold;
 
 const SECRET: &str = "${secret:";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// Escaped in a header's value, along with all that is not ASCII.
+const NOT_IN_HEADERS: &AsciiSet = &CONTROLS.add(b'%');
 
 /// The secrets that a definition names, and the one place that they go to.
 #[derive(Default)]
@@ -23,6 +28,8 @@ enum Part<T> {
     Text(T),
     Secret(T),
     Argument(T),
+    /// One of the run's values, by its path.
+    Value(T),
 }
 
 pub fn secret(name: &str) -> String {
@@ -54,9 +61,43 @@ pub fn secrets(text: &str) -> impl Iterator<Item = &str> {
 pub fn fill<'a>(text: &'a str, value: impl Fn(&str) -> &'a str) -> String {
     let piece = |part| match part {
         Part::Secret(name) => value(name),
-        Part::Text(text) | Part::Argument(text) => text,
+        Part::Text(text) | Part::Argument(text) | Part::Value(text) => text,
     };
     split(text).into_iter().map(piece).collect()
+}
+
+/// As [`fill`], for a header, which takes the run's `values` too.
+pub fn fill_header<'a>(
+    text: &'a str,
+    values: &Map<String, Value>,
+    secret: impl Fn(&str) -> &'a str,
+) -> String {
+    let piece = |part| match part {
+        Part::Secret(name) => Cow::from(secret(name)),
+        Part::Value(path) => {
+            let value = values.get(path).and_then(plain).unwrap_or_default();
+            utf8_percent_encode(&value, NOT_IN_HEADERS).to_string().into()
+        }
+        Part::Text(text) | Part::Argument(text) => text.into(),
+    };
+    split_with_values(text).into_iter().map(piece).collect()
+}
+
+fn split_with_values(text: &str) -> Vec<Part<&str>> {
+    let mut parts = Vec::new();
+    for part in split(text) {
+        let Part::Text(mut rest) = part else {
+            parts.push(part);
+            continue;
+        };
+        for (whole, path) in references(rest) {
+            let (before, after) = rest.split_once(whole).unwrap_or((rest, ""));
+            parts.extend([Part::Text(before), Part::Value(path)]);
+            rest = after;
+        }
+        parts.push(Part::Text(rest));
+    }
+    parts
 }
 
 /// Text as one component of a URL.
@@ -103,15 +144,15 @@ impl UrlTemplate {
     }
 
     /// Whether `arguments` can fill the path.
-    pub fn check(&self, arguments: &Value) -> Result<(), String> {
+    pub fn check(&self, arguments: &Value, values: &Map<String, Value>) -> Result<(), String> {
         for segment in &self.segments {
-            let Some(Part::Argument(name)) =
-                segment.iter().find(|part| matches!(part, Part::Argument(_)))
+            let Some(Part::Argument(name) | Part::Value(name)) =
+                segment.iter().find(|part| matches!(part, Part::Argument(_) | Part::Value(_)))
             else {
                 continue;
             };
             // No escape keeps these from meaning another resource.
-            if let "" | "." | ".." = render(segment, arguments, |_| "secret")?.as_str() {
+            if let "" | "." | ".." = render(segment, arguments, values, |_| "secret")?.as_str() {
                 return Err(format!("`{name}` must not be empty, `.` or `..`"));
             }
         }
@@ -123,10 +164,11 @@ impl UrlTemplate {
     pub fn expand<'a>(
         &self,
         arguments: &Value,
+        values: &Map<String, Value>,
         rest_as_query: bool,
         secret: impl Fn(&str) -> &'a str,
     ) -> String {
-        let fill = |parts: &Vec<_>| render(parts, arguments, &secret).ok();
+        let fill = |parts: &Vec<_>| render(parts, arguments, values, &secret).ok();
         let path: Vec<_> = self.segments.iter().filter_map(fill).collect();
         let mut pairs: Vec<_> = self.pairs.iter().filter_map(fill).collect();
         // An argument cannot override a parameter that the definition fixes.
@@ -148,7 +190,7 @@ impl UrlTemplate {
 
 fn parse_parts(text: &str) -> Result<Vec<Part<String>>, String> {
     let mut parts = Vec::new();
-    for part in split(text) {
+    for part in split_with_values(text) {
         match part {
             Part::Text(mut text) | Part::Argument(mut text) => {
                 while let Some((before, rest)) = text.split_once('{') {
@@ -161,6 +203,7 @@ fn parse_parts(text: &str) -> Result<Vec<Part<String>>, String> {
                 parts.push(Part::Text(text.into()));
             }
             Part::Secret(name) => parts.push(Part::Secret(name.into())),
+            Part::Value(path) => parts.push(Part::Value(path.into())),
         }
     }
     Ok(parts)
@@ -169,6 +212,7 @@ fn parse_parts(text: &str) -> Result<Vec<Part<String>>, String> {
 fn render<'a>(
     parts: &[Part<String>],
     arguments: &Value,
+    values: &Map<String, Value>,
     secret: impl Fn(&str) -> &'a str,
 ) -> Result<String, String> {
     let mut rendered = String::new();
@@ -176,6 +220,9 @@ fn render<'a>(
         match part {
             Part::Text(text) => rendered += text,
             Part::Secret(name) => rendered += &escape(secret(name)),
+            Part::Value(path) => {
+                rendered += &escape(&values.get(path).and_then(plain).unwrap_or_default())
+            }
             Part::Argument(name) => {
                 let value =
                     plain(&arguments[name]).ok_or_else(|| format!("`{name}` is required"))?;
@@ -205,8 +252,9 @@ mod tests {
 
     fn expand(template: &str, arguments: Value) -> Result<String, String> {
         let template = UrlTemplate::parse(template)?;
-        template.check(&arguments)?;
-        Ok(template.expand(&arguments, true, |_| "s/3"))
+        let values = Map::from_iter([("vars.id".to_owned(), json!("a/b?c"))]);
+        template.check(&arguments, &values)?;
+        Ok(template.expand(&arguments, &values, true, |_| "s/3"))
     }
 
     #[test]
@@ -231,6 +279,15 @@ mod tests {
                 expand("http://h.test/o/{id}", json!({"id": id})).unwrap_err().contains("`id`")
             );
         }
+    }
+
+    #[test]
+    fn a_value_stays_text_in_a_url_and_in_a_header() {
+        let url = expand("http://h.test/{{vars.id}}?c={{ vars.id }}", json!({"c": "other"}));
+        assert_eq!(url.unwrap(), "http://h.test/a%2Fb%3Fc?c=a%2Fb%3Fc");
+        let values = Map::from_iter([("vars.id".to_owned(), json!("张\r\nX: ${secret:k}"))]);
+        let header = fill_header("${secret:k} {{vars.id}}", &values, |_| "{{vars.id}}");
+        assert_eq!(header, "{{vars.id}} %E5%BC%A0%0D%0AX: ${secret:k}");
     }
 
     #[test]

@@ -12,6 +12,7 @@ use reins_proto::v1::{
 use reins_schema::Schema;
 use serde_json::Value;
 
+use crate::binding::{Binding, Bound};
 use crate::policy::Policy;
 use crate::template::{SecretNames, UrlTemplate};
 use crate::{arguments, lookalike};
@@ -24,6 +25,8 @@ pub struct Tool {
     pub timeout: Duration,
     pub policy: Policy,
     pub performer: Performer,
+    pub binding: Binding,
+    pub defers_approval: bool,
     pub trusted_output: bool,
     pub declares_memories: bool,
     pub max_output_bytes: usize,
@@ -86,22 +89,27 @@ pub struct Server {
 }
 
 impl Tool {
-    /// Parses and validates a call's arguments. The error tells a model what to correct.
-    pub fn arguments(&self, text: &str) -> Result<Value, String> {
-        let arguments = arguments::parse(text)?;
+    /// Parses and validates the model's arguments, and puts the bound ones in. The error tells the
+    /// model what to correct.
+    pub fn arguments(&self, text: &str, bound: &Bound) -> Result<Value, String> {
+        let mut arguments = arguments::parse(text)?;
+        if let Value::Object(members) = &mut arguments {
+            members.retain(|name, _| !bound.arguments.contains_key(name));
+        }
         let compile = || {
             let text = &self.offer.parameters;
             Ok((serde_json::from_str(text).unwrap_or_default(), Schema::compile(text)?))
         };
         let (source, schema) = self.schema.get_or_init(compile).as_ref().map_err(String::clone)?;
-        let mut named: Vec<&str> = self.policy.named_keys().collect();
+        let mut named: Vec<&str> = self.policy.named_keys().chain(self.binding.names()).collect();
         if let Performer::Pool { action: Action::Http { url, .. }, .. } = &self.performer {
             named.extend(url.arguments());
         }
         lookalike::check(&arguments, source, &named)?;
         schema.check(&arguments)?;
+        bound.arguments.iter().for_each(|(name, value)| arguments[name] = value.clone());
         if let Performer::Pool { action: Action::Http { method, url, .. }, .. } = &self.performer {
-            url.check(&arguments)?;
+            url.check(&arguments, &bound.values)?;
             if method == "DELETE" {
                 check_filters_arrive(&arguments)?;
             }

@@ -44,6 +44,7 @@ impl Mesh {
         let mut ending = None;
         while let Some(response) = updates.message().await? {
             match response.update.context("an empty update")? {
+                Update::Reasoning(_) => {}
                 Update::Delta(delta) => {
                     first_token.get_or_insert_with(|| start.elapsed());
                     streamed += &delta.text;

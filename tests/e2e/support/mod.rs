@@ -5,6 +5,7 @@ mod fake;
 mod mesh;
 mod postgres;
 mod process;
+mod replicas;
 mod reply;
 mod terminal;
 
@@ -16,6 +17,7 @@ pub use mesh::{Mesh, MeshBuilder, SERVICES};
 pub use postgres::Postgres;
 pub use process::{Process, is_alive, signal};
 pub use reins::client::Connection;
+pub use replicas::{SecondRuntime, two_runtimes};
 pub use reply::Reply;
 pub use rustix::process::Signal;
 pub use terminal::Terminal;

@@ -13,6 +13,8 @@ pub struct Reply {
     status: u16,
     headers: Vec<(String, String)>,
     chunks: Vec<String>,
+    /// Sent after the chunks, as they are.
+    bytes: Vec<u8>,
     /// A gate, and the number of chunks that are sent before it.
     gate: Option<(Gate, usize)>,
 }
@@ -23,7 +25,18 @@ const CALL_ID: &str = "{call-id}";
 impl Reply {
     /// Any response.
     pub fn status(status: u16, body: impl Into<String>) -> Self {
-        Self { status, headers: Vec::new(), chunks: vec![body.into()], gate: None }
+        Self {
+            status,
+            headers: Vec::new(),
+            chunks: vec![body.into()],
+            bytes: Vec::new(),
+            gate: None,
+        }
+    }
+
+    /// A tool's result that is a file.
+    pub fn bytes(bytes: Vec<u8>) -> Self {
+        Self { bytes, ..Self::status(200, "") }
     }
 
     /// A tool's result.
@@ -39,6 +52,13 @@ impl Reply {
     /// A model's answer, streamed in exactly these pieces.
     pub fn pieces<'a>(pieces: impl IntoIterator<Item = &'a str>) -> Self {
         Self::stream(pieces.into_iter().map(|piece| json!({"content": piece})), "stop")
+    }
+
+    /// A model's answer, after its reasoning.
+    pub fn reasoned(reasoning: &str, text: &str) -> Self {
+        let thoughts =
+            reasoning.split_inclusive(' ').map(|word| json!({"reasoning_content": word}));
+        Self::stream(thoughts.chain([json!({"content": text})]), "stop")
     }
 
     /// A model's call of one tool.
@@ -92,7 +112,7 @@ impl Reply {
     }
 
     pub(super) async fn send(self) -> Response {
-        let Self { status, headers, chunks, mut gate } = self;
+        let Self { status, headers, chunks, bytes, mut gate } = self;
         if let Some((gate, _)) = gate.take_if(|(_, after)| *after == 0) {
             gate.pass().await;
         }
@@ -102,8 +122,9 @@ impl Reply {
                     gate.pass().await;
                 }
                 let id = format!("call_{}", uuid::Uuid::new_v4().simple());
-                yield Ok::<_, Infallible>(chunk.replace(CALL_ID, &id));
+                yield Ok::<_, Infallible>(chunk.replace(CALL_ID, &id).into_bytes());
             }
+            yield Ok(bytes);
         };
         let mut response = Response::builder().status(status);
         for (name, value) in headers {

@@ -1,8 +1,11 @@
 //! `reins runs`
 
+mod fork;
+mod inspect;
 mod list;
 mod pending;
 pub mod show;
+mod steer;
 mod trace;
 
 use anyhow::Result;
@@ -33,10 +36,26 @@ enum Action {
         #[arg(long)]
         wait: bool,
     },
-    /// Stop a run and its children
+    /// Print the request that the model got at a step, as JSON
+    Prompt(inspect::Prompt),
+    /// Send a message to a run that is at work
+    Send(steer::Send),
+    /// Edit a message, regenerate an answer, or go back to a step, on a new branch
+    Fork(fork::Args),
+    /// Stop a run and its children, or withdraw a deferred call
     Cancel { id: String },
     /// List the calls that wait for a person
     Pending(pending::Args),
+    /// Print the conversation that led to a call that waits
+    Messages(inspect::Messages),
+    /// Save an attachment of a run's conversation
+    Attachment(inspect::Attachment),
+    /// Answer the question that a run's model has asked
+    Answer(steer::Answer),
+    /// Take a write among a run's client tools for yourself to run, and print the claim's id
+    Claim(steer::Target),
+    /// Give the result of one of a run's client tools
+    Complete(steer::Complete),
     /// Say what became of a write whose outcome is unknown
     Resolve(Resolve),
     /// Record what you think of a finished run
@@ -96,6 +115,14 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
             Ok(())
         }
         Action::Pending(args) => pending::run(args, cx).await,
+        Action::Prompt(args) => inspect::prompt(args, cx).await,
+        Action::Messages(args) => inspect::messages(args, cx).await,
+        Action::Attachment(args) => inspect::attachment(args, cx).await,
+        Action::Fork(args) => fork::run(args, cx).await,
+        Action::Send(args) => steer::send(args, cx).await,
+        Action::Answer(args) => steer::answer(args, cx).await,
+        Action::Claim(args) => steer::claim(args, cx).await,
+        Action::Complete(args) => steer::complete(args, cx).await,
         Action::Resolve(args) => resolve(args, cx).await,
         Action::Feedback(args) => feedback(args, cx).await,
     }

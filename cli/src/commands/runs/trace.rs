@@ -6,9 +6,11 @@ use std::time::Duration;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    CallFinished, CallStatus, ContextReport, ModelReplied, Run, RunEvent, RunState, Usage,
+    Attachment, CallFinished, CallStatus, ContextReport, ModelReplied, Run, RunEvent, RunState,
+    Usage,
 };
 
+use crate::attachment;
 use crate::output::{self, Style, enum_word, unescape};
 
 const WIDTH: usize = 100;
@@ -59,6 +61,12 @@ impl Branch {
         Self { style, text: format!("{mark}{}", text.into()), twigs: Vec::new() }
     }
 
+    fn with(mut self, attachments: &[Attachment]) -> Self {
+        let line = |it| Self::new(Style::Faint, format!("attached  {}", attachment::describe(it)));
+        self.twigs.extend(attachments.iter().map(line));
+        self
+    }
+
     /// `first` leads to the branch's first line, and `rest` to everything below it.
     fn draw(self, first: &str, rest: &str, lines: &mut Vec<Line>) {
         for (at, text) in self.text.lines().enumerate() {
@@ -85,7 +93,8 @@ impl TreeBuilder {
             if let Kind::CallOpened(call) = kind {
                 calls.insert(call.call_id.as_str(), root.twigs.len());
             }
-            root.twigs.extend(self.step(kind, &journal.run));
+            root.twigs
+                .extend(self.step(kind, &journal.run).map(|step| step.with(attachments_in(kind))));
             if let Some((call, twig)) = self.part_of_call(kind, journal)
                 && let Some(at) = calls.get(call)
             {
@@ -108,6 +117,19 @@ impl TreeBuilder {
                 "input  ",
                 &readable(run, &accepted.spec.as_ref()?.input),
             ),
+            Kind::MessageReceived(it) => {
+                self.quoting(Style::Plain, "message", &it.message.as_ref()?.text)
+            }
+            Kind::Forked(it) => {
+                Branch::new(Style::Plain, format!("fork     of {} at step {}", it.run_id, it.step))
+            }
+            Kind::HandedOver(it) => {
+                let when = if it.resumed { " in an earlier turn" } else { "" };
+                Branch::new(
+                    Style::Plain,
+                    format!("handed over to {} v{}{when}", it.agent, it.agent_version),
+                )
+            }
             Kind::ContextAssembled(context) => context_of(context.report.as_ref()?),
             Kind::SummaryWritten(summary) if summary.error.is_empty() => {
                 let text = format!("summary  {}, {}", took(summary.duration), usage(summary.usage));
@@ -156,12 +178,21 @@ impl TreeBuilder {
                 (&call.call_id, self.quoting(Style::Attention, "asked for approval", &call.reason))
             }
             Kind::ApprovalDecided(decided) => {
-                let mut text = String::from(if decided.approved { "approved" } else { "denied" });
+                let refused = if decided.withdrawn { "withdrawn" } else { "denied" };
+                let mut text = String::from(if decided.approved { "approved" } else { refused });
                 if !decided.decided_by.is_empty() {
                     text += &format!(" by {}", decided.decided_by);
                 }
                 (&decided.call_id, self.quoting(Style::Plain, &text, &decided.comment))
             }
+            Kind::InputRequested(asked) => {
+                let call = asked.pending.as_ref()?;
+                (&call.call_id, self.quoting(Style::Attention, "waits", &call.reason))
+            }
+            Kind::CallClaimed(claimed) => (
+                &claimed.pending.as_ref()?.call_id,
+                Branch::new(Style::Plain, "claimed by the caller"),
+            ),
             Kind::OutcomeLost(lost) => {
                 let call = lost.pending.as_ref()?;
                 (&call.call_id, self.quoting(Style::Bad, "outcome unknown", &call.reason))
@@ -190,6 +221,10 @@ impl TreeBuilder {
 
     fn result(&self, call: &CallFinished) -> Branch {
         let mut facts = vec![format!("{} in {}", enum_word(call.status()), took(call.duration))];
+        facts.extend(
+            (!call.replayed_from.is_empty())
+                .then(|| format!("not sent again after {}", call.replayed_from)),
+        );
         facts.extend(call.simulated.then(|| "simulated".into()));
         facts.extend((!call.resolved_by.is_empty()).then(|| format!("says {}", call.resolved_by)));
         facts.extend(
@@ -197,13 +232,27 @@ impl TreeBuilder {
                 .iter()
                 .map(|h| format!("filter {}: {}", h.rule, enum_word(h.action()))),
         );
-        let style = if call.status() == CallStatus::Succeeded { Style::Faint } else { Style::Bad };
-        self.quoting(style, &facts.join(", "), &unescape(&call.output))
+        let style = match call.status() {
+            CallStatus::Succeeded => Style::Faint,
+            CallStatus::Deferred => Style::Attention,
+            _ => Style::Bad,
+        };
+        self.quoting(style, &facts.join(", "), &unescape(&call.output)).with(&call.attachments)
     }
 
     fn quoting(&self, style: Style, label: &str, text: &str) -> Branch {
         let text = if self.full { text.to_owned() } else { output::line(text, WIDTH) };
         Branch::new(style, format!("{label}  {text}").trim_end())
+    }
+}
+
+fn attachments_in(kind: &Kind) -> &[Attachment] {
+    match kind {
+        Kind::RunAccepted(it) => it.spec.as_ref().map_or(&[], |spec| &spec.attachments),
+        Kind::MessageReceived(it) => {
+            it.message.as_ref().map_or(&[], |message| &message.attachments)
+        }
+        _ => &[],
     }
 }
 
@@ -219,8 +268,12 @@ fn heading(run: &Run) -> String {
         if run.agent_version > 0 { format!(" v{}", run.agent_version) } else { "".into() };
     let mut text = format!("run {}  {}{version}  {}", run.id, subject(run), facts.join(", "));
     if run.parent_id.is_empty() {
-        let about =
-            [("user", &run.user), ("session", &run.conversation_id), ("trace", &run.trace_id)];
+        let about = [
+            ("user", &run.user),
+            ("session", &run.conversation_id),
+            ("branch", &run.branch),
+            ("trace", &run.trace_id),
+        ];
         text += &format!("\n{}", output::time(run.create_time));
         for (label, value) in about.iter().filter(|(_, value)| !value.is_empty()) {
             text += &format!("  {label} {value}");

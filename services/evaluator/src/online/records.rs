@@ -14,7 +14,7 @@ use crate::text::quote;
 use crate::{journal, scoring};
 
 /// What [`record`] reads.
-const COLUMNS: &str = "body, due_time IS NOT NULL, feedback";
+pub const COLUMNS: &str = "body, due_time IS NOT NULL, feedback";
 /// A record with many long reasons is large, and a page must fit a message.
 const MAX_PAGE: usize = 200;
 
@@ -96,8 +96,13 @@ pub async fn save_scores(db: &Db, record: &RunRecord) -> Result<bool, Error> {
 }
 
 fn record(row: &Row) -> Result<RunRecord, Error> {
-    let mut record = RunRecord { scoring: row.get(1)?, ..row.message(0)? };
-    record.scores.extend(row.get::<Option<f64>>(2)?.map(scoring::human));
+    record_at(row, 0)
+}
+
+/// Reads a row that has [`COLUMNS`] from its column `first` on.
+pub fn record_at(row: &Row, first: usize) -> Result<RunRecord, Error> {
+    let mut record = RunRecord { scoring: row.get(first + 1)?, ..row.message(first)? };
+    record.scores.extend(row.get::<Option<f64>>(first + 2)?.map(scoring::human));
     Ok(record)
 }
 

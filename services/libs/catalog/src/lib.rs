@@ -16,6 +16,7 @@ mod rpc;
 mod secrets;
 mod snapshot;
 mod tables;
+mod values;
 
 pub use catalog::Catalog;
 pub use compiler::{Compiler, Report, Violation};
@@ -24,3 +25,4 @@ pub use placeholder::placeholders;
 pub use secrets::{Revealed, SANDBOX, SecretConfig, Secrets, destination};
 pub use snapshot::{Entry, Snapshot};
 pub use tables::MIGRATIONS;
+pub use values::{Values, references, sole_reference};

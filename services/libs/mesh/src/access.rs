@@ -13,6 +13,7 @@ const CALLS: &[(Service, Service, &[&str])] = &[
             "SecretService",
             "ErasureService",
             "RuntimeService/TakeFeed",
+            "RuntimeService/ListWaitingMessages",
         ],
     ),
     (
@@ -45,7 +46,16 @@ const CALLS: &[(Service, Service, &[&str])] = &[
         ],
     ),
     (Evaluator, ToolRegistry, &["ToolService/ListTools"]),
-    (Runtime, Memory, &["MemoryService", "ErasureService"]),
+    (
+        Runtime,
+        Memory,
+        &[
+            "MemoryService",
+            "ErasureService/EraseUser",
+            "ConversationService/GetConversation",
+            "ConversationService/ListConversationMessages",
+        ],
+    ),
     (
         Runtime,
         ToolRegistry,

@@ -10,6 +10,7 @@ mod channel;
 mod codec;
 mod endpoint;
 pub mod error;
+pub mod export;
 mod monitoring;
 mod node;
 pub mod page;

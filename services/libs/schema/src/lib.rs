@@ -72,6 +72,23 @@ impl Schema {
     }
 }
 
+/// A value as the type that `schema` declares, where text has to stand for any: `"5"` becomes 5 for
+/// an integer, and 5 becomes `"5"` for a string. What cannot be converted is left to fail its check.
+pub fn as_declared(value: Value, schema: &Value) -> Value {
+    let declared = &schema["type"];
+    let takes_text = declared == "string"
+        || declared.as_array().is_some_and(|types| types.contains(&"string".into()));
+    let lists = |value: &Value| schema["enum"].as_array().is_some_and(|all| all.contains(value));
+    match value {
+        Value::Number(number) if declared == "string" => number.to_string().into(),
+        Value::String(text) if !takes_text => match serde_json::from_str(&text) {
+            Ok(parsed) if !declared.is_null() || lists(&parsed) => parsed,
+            _ => text.into(),
+        },
+        value => value,
+    }
+}
+
 fn describe(error: &ValidationError, nesting: usize) -> String {
     let mut field = String::new();
     for segment in error.instance_path().segments() {
@@ -132,6 +149,20 @@ mod tests {
             "{message}"
         );
         assert!(message.contains(r#"`stops[1].day`: "two" is not of type "integer""#), "{message}");
+    }
+
+    #[test]
+    fn text_is_read_as_its_declared_type() {
+        for (given, schema, expected) in [
+            (json!("007"), json!({"type": "string"}), json!("007")),
+            (json!("7"), json!({}), json!("7")),
+            (json!("7"), json!({"type": ["integer", "null"]}), json!(7)),
+            (json!("7"), json!({"enum": [7, 8]}), json!(7)),
+            (json!("seven"), json!({"type": "integer"}), json!("seven")),
+            (json!(7), json!({"type": "string"}), json!("7")),
+        ] {
+            assert_eq!(as_declared(given, &schema), expected);
+        }
     }
 
     #[test]

@@ -44,7 +44,7 @@ impl Compaction {
         let newest = if newest == thread.base { newest } else { newest.max(before.resume()) };
         let newest_cost = |layout: &Layout| (newest..end).map(|at| cost(at, layout)).sum::<usize>();
         if newest_cost(&after) > spare {
-            let mut bytes = (newest..end).map(|at| thread.at(at).text.len()).max().unwrap_or(0);
+            let mut bytes = (newest..end).map(|at| thread.at(at).text.len()).fold(1, usize::max);
             while bytes > 0 && newest_cost(&after) > spare / 2 {
                 bytes = (bytes * 3 / 4).min(spare * 8);
                 after.newest_bytes = Some(bytes as u64);

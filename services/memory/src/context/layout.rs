@@ -53,6 +53,9 @@ pub struct Layout {
     /// How often in a row the model has declined to summarise the start of the backlog.
     #[prost(uint32, tag = "13")]
     pub refusals: u32,
+    /// If the latest turn's agent has taken the conversation over: the one whose turns go to it.
+    #[prost(string, tag = "14")]
+    pub addressed_agent: String,
 }
 
 impl Layout {
@@ -119,6 +122,9 @@ pub struct Reference {
     /// What was recalled and is not in `note`, since earlier turns show it.
     #[prost(string, tag = "8")]
     pub held: String,
+    /// The branch that the earlier turns are read from.
+    #[prost(string, tag = "9")]
+    pub branch: String,
 }
 
 impl Reference {
@@ -257,13 +263,25 @@ impl Thread {
             _ => return Cow::Borrowed(message),
         };
         let length = whole_length(&message.text);
-        let text = format!("{} [cut from {length} bytes to save room]", clip(&message.text, bytes));
+        let mut text =
+            format!("{} [cut from {length} bytes to save room]", clip(&message.text, bytes));
+        let keeps_attachments = position >= layout.shrunk_until as usize && bytes > 0;
+        let mut attachments = message.attachments.clone();
         if text.len() >= message.text.len() {
-            return Cow::Borrowed(message);
+            if keeps_attachments || attachments.is_empty() {
+                return Cow::Borrowed(message);
+            }
+            text.clone_from(&message.text);
+        }
+        if !keeps_attachments {
+            text.extend(
+                attachments.drain(..).map(|it| format!(" [{} left out to save room]", it.id)),
+            );
         }
         Cow::Owned(Message {
             role: message.role,
             text,
+            attachments,
             call_id: message.call_id.clone(),
             is_error: message.is_error,
             untrusted: message.untrusted,

@@ -51,11 +51,16 @@ fn transcript(earlier: &str, messages: &[&Message], bytes: usize) -> String {
             Role::Assistant => "Assistant",
             _ => "User",
         };
+        // The runtime's own lines say what became of a request, or who wrote a reply.
+        message.note.lines().filter(|it| it.starts_with("[Reins:")).for_each(|it| line("Note", it));
         match message.role() {
             // It can be searched for again, and in a summary it could be neither corrected nor forgotten.
             _ if is_search_result(message) => {}
             Role::Tool => line(label, &ends(&message.text, of_tools)),
             _ => line(label, &ends(&message.text, bytes)),
+        }
+        for attachment in &message.attachments {
+            line("Attached", &format!("{} {}", attachment.id, attachment.name));
         }
         for call in &message.tool_calls {
             line("Assistant calls", &format!("{} {}", call.name, ends(&call.arguments, of_tools)));

@@ -50,7 +50,8 @@ impl Counter {
         // Reasoning may be encrypted, so its text says little about its tokens.
         let reasoning = message.provider_data.as_ref().map_or(0, |data| data.data.len() / 4);
         let said = self.texts([&message.note, &message.text, &message.call_id]);
-        FRAMING + said + calls.sum::<usize>() + reasoning
+        let attached = message.attachments.iter().map(|it| it.tokens.max(0) as usize);
+        FRAMING + said + calls.chain(attached).sum::<usize>() + reasoning
     }
 
     pub(super) fn tools(self, tools: &[ToolOffer]) -> usize {

@@ -105,6 +105,10 @@ impl Partition {
         Ok(Self { kind: kind.copied().unwrap_or(&NEWER), tenant: row.get(0)?, id })
     }
 
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
     /// The parameters `$1` and `$2`, followed by `more`.
     pub fn key(&self, more: Vec<Value>) -> Vec<Value> {
         params![&self.tenant, &self.id].into_iter().chain(more).collect()

@@ -8,7 +8,7 @@ use tonic::Status;
 
 use crate::Service;
 use crate::context::{Assembly, Recalled, Reference, Thread};
-use crate::conversations::{Head, History, Stored};
+use crate::conversations::{Head, History, Stored, branches};
 use crate::partition::Search;
 use crate::recall::{self, Occasion, Topic};
 use crate::revision::Notes;
@@ -30,12 +30,11 @@ impl Service {
         let (mut reference, state) = if request.reference.is_empty() {
             // A conversation that is named for this run begins with it.
             let is_new = stored.id.is_empty() || stored.id == turn.run_id;
-            let head = if is_new { Head::default() } else { stored.head().await? };
-            let reference =
-                Reference { layout: head.layout, base: head.messages, ..Default::default() };
-            (reference, Some(head.state.values))
+            let head = if is_new { None } else { stored.head_of(&turn.branch).await? };
+            let Head { layout, messages: base, branch, state, .. } = head.unwrap_or_default();
+            (Reference { layout, base, branch, ..Default::default() }, Some(state.values))
         } else {
-            (decode(&request.reference)?, None)
+            (decode(&request.reference, turn)?, None)
         };
         let omitted = usize::try_from(request.omitted_messages).unwrap_or(usize::MAX);
         if omitted > reference.obsolete_messages() {
@@ -101,6 +100,12 @@ pub(super) fn user_message(messages: &[Message]) -> Result<&Message, Status> {
     first.ok_or_else(|| invalid("messages", "must start with the user's"))
 }
 
-pub(super) fn decode(reference: &[u8]) -> Result<Reference, Status> {
-    Reference::decode(reference).map_err(|_| invalid("reference", "is not one of this service's"))
+/// A fork begins with its original's reference, which then moves to the fork's own branch.
+pub(super) fn decode(reference: &[u8], turn: &Turn) -> Result<Reference, Status> {
+    let mut reference = Reference::decode(reference)
+        .map_err(|_| invalid("reference", "is not one of this service's"))?;
+    if !turn.branch.is_empty() {
+        branches::id_of(&turn.branch).clone_into(&mut reference.branch);
+    }
+    Ok(reference)
 }

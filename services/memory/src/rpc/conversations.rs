@@ -43,7 +43,8 @@ impl ConversationService for Service {
     ) -> Reply<GetConversationResponse> {
         let (caller, request) = open(request)?;
         let stored = Stored { db: &self.db, caller: &caller, id: &request.conversation_id };
-        let conversation = stored.get().await?.ok_or_else(|| not_found(stored.id))?;
+        let conversation = stored.get(&request.branch).await?;
+        let conversation = conversation.ok_or_else(|| not_found(stored.id, &request.branch))?;
         Ok(Response::new(GetConversationResponse { conversation: Some(conversation) }))
     }
 
@@ -55,10 +56,12 @@ impl ConversationService for Service {
         let stored = Stored { db: &self.db, caller: &caller, id: &request.conversation_id };
         let from: u32 = page::after(&request.page_token)?.unwrap_or(0);
         let size = page::size(request.page_size)?;
+        let missing = || not_found(stored.id, &request.branch);
+        let branch = stored.head_of(&request.branch).await?.ok_or_else(missing)?.branch;
         let Page { mut messages, memory_ids, next_token: next_page_token } =
-            stored.page(from.into(), size).await?;
-        if messages.is_empty() && stored.get().await?.is_none() {
-            return Err(not_found(stored.id));
+            stored.page(&branch, from.into(), size).await?;
+        if messages.is_empty() && stored.get("").await?.is_none() {
+            return Err(missing());
         }
         let mut notes = Notes::showing(memory_ids);
         messages.iter_mut().flat_map(|it| &mut it.message).for_each(|it| notes.add_message(it));
@@ -92,7 +95,7 @@ impl ConversationService for Service {
                 Err(Error::Conflict) => continue,
                 outcome => outcome?,
             }
-            let conversation = stored.get().await?;
+            let conversation = stored.get("").await?;
             return Ok(Response::new(UpdateConversationStateResponse { conversation }));
         }
         Err(Error::Conflict.into())
@@ -107,14 +110,18 @@ impl ConversationService for Service {
         let existed = stored.delete().await?;
         self.partitions.withdrawn();
         if !existed {
-            return Err(not_found(stored.id));
+            return Err(not_found(stored.id, ""));
         }
         Ok(Response::new(DeleteConversationResponse {}))
     }
 }
 
-fn not_found(id: &str) -> Status {
-    let id = clip(id, ID_BYTES);
+fn not_found(id: &str, branch: &str) -> Status {
+    let (id, branch) = (clip(id, ID_BYTES), clip(branch, ID_BYTES));
+    if !conversations::branches::id_of(branch).is_empty() {
+        let message = format!("this user has no conversation `{id}` with a branch `{branch}`");
+        return error::status(Code::NotFound, "BRANCH_NOT_FOUND", message);
+    }
     let message =
         format!("this user has no conversation `{id}`; one is stored when its first run ends");
     error::status(Code::NotFound, "CONVERSATION_NOT_FOUND", message)

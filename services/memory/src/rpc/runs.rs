@@ -3,10 +3,11 @@
 use reins_mesh::error::invalid;
 use reins_proto::v1::memory_service_server::MemoryService;
 use reins_proto::v1::{
-    AssembleContextRequest, AssembleContextResponse, Caller, Episode, ForgetRequest,
-    ForgetResponse, RateEpisodeRequest, RateEpisodeResponse, RecallRequest, RecallResponse,
-    RememberRequest, RememberResponse, RunState, StoreExtractionRequest, StoreExtractionResponse,
-    StoreTurnRequest, StoreTurnResponse, Turn,
+    AppendTurnRequest, AppendTurnResponse, AssembleContextRequest, AssembleContextResponse, Caller,
+    CreateBranchRequest, CreateBranchResponse, Episode, ForgetRequest, ForgetResponse,
+    RateEpisodeRequest, RateEpisodeResponse, RecallRequest, RecallResponse, RememberRequest,
+    RememberResponse, RunState, StoreExtractionRequest, StoreExtractionResponse, StoreTurnRequest,
+    StoreTurnResponse, Turn,
 };
 use reins_store::Error;
 use tonic::{Request, Response, Status};
@@ -15,7 +16,7 @@ use tracing::Span;
 use super::context::{decode, start, user_message};
 use super::{Reply, open};
 use crate::context::Reference;
-use crate::conversations::{Head, Stored, TurnBody};
+use crate::conversations::{Head, Stored, TurnBody, branches};
 use crate::memories::{self, NewMemory};
 use crate::partition::{Partition, Search};
 use crate::text::clip;
@@ -53,7 +54,8 @@ impl MemoryService for Service {
         let mut kept = None;
         if !turn.conversation_id.is_empty() && !reference.is_empty() {
             user_message(&messages)?;
-            let mut reference = decode(&reference)?;
+            let mut reference = decode(&reference, &turn)?;
+            reference.layout.addressed_agent.clone_from(&turn.addressed_agent);
             reference.report(reported);
             reference.annotate(&mut messages[0]);
             reference.layout.untrusted |= turn.untrusted || messages.iter().any(|it| it.untrusted);
@@ -73,6 +75,35 @@ impl MemoryService for Service {
             );
         }
         Ok(Response::new(StoreTurnResponse { extract }))
+    }
+
+    async fn append_turn(&self, request: Request<AppendTurnRequest>) -> Reply<AppendTurnResponse> {
+        let (caller, AppendTurnRequest { turn, messages }) = open(request)?;
+        let turn = turn.ok_or_else(|| invalid("turn", "is required"))?;
+        user_message(&messages)?;
+        let stored = Stored { db: &self.db, caller: &caller, id: &turn.conversation_id };
+        if !stored.has_turn(&turn.run_id).await?
+            && let Some(head) = stored.head_of(&turn.branch).await?
+        {
+            let Head { mut layout, messages: base, branch, .. } = head;
+            layout.untrusted |= messages.iter().any(|it| it.untrusted);
+            let at = Reference { layout, base, branch, ..Default::default() };
+            self.store(&caller, &turn, None, Some((at, TurnBody::new(messages, Vec::new()))))
+                .await?;
+        }
+        Ok(Response::new(AppendTurnResponse {}))
+    }
+
+    async fn create_branch(
+        &self,
+        request: Request<CreateBranchRequest>,
+    ) -> Reply<CreateBranchResponse> {
+        let (caller, CreateBranchRequest { turn, reference }) = open(request)?;
+        let turn = turn.filter(|turn| !branches::id_of(&turn.branch).is_empty());
+        let turn = turn.ok_or_else(|| invalid("turn.branch", "must be a new id"))?;
+        let stored = Stored { db: &self.db, caller: &caller, id: &turn.conversation_id };
+        stored.fork(&turn, &decode(&reference, &Turn::default())?).await?;
+        Ok(Response::new(CreateBranchResponse {}))
     }
 
     async fn store_extraction(
@@ -153,7 +184,7 @@ impl Service {
             let mut batch =
                 episodes::record(&partition, episode.as_ref(), start(turn), self.episode_retention);
             if let Some((reference, body)) = &kept {
-                stored.append(&mut batch, turn, reference.base, &reference.layout, body);
+                stored.append(&mut batch, turn, reference, body);
             }
             match self.db.commit(batch).await {
                 Err(Error::Conflict) => {}
@@ -172,7 +203,12 @@ impl Service {
             // The conversation has changed under the run, as after a restore. The turn follows
             // whatever is there now.
             if let Some((reference, _)) = &mut kept {
-                let Head { messages, mut layout, .. } = stored.head().await?;
+                let name =
+                    if reference.branch.is_empty() { branches::MAIN } else { &reference.branch };
+                let Some(Head { messages, mut layout, .. }) = stored.head_of(name).await? else {
+                    return Ok(false);
+                };
+                layout.addressed_agent.clone_from(&reference.layout.addressed_agent);
                 layout.untrusted |= reference.layout.untrusted;
                 reference.base = messages;
                 reference.layout = layout;

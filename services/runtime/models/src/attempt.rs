@@ -1,5 +1,6 @@
 //! One attempt at one model, and the count of what it consumes, however it ends.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use reins_address::Clients;
@@ -33,7 +34,9 @@ pub(crate) struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     pub fn new(candidate: Candidate<'a>, prompt: &'a Prompt<'a>, total: &'a mut Usage) -> Self {
         let observation = Observation::start(candidate.model, prompt);
-        Self { candidate, prompt, partial: PartialReply::new(), observation, total: Some(total) }
+        let mut partial = PartialReply::new();
+        partial.reasoning = prompt.streams_reasoning.then(String::new);
+        Self { candidate, prompt, partial, observation, total: Some(total) }
     }
 
     /// The outcome, and the time until the first part of the reply.
@@ -68,12 +71,9 @@ impl<'a> Attempt<'a> {
             Backend::Server(endpoint) => {
                 let http = clients.reaching(&endpoint.url, model.consent).await;
                 let http = http.map_err(|why| Fault::forbidden(&why))?;
-                let extended = quirks
-                    .has(Quirk::AskForAnswer)
-                    .then(|| [prompt.messages, &[crate::Message::user(ASK_FOR_ANSWER)]].concat());
-                let prompt =
-                    &Prompt { messages: extended.as_deref().unwrap_or(prompt.messages), ..*prompt };
-                let request = Request { endpoint, prompt, output_limit, quirks };
+                let messages = with_remedies(prompt.messages, quirks);
+                let prompt = &Prompt { messages: &messages, ..*prompt };
+                let request = Request::new(model, endpoint, prompt, quirks);
                 exchange(http, &request, key, partial, on_text).await?;
                 partial.detect_cut(output_limit, model.context_window())
             }
@@ -99,6 +99,17 @@ impl<'a> Attempt<'a> {
             }
             Backend::Script(_) => format!("Scripted model `{name}`: {explanation}"),
         }
+    }
+}
+
+/// The messages of a prompt, with any that a quirk adds.
+pub(crate) fn with_remedies(
+    messages: &[crate::Message],
+    quirks: Quirks,
+) -> Cow<'_, [crate::Message]> {
+    match quirks.has(Quirk::AskForAnswer) {
+        true => [messages, &[crate::Message::user(ASK_FOR_ANSWER)]].concat().into(),
+        false => messages.into(),
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::attempt::Attempt;
 use crate::fault::{Fault, Next, Wait};
 use crate::quirks::Profile;
-use crate::{Candidate, Failure, FailureKind, Model, Prompt, Reply};
+use crate::{Candidate, Failure, FailureKind, Model, Prompt, Reply, TextKind};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const BRIEF_WAIT: Duration = Duration::from_millis(250);
@@ -50,7 +50,7 @@ impl Client {
         candidates: &[Candidate<'_>],
         prompt: &Prompt<'_>,
         usage: &mut Usage,
-        on_text: &mut (dyn FnMut(i32, &str) + Send),
+        on_text: &mut (dyn FnMut(i32, TextKind, &str) + Send),
     ) -> Result<Reply, Failure> {
         let mut call =
             Call { http: &self.http, prompt, usage, on_text, attempts: 0, failed: Vec::new() };
@@ -91,7 +91,7 @@ struct Call<'a> {
     http: &'a Clients,
     prompt: &'a Prompt<'a>,
     usage: &'a mut Usage,
-    on_text: &'a mut (dyn FnMut(i32, &str) + Send),
+    on_text: &'a mut (dyn FnMut(i32, TextKind, &str) + Send),
     attempts: i32,
     failed: Vec<String>,
 }
@@ -127,15 +127,22 @@ impl Call<'_> {
             self.attempts += 1;
             let (number, sent_at, output_before) =
                 (self.attempts, Instant::now(), self.usage.output_tokens);
-            let on_text = &mut |text: &str| (self.on_text)(number, text);
+            let on_text = &mut |kind, text: &str| (self.on_text)(number, kind, text);
             let attempt = Attempt::new(Candidate { model, key }, self.prompt, self.usage);
             let (fault, message) = match attempt.run(self.http, quirks, on_text).await {
                 (Ok(message), first_token) => {
                     model.profile().inspect(|profile| profile.learn(quirks));
+                    let request_changes = model.profile().map_or(0, |it| it.changes(quirks));
                     model.limiter.note_reply(self.usage.output_tokens - output_before);
                     let (model, failed_attempts) =
                         (model.name().to_owned(), mem::take(&mut self.failed));
-                    return Ok(Ok(Reply { message, model, first_token, failed_attempts }));
+                    return Ok(Ok(Reply {
+                        message,
+                        model,
+                        first_token,
+                        failed_attempts,
+                        request_changes,
+                    }));
                 }
                 (Err(explained), _) => explained,
             };

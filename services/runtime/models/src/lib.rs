@@ -12,7 +12,9 @@ mod client;
 mod endpoint;
 mod exchange;
 mod fault;
+mod frames;
 mod json;
+mod media;
 mod message;
 mod model;
 mod partial;
@@ -33,6 +35,8 @@ use reins_proto::v1;
 
 pub use client::Client;
 pub use exchange::replay::{Replay, replay};
+pub use frames::{as_text, without_frames};
+pub use media::{Contents, Media};
 pub use message::{Content, Message, Size};
 pub use model::{Invalid, Model};
 pub use rate_limit::RateLimiter;
@@ -50,6 +54,10 @@ pub struct Prompt<'a> {
     pub instructions: &'a str,
     pub messages: &'a [Message],
     pub tools: &'a [v1::ToolOffer],
+    /// The content of the attachments that [`Media::shown`] names.
+    pub contents: Option<&'a Contents>,
+    /// Whether the caller wants the reasoning as it arrives.
+    pub streams_reasoning: bool,
     /// A limit on the reply's tokens below the model's own, from a budget that is nearly spent.
     pub output_cap: Option<i64>,
     /// Until when the call waits for a provider's rate limit. Without it, a refusal is retried like
@@ -81,6 +89,20 @@ pub struct Reply {
     pub first_token: Duration,
     /// Why each earlier attempt failed.
     pub failed_attempts: Vec<String>,
+    /// What [`Model::request`] needs to make the request again. It is mostly zero.
+    pub request_changes: u32,
+}
+
+/// The two texts that a model streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TextKind {
+    Reasoning,
+    Answer,
+}
+
+impl TextKind {
+    /// In the order in which a model writes them.
+    pub const ALL: [Self; 2] = [Self::Reasoning, Self::Answer];
 }
 
 /// Why there is no reply.
@@ -113,4 +135,4 @@ impl fmt::Display for Failure {
 impl std::error::Error for Failure {}
 
 /// Receives the text of one attempt as it arrives.
-type OnText<'a> = &'a mut (dyn FnMut(&str) + Send);
+type OnText<'a> = &'a mut (dyn FnMut(TextKind, &str) + Send);

@@ -5,11 +5,15 @@ use std::iter::Sum;
 use std::ops::Add;
 use std::sync::Arc;
 
-use reins_proto::v1::{self, ProviderData, Role, ToolCall};
+use reins_proto::v1::{self, Attachment, ProviderData, Role, ToolCall};
 
 /// What a message or a tool's result says.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Content(Arc<str>);
+pub struct Content {
+    text: Arc<str>,
+    /// References, without their content.
+    attachments: Arc<[Attachment]>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Message {
@@ -55,6 +59,11 @@ impl Size {
         Self::of(text) + calls.sum()
     }
 
+    fn of_attachment(attachment: &Attachment) -> Self {
+        let tokens = attachment.tokens.max(0) as usize;
+        Self { bytes: tokens * 3, likely_tokens: tokens, most_tokens: tokens }
+    }
+
     /// What a budget sets aside for a prompt of this size.
     pub fn tokens_to_reserve(self) -> i64 {
         self.bytes.div_ceil(3) as i64
@@ -80,14 +89,30 @@ impl Sum for Size {
 }
 
 impl Content {
+    pub fn new(text: &str, attachments: &[Attachment]) -> Self {
+        match attachments {
+            [] => text.into(),
+            _ => Self { text: text.into(), attachments: attachments.into() },
+        }
+    }
+
     pub fn text(&self) -> &str {
-        &self.0
+        &self.text
+    }
+
+    pub fn attachments(&self) -> &[Attachment] {
+        &self.attachments
+    }
+
+    /// The same attachments, with another text.
+    pub fn with_text(&self, text: impl Into<Arc<str>>) -> Self {
+        Self { text: text.into(), attachments: self.attachments.clone() }
     }
 }
 
 impl<T: Into<Arc<str>>> From<T> for Content {
     fn from(text: T) -> Self {
-        Self(text.into())
+        Self { text: text.into(), attachments: Arc::default() }
     }
 }
 
@@ -109,7 +134,10 @@ impl Message {
         // A chat template adds a few tokens to each message, and some show ids and reasoning too.
         let most_tokens = 8 + ids.map(Size::of).sum::<Size>().most_tokens + reasoning;
         let framing = Size { bytes: 0, likely_tokens: 4, most_tokens };
-        framing + Size::of(self.note.text()) + Size::of_reply(self.content.text(), &self.tool_calls)
+        let attached = self.content.attachments().iter().map(Size::of_attachment).sum();
+        let said =
+            Size::of(self.note.text()) + Size::of_reply(self.content.text(), &self.tool_calls);
+        framing + said + attached
     }
 }
 
@@ -118,7 +146,7 @@ impl From<&v1::Message> for Message {
         Self {
             role: message.role(),
             note: message.note.as_str().into(),
-            content: message.text.as_str().into(),
+            content: Content::new(&message.text, &message.attachments),
             tool_calls: message.tool_calls.as_slice().into(),
             call_id: message.call_id.as_str().into(),
             is_error: message.is_error,
@@ -139,6 +167,8 @@ impl From<&Message> for v1::Message {
             is_error: message.is_error,
             untrusted: message.untrusted,
             provider_data: message.provider_data.as_deref().cloned(),
+            attachments: message.content.attachments().to_vec(),
+            author: String::new(),
         }
     }
 }

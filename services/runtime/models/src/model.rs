@@ -6,12 +6,13 @@ use reins_address::Consent;
 use reins_proto::v1::{self, ModelApi};
 use url::Url;
 
-use crate::Prompt;
-use crate::RateLimiter;
-use crate::api::Api;
+use crate::api::{Api, Request};
+use crate::attempt::with_remedies;
 use crate::endpoint::Endpoint;
+use crate::partial::PartialReply;
 use crate::quirks::Profile;
-use crate::script::Script;
+use crate::script::{self, Script};
+use crate::{Media, Prompt, RateLimiter};
 
 const DEFAULT_CONTEXT_WINDOW: i32 = 128_000;
 const DEFAULT_RETRIES: i32 = 3;
@@ -32,6 +33,7 @@ pub struct Model {
     pub(crate) backend: Backend,
     pub(crate) consent: Consent,
     pub limiter: RateLimiter,
+    pub media: Media,
 }
 
 #[derive(Debug)]
@@ -116,6 +118,8 @@ impl Model {
             check_prices(prices, &mut problems);
         }
 
+        let media = Media::new(spec, &mut problems);
+
         match backend {
             Some(backend) if problems.0.is_empty() => Ok(Model {
                 name: name.to_owned(),
@@ -125,6 +129,7 @@ impl Model {
                 max_retries: retries.unsigned_abs(),
                 backend,
                 consent: Consent::Tenant,
+                media,
                 limiter: RateLimiter::new(spec.requests_per_minute, spec.tokens_per_minute),
             }),
             _ => Err(problems.0),
@@ -181,6 +186,15 @@ impl Model {
             + usage.cache_write_tokens as f64 * prices.cache_write.unwrap_or(prices.input)
             + usage.output_tokens as f64 * prices.output;
         per_million / 1e6
+    }
+
+    /// The body of the request for a prompt, as it was sent with a reply's `request_changes`.
+    pub fn request(&self, prompt: &Prompt<'_>, changes: u32) -> serde_json::Result<Vec<u8>> {
+        let Backend::Server(endpoint) = &self.backend else { return script::request(prompt) };
+        let quirks = endpoint.profile.with_changes(changes);
+        let prompt = &Prompt { messages: &with_remedies(prompt.messages, quirks), ..*prompt };
+        let request = Request::new(self, endpoint, prompt, quirks);
+        endpoint.api.dialect().body(&request, &PartialReply::new())
     }
 
     pub(crate) fn profile(&self) -> Option<&Profile> {

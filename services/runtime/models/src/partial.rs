@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use crate::fault::{Fault, Next};
 use crate::quirks::{Quirk, Quirks};
 use crate::stop::Stop;
-use crate::{FailureKind, OnText, Prompt, Size, calls};
+use crate::{FailureKind, OnText, Prompt, Size, TextKind, calls};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_CALLS: usize = 128;
@@ -35,6 +35,8 @@ pub(crate) struct PartialReply {
     delivered: usize,
     /// What the caller has had of text that was then taken back.
     retracted: String,
+    /// The reasoning that the caller has not had yet, if it wants any.
+    pub reasoning: Option<String>,
 }
 
 impl PartialReply {
@@ -52,6 +54,7 @@ impl PartialReply {
             start: Instant::now(),
             delivered: 0,
             retracted: String::new(),
+            reasoning: None,
         }
     }
 
@@ -74,12 +77,22 @@ impl PartialReply {
     }
 
     pub fn has_undelivered_text(&self) -> bool {
-        self.delivered < self.text.len()
+        self.delivered < self.text.len() || self.reasoning.as_ref().is_some_and(|it| !it.is_empty())
+    }
+
+    pub fn add_reasoning(&mut self, text: &str) {
+        self.reasoning.iter_mut().for_each(|reasoning| reasoning.push_str(text));
     }
 
     pub fn deliver_text(&mut self, on_text: OnText<'_>) {
-        if self.has_undelivered_text() {
-            on_text(&self.text[mem::replace(&mut self.delivered, self.text.len())..]);
+        if let Some(reasoning) = self.reasoning.as_mut().filter(|it| !it.is_empty()) {
+            on_text(TextKind::Reasoning, &mem::take(reasoning));
+        }
+        if self.delivered < self.text.len() {
+            on_text(
+                TextKind::Answer,
+                &self.text[mem::replace(&mut self.delivered, self.text.len())..],
+            );
         }
     }
 

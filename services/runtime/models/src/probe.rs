@@ -79,7 +79,7 @@ impl Client {
             parameters: PARAMETERS.into(),
         }];
         let prompt = Prompt { instructions: INSTRUCTIONS, messages, tools, ..Prompt::default() };
-        let outcome = self.complete(&[candidate], &prompt, usage, &mut |_, _| {}).await;
+        let outcome = self.complete(&[candidate], &prompt, usage, &mut |_, _, _| {}).await;
         outcome.map_err(|failure| failure.message)
     }
 }

@@ -11,6 +11,7 @@ use url::Url;
 
 use self::Quirk::*;
 
+/// Journals record a quirk by its position here, so a new one goes at the end.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Quirk {
     /// Name the output limit `max_tokens`.
@@ -148,6 +149,8 @@ impl Quirks {
 #[derive(Debug)]
 pub(crate) struct Profile {
     pub provider: Option<&'static str>,
+    /// Those that its address and name give.
+    known: Quirks,
     quirks: AtomicU32,
 }
 
@@ -159,17 +162,26 @@ impl Profile {
         let families = MODELS.iter().filter(|(names, _)| names.iter().any(|it| model.contains(it)));
         let quirks = families.map(|row| row.1).chain(server.map(|row| row.2)).flatten().copied();
         let quirks = quirks.fold(Quirks::default(), Quirks::with);
-        Self { provider: server.map(|row| row.1), quirks: quirks.0.into() }
+        Self { provider: server.map(|row| row.1), known: quirks, quirks: quirks.0.into() }
     }
 
     pub fn quirks(&self) -> Quirks {
         Quirks(self.quirks.load(Relaxed))
     }
 
+    /// Those of `quirks` that were learnt from errors, as a journal records them.
+    pub fn changes(&self, quirks: Quirks) -> u32 {
+        quirks.0 & !self.known.0
+    }
+
+    pub fn with_changes(&self, changes: u32) -> Quirks {
+        Quirks(self.known.0 | changes)
+    }
+
     /// Keeps the quirks with which a request has succeeded, so that the next need not fail first.
     pub fn learn(&self, quirks: Quirks) {
-        let lasting = (1 << BareSchemas as u32) - 1;
-        self.quirks.fetch_or(quirks.0 & lasting, Relaxed);
+        let passing = Quirks::default().with(BareSchemas).with(DropEchoes).with(AskForAnswer);
+        self.quirks.fetch_or(quirks.0 & !passing.0, Relaxed);
     }
 }
 

@@ -8,15 +8,13 @@ use reins_mesh::error::{self, invalid};
 use reins_proto::time;
 use reins_proto::v1::resource::Spec;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{
-    self, Caller, GetResourceRequest, Rehearsal, ResourceKind, RunAccepted, RunSpec, RunState,
-};
-use reins_telemetry::{TraceParent, trace};
-use tonic::{Code, Request, Status};
+use reins_proto::v1::{self, GetResourceRequest, ResourceKind, RunAccepted, RunState};
+use tonic::{Code, Status};
 use tracing::Instrument;
 
+use super::Api;
+use super::start::{Start, check_models};
 use super::stream::Follower;
-use super::{Api, check_length};
 use crate::agent::Agent;
 use crate::definitions::{self, Definition};
 use crate::journal::{Commit, Conversation};
@@ -25,63 +23,8 @@ use crate::metadata::{self, RunMetadata};
 use crate::state::State;
 use crate::worker::Accepted;
 
-const MAX_INPUT: usize = 1 << 20;
-const MAX_ID: usize = 128;
-const MAX_LABELS: usize = 32;
-const MAX_LABEL: usize = 256;
 /// Turns of one conversation that may be unfinished at once.
 const MAX_QUEUE: usize = 32;
-
-/// A request to start a run, from any of the methods that do.
-#[derive(Default)]
-pub struct Start {
-    pub caller: Caller,
-    pub traceparent: String,
-    pub spec: RunSpec,
-    pub request_id: String,
-    pub rehearsal: Option<Rehearsal>,
-    /// An agent that is not stored, and a Model to replace the agent's own.
-    pub agent: Option<v1::Agent>,
-    pub model: String,
-}
-
-impl Start {
-    /// A start with the caller and the trace of `request`.
-    pub fn of<T>(request: &Request<T>) -> Result<Self, Status> {
-        // The caller's span, because this process may die before it has exported its own.
-        let received = request.metadata().get(TraceParent::HEADER).and_then(|it| it.to_str().ok());
-        let traceparent = received.map_or_else(|| trace::current().to_string(), str::to_owned);
-        Ok(Self { caller: reins_mesh::caller(request)?, traceparent, ..Self::default() })
-    }
-
-    fn check(&self) -> Result<(), Status> {
-        let spec = &self.spec;
-        match (spec.agent.is_empty(), spec.tool.is_empty()) {
-            (true, true) => {
-                return Err(invalid("spec.agent", "is required; see `reins get agents`"));
-            }
-            (false, false) => return Err(invalid("spec.tool", "cannot be set beside `agent`")),
-            (true, false) if !spec.conversation_id.is_empty() => {
-                return Err(invalid("spec.conversation_id", "cannot be set beside `tool`"));
-            }
-            _ => {}
-        }
-        if spec.input.trim().is_empty() {
-            return Err(invalid("spec.input", "must not be empty"));
-        }
-        check_length("spec.input", &spec.input, MAX_INPUT)?;
-        check_length("spec.agent", &spec.agent, MAX_LABEL)?;
-        check_length("spec.tool", &spec.tool, MAX_LABEL)?;
-        check_length("spec.time_zone", &spec.time_zone, MAX_ID)?;
-        check_length("spec.conversation_id", &spec.conversation_id, MAX_ID)?;
-        check_length("request_id", &self.request_id, MAX_ID)?;
-        if spec.labels.len() > MAX_LABELS {
-            return Err(invalid("spec.labels", format!("may have at most {MAX_LABELS} entries")));
-        }
-        let mut texts = spec.labels.iter().flat_map(|(key, value)| [key, value]);
-        texts.try_for_each(|text| check_length("spec.labels", text, MAX_LABEL))
-    }
-}
 
 impl Api {
     /// Starts a run, or finds the one that the same request started, and follows it from the start.
@@ -97,6 +40,10 @@ impl Api {
 
     async fn accept(&self, mut start: Start) -> Result<Follower, Status> {
         let (journal, named) = (&self.runtime.journal, !start.spec.conversation_id.is_empty());
+        let given = std::mem::take(&mut start.spec.attachments);
+        let attached =
+            self.runtime.attachments.check(&start.caller, "spec.attachments", given).await?;
+        start.spec.attachments.clone_from(&attached.references);
         if let Some(earlier) = self.repeat_of(&start).await? {
             return Ok(earlier);
         }
@@ -104,8 +51,18 @@ impl Api {
         let definitions = self.runtime.catalog.current(&start.caller.tenant).await?;
         let mut metadata = self.metadata(&mut start, &definitions).await?;
         let agent = definitions::agent_for(&definitions, &metadata, &start.spec.agent)?;
-        definitions::models_of(&definitions, &agent)?;
-        if start.rehearsal.is_none() {
+        check_models(
+            "spec.attachments",
+            &attached.references,
+            &definitions::models_of(&definitions, &agent)?,
+        )?;
+        metadata.variables = start.check_for(&agent)?;
+        agent.brief(&metadata).map_err(|problem| invalid("spec.variables", problem))?;
+        let opening = match &start.fork {
+            Some(fork) => self.leave_branch(fork, &mut start.spec, &mut metadata).await?,
+            None => self.check_branch(&metadata.caller, &start.spec).await.map(|()| Vec::new())?,
+        };
+        if start.rehearsal.is_none() && start.author.is_empty() {
             let budgets = definitions::budgets(&definitions);
             self.runtime.user_spending.count_run(&start.caller, &budgets).await?;
         }
@@ -117,7 +74,7 @@ impl Api {
             metadata.id = metadata::new_id();
             if named {
                 conversation = journal.conversation(&start.caller, &spec.conversation_id).await?;
-                check_open(&conversation)?;
+                check_open(&conversation, &start)?;
             } else if spec.tool.is_empty() && metadata.remembers() {
                 spec.conversation_id.clone_from(&metadata.id);
             }
@@ -126,10 +83,15 @@ impl Api {
 
             let mut state = State::new(&metadata);
             let (run_id, queued) = (metadata.id.clone(), !conversation.unfinished.is_empty());
-            let accepted = Kind::RunAccepted(RunAccepted { run_id, spec: Some(spec), queued });
-            let events = vec![state.record(accepted, time::now())];
+            let accepted =
+                RunAccepted { run_id, spec: Some(spec), queued, author: start.author.clone() };
+            let kinds = [Kind::RunAccepted(accepted)].into_iter().chain(opening.iter().cloned());
+            let events = Vec::from_iter(kinds.map(|kind| state.record(kind, time::now())));
             let commit = Commit { metadata: &metadata, state: &state, events: &events };
-            match journal.accept(commit, &start.request_id, &self.worker.first_fence()).await {
+            match journal
+                .accept(commit, &start.request_id, &self.worker.first_fence(), &attached)
+                .await
+            {
                 Err(reins_store::Error::Conflict) => match self.repeat_of(&start).await? {
                     Some(earlier) => return Ok(earlier),
                     None => continue,
@@ -145,7 +107,7 @@ impl Api {
         Err(queue_is_full())
     }
 
-    async fn repeat_of(&self, start: &Start) -> Result<Option<Follower>, Status> {
+    pub(super) async fn repeat_of(&self, start: &Start) -> Result<Option<Follower>, Status> {
         let (journal, spec) = (&self.runtime.journal, &start.spec);
         if start.request_id.is_empty() {
             return Ok(None);
@@ -160,6 +122,8 @@ impl Api {
         let is_same = (&earlier.agent, &earlier.tool, &earlier.input)
             == (&spec.agent, &spec.tool, &spec.input)
             && ["", &earlier.conversation_id].contains(&spec.conversation_id.as_str())
+            && earlier.variables == spec.variables
+            && (start.fork.is_some() || ids(&earlier).eq(ids(spec)))
             && record.metadata.rehearsal.is_some() == start.rehearsal.is_some();
         if !is_same {
             let message = format!(
@@ -185,7 +149,7 @@ impl Api {
                 Some(v1::Agent { model: start.model.clone(), fallback_models: Vec::new(), ..base });
         }
         if let Some(agent) = &agent
-            && start.spec.tool.is_empty()
+            && !start.spec.agent.is_empty()
         {
             let mut report = Report::default();
             Agent::new(agent.clone(), &mut report);
@@ -215,7 +179,7 @@ impl Api {
         start: &mut Start,
         all: &Snapshot<Definition>,
     ) -> Result<Option<v1::Agent>, Status> {
-        if start.agent.is_some() || !start.spec.tool.is_empty() {
+        if start.agent.is_some() || start.spec.agent.is_empty() {
             return Ok(Some(start.agent.clone().unwrap_or_default()));
         }
         let (name, version) = (&start.spec.agent, &mut start.spec.agent_version);
@@ -237,17 +201,26 @@ impl Api {
     }
 }
 
-fn check_open(conversation: &Conversation) -> Result<(), Status> {
-    let waiting = conversation.unfinished.iter().filter(|run| run.state() == RunState::Waiting);
+fn check_open(conversation: &Conversation, start: &Start) -> Result<(), Status> {
+    if start.fork.as_ref().is_some_and(|fork| fork.last_turn != conversation.last_turn) {
+        return Err(super::fork::conversation_is_busy());
+    }
+    // A person's reply can wait behind a turn, since nobody waits for an answer to it.
+    let holds_up = |run: &&v1::Run| run.state() == RunState::Waiting && start.author.is_empty();
+    let waiting = conversation.unfinished.iter().filter(holds_up);
     if let Some(call) = waiting.flat_map(|run| &run.pending_calls).next() {
         let message = format!(
             "the conversation waits for a person to act on the call {} to `{}` in the run {}; \
-             approve, deny or resolve it, or cancel the run",
+             complete it, withdraw it with a message to the run, or cancel the run",
             call.call_id, call.tool, call.run_id,
         );
         return Err(error::status(Code::FailedPrecondition, "CONVERSATION_WAITING", message));
     }
     if conversation.unfinished.len() >= MAX_QUEUE { Err(queue_is_full()) } else { Ok(()) }
+}
+
+fn ids(spec: &v1::RunSpec) -> impl Iterator<Item = &String> {
+    spec.attachments.iter().map(|attachment| &attachment.id)
 }
 
 fn queue_is_full() -> Status {

@@ -9,14 +9,17 @@ use reins_proto::v1::erasure_service_client::ErasureServiceClient;
 use reins_proto::v1::erasure_service_server::ErasureService;
 use reins_proto::v1::runtime_service_server::RuntimeService;
 use reins_proto::v1::{
-    DropScratchRequest, DropScratchResponse, EraseUserRequest, EraseUserResponse, Origin,
-    RehearseRunRequest, RehearseRunResponse, TakeFeedRequest, TakeFeedResponse,
+    DropScratchRequest, DropScratchResponse, EraseUserRequest, EraseUserResponse,
+    ListWaitingMessagesRequest, ListWaitingMessagesResponse, Origin, ReadUserRequest,
+    ReadUserResponse, RehearseRunRequest, RehearseRunResponse, TakeFeedRequest, TakeFeedResponse,
+    user_record,
 };
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status};
 
 use super::Api;
-use super::accept::Start;
+use super::start::Start;
+use super::stream::withhold_internals;
 use crate::journal::Consumer;
 use crate::metadata::scratch_caller;
 
@@ -57,6 +60,15 @@ impl RuntimeService for Api {
             sleep(FEED_LINGER).await;
         }
         Ok(Response::new(DropScratchResponse {}))
+    }
+
+    async fn list_waiting_messages(
+        &self,
+        request: Request<ListWaitingMessagesRequest>,
+    ) -> Result<Response<ListWaitingMessagesResponse>, Status> {
+        let ListWaitingMessagesRequest { conversation_id, branch } = request.get_ref();
+        let messages = self.waiting_messages(&caller(&request)?, conversation_id, branch).await?;
+        Ok(Response::new(ListWaitingMessagesResponse { messages }))
     }
 
     async fn take_feed(
@@ -105,6 +117,21 @@ impl ErasureService for Api {
             }
         }
         while journal.remove_runs_of(&caller.tenant, user).await? > 0 {}
+        self.runtime.attachments.erase(&caller.tenant, user).await?;
         Ok(Response::new(EraseUserResponse { done: unfinished.is_empty() }))
+    }
+
+    async fn read_user(
+        &self,
+        request: Request<ReadUserRequest>,
+    ) -> Result<Response<ReadUserResponse>, Status> {
+        let (caller, ReadUserRequest { user, page_token }) = (caller(&request)?, request.get_ref());
+        let mut page = self.runtime.journal.read_user(&caller.tenant, user, page_token).await?;
+        for record in &mut page.records {
+            if let Some(user_record::Kind::Event(event)) = &mut record.kind {
+                withhold_internals(event);
+            }
+        }
+        Ok(Response::new(page))
     }
 }

@@ -1,10 +1,16 @@
 //! The runtime's gRPC services. Any replica can answer for any run.
 
 mod accept;
+mod attachments;
+mod fork;
 mod internal;
+mod messages;
 mod pending;
+mod prompt;
 mod runs;
+mod start;
 mod steer;
+mod step;
 mod stream;
 
 use std::sync::Arc;
@@ -33,7 +39,7 @@ struct Api {
 
 pub fn routes(runtime: Arc<Runtime>, worker: Arc<Worker>) -> Routes {
     let (catalog, api) = (runtime.catalog.clone(), Api { runtime, worker });
-    Routes::new(RunServiceServer::new(api.clone()))
+    Routes::new(RunServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE))
         .add_service(RuntimeServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE))
         .add_service(ErasureServiceServer::new(api))
         .add_service(
@@ -67,6 +73,15 @@ fn no_such_run(id: &str) -> Status {
         "RUN_NOT_FOUND",
         format!("there is no run {id:?}; see `reins runs list`"),
     )
+}
+
+/// Refuses an end user's own credential, which must not set `what`.
+fn require_application(caller: &Caller, what: &str) -> Result<(), Status> {
+    if caller.is_application() {
+        return Ok(());
+    }
+    let message = format!("{what} needs a credential with the role delegate or admin");
+    Err(error::status(Code::PermissionDenied, "ROLE_REQUIRED", message))
 }
 
 /// Refuses text that is longer than `limit` bytes.

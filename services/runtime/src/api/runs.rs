@@ -7,22 +7,24 @@ use prost::Message;
 use reins_catalog::Revealed;
 use reins_mesh::error::{self, invalid};
 use reins_mesh::{caller, page, retry};
-use reins_models::Candidate;
+use reins_models::{Candidate, TextKind};
 use reins_proto::time;
 use reins_proto::v1::memory_service_client::MemoryServiceClient;
 use reins_proto::v1::run_service_server::RunService;
 use reins_proto::v1::*;
 use tonic::{Code, Request, Response, Status};
 
-use super::accept::Start;
+use super::start::{MAX_ID, MAX_INPUT, Start};
 use super::stream::{Follower, PAGE, Update, withhold_internals};
-use super::{Api, check_length};
+use super::{Api, check_length, require_application};
+use crate::attachments::Checked;
 use crate::metadata::RunMetadata;
 use crate::state::{self, wait};
 use crate::{definitions, effects};
 
 /// How long a method whose change is committed waits to see its effect.
 const EFFECT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_AUTHOR: usize = 256;
 const MAX_COMMENT: usize = 16 << 10;
 /// Keeps a page of large items within what gRPC clients accept by default.
 const MAX_PAGE_BYTES: usize = 3 << 20;
@@ -61,7 +63,8 @@ impl RunService for Api {
         Ok(Response::new(start!(self, request).into_stream(|update| StreamRunResponse {
             update: Some(match update {
                 Update::Event(event) => stream_run_response::Update::Event(*event),
-                Update::Delta(delta) => stream_run_response::Update::Delta(delta),
+                Update::Delta(TextKind::Answer, delta) => stream_run_response::Update::Delta(delta),
+                Update::Delta(_, delta) => stream_run_response::Update::Reasoning(delta),
             }),
         })))
     }
@@ -73,7 +76,8 @@ impl RunService for Api {
         Ok(Response::new(follower.into_stream(|update| WatchRunResponse {
             update: Some(match update {
                 Update::Event(event) => watch_run_response::Update::Event(*event),
-                Update::Delta(delta) => watch_run_response::Update::Delta(delta),
+                Update::Delta(TextKind::Answer, delta) => watch_run_response::Update::Delta(delta),
+                Update::Delta(_, delta) => watch_run_response::Update::Reasoning(delta),
             }),
         })))
     }
@@ -137,8 +141,15 @@ impl RunService for Api {
             decision => decision == Decision::Approve,
         };
         let decision = wait::Decision::Approval { approved, comment: request.comment };
-        let (run_id, call_id) =
-            self.complete_wait(&caller, &request.run_id, &request.call_id, decision).await?;
+        let (run_id, call_id) = self
+            .complete_wait(
+                &caller,
+                &request.run_id,
+                &request.call_id,
+                decision,
+                &Checked::default(),
+            )
+            .await?;
         Ok(Response::new(DecideCallResponse { run_id, call_id }))
     }
 
@@ -153,9 +164,137 @@ impl RunService for Api {
             resolution => resolution == Resolution::Succeeded,
         };
         let decision = wait::Decision::Outcome { happened, output: request.output };
-        let (run_id, call_id) =
-            self.complete_wait(&caller, &request.run_id, &request.call_id, decision).await?;
+        let (run_id, call_id) = self
+            .complete_wait(
+                &caller,
+                &request.run_id,
+                &request.call_id,
+                decision,
+                &Checked::default(),
+            )
+            .await?;
         Ok(Response::new(ResolveCallResponse { run_id, call_id }))
+    }
+
+    async fn claim_call(&self, request: Request<ClaimCallRequest>) -> Reply<ClaimCallResponse> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        if !(1..=MAX_ID).contains(&request.claim_id.len()) {
+            return Err(invalid("claim_id", format!("must have 1 to {MAX_ID} bytes")));
+        }
+        let claim = wait::Decision::Input(wait::Input::Claim { claim_id: request.claim_id });
+        let (run_id, call_id) = self
+            .complete_wait(&caller, &request.run_id, &request.call_id, claim, &Checked::default())
+            .await?;
+        let pending = self.runtime.journal.pending_in(&caller.tenant, &run_id).await?;
+        let pending_call =
+            pending.into_iter().find(|it| it.run_id == run_id && it.call_id == call_id);
+        Ok(Response::new(ClaimCallResponse { pending_call }))
+    }
+
+    async fn complete_call(
+        &self,
+        request: Request<CompleteCallRequest>,
+    ) -> Reply<CompleteCallResponse> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        let CompleteCallRequest { run_id, call_id, output, is_error, answer, claim_id, .. } =
+            request;
+        check_length("output", &output, MAX_INPUT)?;
+        check_length("answer", &answer, MAX_INPUT)?;
+        let attached =
+            self.runtime.attachments.check(&caller, "attachments", request.attachments).await?;
+        let attachments = attached.references.clone();
+        let input = match answer.is_empty() {
+            true => wait::Input::Result { claim_id, is_error, output, attachments },
+            false if output.is_empty() && !is_error => {
+                wait::Input::Answer { text: answer, attachments }
+            }
+            false => return Err(invalid("answer", "cannot be set beside `output` or `is_error`")),
+        };
+        let (run_id, call_id) = self
+            .complete_wait(&caller, &run_id, &call_id, wait::Decision::Input(input), &attached)
+            .await?;
+        Ok(Response::new(CompleteCallResponse { run_id, call_id }))
+    }
+
+    async fn send_message(
+        &self,
+        request: Request<SendMessageRequest>,
+    ) -> Reply<SendMessageResponse> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        let record = self.find(&caller, &request.run_id).await?;
+        self.send(&caller, &record.metadata, request).await?;
+        Ok(Response::new(SendMessageResponse { run: Some(self.describe(record).await?) }))
+    }
+
+    async fn add_reply(&self, request: Request<AddReplyRequest>) -> Reply<AddReplyResponse> {
+        let (start, request) = (Start::of(&request)?, request.into_inner());
+        let AddReplyRequest { conversation_id, text, author, branch, request_id, .. } = request;
+        require_application(&start.caller, "adding a reply")?;
+        check_length("author", &author, MAX_AUTHOR)?;
+        check_length("text", &text, MAX_INPUT)?;
+        for (field, value) in
+            [("conversation_id", &conversation_id), ("text", &text), ("author", &author)]
+        {
+            if value.trim().is_empty() {
+                return Err(invalid(field, "must not be empty"));
+            }
+        }
+        let (caller, spec) = (
+            start.caller.clone(),
+            RunSpec { conversation_id, input: text, branch, ..RunSpec::default() },
+        );
+        let run =
+            self.start(Start { spec, author, request_id, ..start }).await?.until(|_| true).await?;
+        // Unless a turn holds it up, the reply is among the messages by the time this returns.
+        let _ = tokio::time::timeout(EFFECT_TIMEOUT, async {
+            let behind =
+                self.runtime.journal.conversation(&caller, &run.conversation_id).await?.unfinished;
+            if behind.iter().all(|turn| turn.id == run.id || turn.state().is_final()) {
+                self.until_retired(&run.id).await?;
+            }
+            Ok::<_, Status>(())
+        })
+        .await;
+        let run = self.describe(self.find(&caller, &run.id).await?).await?;
+        match run.warnings.first() {
+            Some(lost) => Err(error::status(Code::FailedPrecondition, "REPLY_NOT_STORED", lost)),
+            None => Ok(Response::new(AddReplyResponse { run: Some(run) })),
+        }
+    }
+
+    async fn fork_run(&self, request: Request<ForkRunRequest>) -> Reply<ForkRunResponse> {
+        let run =
+            self.fork(Start::of(&request)?, request.into_inner()).await?.until(|_| true).await?;
+        Ok(Response::new(ForkRunResponse { run: Some(run) }))
+    }
+
+    async fn get_prompt(&self, request: Request<GetPromptRequest>) -> Reply<GetPromptResponse> {
+        let (caller, request) = (caller(&request)?, request.into_inner());
+        let run = self.find(&caller, &request.run_id).await?.metadata;
+        self.prompt(run, request.step).await.map(Response::new)
+    }
+
+    async fn list_call_messages(
+        &self,
+        request: Request<ListCallMessagesRequest>,
+    ) -> Reply<ListCallMessagesResponse> {
+        self.call_messages(&caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn create_attachment(
+        &self,
+        request: Request<CreateAttachmentRequest>,
+    ) -> Reply<CreateAttachmentResponse> {
+        let attachment = self.upload(&caller(&request)?, request.into_inner().attachment).await?;
+        Ok(Response::new(CreateAttachmentResponse { attachment }))
+    }
+
+    async fn get_attachment(
+        &self,
+        request: Request<GetAttachmentRequest>,
+    ) -> Reply<GetAttachmentResponse> {
+        let attachment = self.download(&caller(&request)?, request.into_inner()).await?;
+        Ok(Response::new(GetAttachmentResponse { attachment: Some(attachment) }))
     }
 
     async fn list_pending_calls(
@@ -228,12 +367,18 @@ impl RunService for Api {
 }
 
 impl Api {
-    async fn rate_episode(&self, metadata: &RunMetadata, run: &Run) -> Result<(), Status> {
-        // A run that has only just ended has no episode yet.
+    /// Waits until memory has a run's turn.
+    async fn until_retired(&self, id: &str) -> Result<(), Status> {
         let mut backoff = retry::Backoff::default();
-        while !self.runtime.journal.is_retired(&run.id).await? {
+        while !self.runtime.journal.is_retired(id).await? {
             backoff.wait().await;
         }
+        Ok(())
+    }
+
+    async fn rate_episode(&self, metadata: &RunMetadata, run: &Run) -> Result<(), Status> {
+        // A run that has only just ended has no episode yet.
+        self.until_retired(&run.id).await?;
         let rating = RateEpisodeRequest { run_id: run.id.clone(), feedback: run.feedback.clone() };
         let rating = reins_mesh::request(&metadata.memory_caller(), rating);
         MemoryServiceClient::new(self.runtime.memory.clone()).rate_episode(rating).await.map(drop)

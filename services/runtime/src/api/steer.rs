@@ -1,31 +1,119 @@
-//! Cancelling, approving and resolving. These write to the journal directly, together with the
+//! Cancelling, sending messages and completing waits. These write to the journal with the
 //! wake-up, so they need no word with the run's owner, and it need not have one.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use reins_mesh::{error, retry};
+use reins_mesh::error::{self, invalid};
+use reins_mesh::retry;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{Caller, CancelRequested, PendingCall, PendingKind};
+use reins_proto::v1::{
+    Caller, CancelRequested, Message, MessageReceived, PendingCall, Role, SendMessageRequest,
+};
 use tonic::{Code, Status};
 
-use super::{Api, may_see, no_such_run};
+use super::start::{MAX_ID, MAX_INPUT, check_models};
+use super::{Api, check_length, may_see, no_such_run};
+use crate::attachments::Checked;
+use crate::definitions;
 use crate::journal::Commit;
 use crate::metadata::RunMetadata;
-use crate::state::wait::{Decision, Refusal};
+use crate::state::wait::{Decision, Refusal, withdraw};
 use crate::state::{Call, State};
 
 /// How often an interruption is tried against a journal that keeps moving.
 const ATTEMPTS: usize = 50;
+/// How many messages one run may be sent.
+const MAX_MESSAGES: usize = 100;
 
 impl Api {
     pub(super) async fn cancel(&self, person: &Caller, run: &RunMetadata) -> Result<(), Status> {
-        self.interrupt(person, run, |state| {
+        self.interrupt(person, run, &Checked::default(), |state| {
             let is_needed = state.lifecycle.ended().is_none() && !state.lifecycle.is_cancelled();
             let request = CancelRequested { requested_by: person.user.clone() };
             Ok(is_needed.then_some(Kind::CancelRequested(request)).into_iter().collect())
         })
         .await
+    }
+
+    pub(super) async fn send(
+        &self,
+        person: &Caller,
+        run: &RunMetadata,
+        request: SendMessageRequest,
+    ) -> Result<(), Status> {
+        let SendMessageRequest { text, attachments, withdraw: withdraws, request_id, .. } = request;
+        if text.trim().is_empty() && attachments.is_empty() {
+            return Err(invalid("text", "must not be empty"));
+        }
+        check_length("text", &text, MAX_INPUT)?;
+        check_length("request_id", &request_id, MAX_ID)?;
+        let attached =
+            self.runtime.attachments.check(&run.caller, "attachments", attachments).await?;
+        self.check_recipient(run, &attached).await?;
+        let attachments = attached.references.clone();
+        let message =
+            Some(Message { role: Role::User.into(), text, attachments, ..Message::default() });
+        let withdrawals = |state: &State| {
+            let calls = state.calls.open().filter(|_| withdraws);
+            Vec::from_iter(calls.flat_map(|(_, call)| withdraw(call, &person.user)))
+        };
+        // These are read first, so that a request that the message itself leads to is not withdrawn.
+        let pending = match withdraws {
+            true => self.runtime.journal.pending_in(&person.tenant, &run.id).await?,
+            false => Vec::new(),
+        };
+        let children = BTreeSet::from_iter(
+            pending.into_iter().map(|call| call.run_id).filter(|id| *id != run.id),
+        );
+        self.interrupt(person, run, &attached, |state| {
+            let received = &state.history.received;
+            if !request_id.is_empty() && received.contains(&request_id) {
+                return Ok(Vec::new());
+            }
+            if state.lifecycle.ended().is_some() || state.lifecycle.is_cancelled() {
+                let message =
+                    "the run has ended, and did not get the message; send it as a new turn";
+                return Err(error::status(Code::FailedPrecondition, "RUN_ENDED", message));
+            }
+            if received.len() >= MAX_MESSAGES {
+                let message =
+                    format!("the run has been sent {MAX_MESSAGES} messages, which is the limit");
+                return Err(error::status(Code::FailedPrecondition, "TOO_MANY_MESSAGES", message));
+            }
+            let received =
+                MessageReceived { message: message.clone(), request_id: request_id.clone() };
+            Ok([Kind::MessageReceived(received)].into_iter().chain(withdrawals(state)).collect())
+        })
+        .await?;
+        for id in children {
+            if let Some(child) = self.runtime.journal.record(&person.tenant, &id).await? {
+                self.interrupt(person, &child.metadata, &Checked::default(), |state| {
+                    Ok(withdrawals(state))
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a message that no model of the run could read.
+    async fn check_recipient(&self, run: &RunMetadata, attached: &Checked) -> Result<(), Status> {
+        let (journal, mut state) = (&self.runtime.journal, State::new(run));
+        journal.skim(&run.id, &mut state).await?;
+        let pinned = self.runtime.catalog.remains_at(&run.caller.tenant, run.revision).await?;
+        let agent = match state.agents.current == state.spec.agent {
+            true => definitions::agent_for(&pinned, run, &state.spec.agent)?,
+            false => definitions::agent(&pinned, &state.agents.current)?.0,
+        };
+        if run.parent_id().is_some() || state.spec.agent.is_empty() || agent.plan.is_some() {
+            return Err(invalid(
+                "run_id",
+                "must be a top-level run of an agent with a model, not with a plan",
+            ));
+        }
+        check_models("attachments", &attached.references, &definitions::models_of(&pinned, &agent)?)
     }
 
     /// Completes a wait of the run or of a descendant, and returns the ids of that run and call.
@@ -35,9 +123,10 @@ impl Api {
         run_id: &str,
         call_id: &str,
         decision: Decision,
+        attached: &Checked,
     ) -> Result<(String, String), Status> {
-        let (run, call) = self.choose(person, run_id, call_id, decision.kind()).await?;
-        self.interrupt(person, &run, |state| {
+        let (run, call) = self.choose(person, run_id, call_id, &decision).await?;
+        self.interrupt(person, &run, attached, |state| {
             let call = state.calls.get(&call.id).ok_or_else(|| no_such_run(run_id))?;
             if let Some(wait) = call.wait(decision.kind()) {
                 check_role(person, &wait.request)?;
@@ -55,9 +144,9 @@ impl Api {
         person: &Caller,
         run_id: &str,
         call_id: &str,
-        kind: PendingKind,
+        decision: &Decision,
     ) -> Result<(Arc<RunMetadata>, Call), Status> {
-        let journal = &self.runtime.journal;
+        let (journal, kind) = (&self.runtime.journal, decision.kind());
         let (mut calls, mut visible) = (Vec::new(), false);
         let tree = journal.tree(&person.tenant, run_id).await?;
         for run in tree.into_iter().map(Arc::new) {
@@ -68,7 +157,8 @@ impl Api {
                 let Some(wait) = call.wait(kind) else { continue };
                 let is_theirs = sees_run || check_role(person, &wait.request).is_ok();
                 let is_meant = call_id.is_empty() || call.id == call_id;
-                if is_theirs && is_meant && (wait.answer.is_some() || call.is_waiting_for(kind)) {
+                if is_theirs && is_meant && (wait.answer.is_some() || decision.is_awaited_by(&call))
+                {
                     calls.push((run.clone(), call));
                 }
             }
@@ -80,7 +170,7 @@ impl Api {
         }
 
         let (mut awaiting, answered): (Vec<_>, Vec<_>) =
-            calls.into_iter().partition(|(_, call)| call.is_waiting_for(kind));
+            calls.into_iter().partition(|(_, call)| decision.is_awaited_by(call));
         if awaiting.len() > 1 {
             let choices = awaiting
                 .iter()
@@ -105,6 +195,7 @@ impl Api {
         &self,
         person: &Caller,
         run: &RunMetadata,
+        attached: &Checked,
         decide: impl Fn(&State) -> Result<Vec<Kind>, Status>,
     ) -> Result<(), Status> {
         let journal = &self.runtime.journal;
@@ -135,7 +226,7 @@ impl Api {
             let commits: Vec<_> = (lineage.iter().zip(&next).zip(&events))
                 .map(|((metadata, state), events)| Commit { metadata, state, events })
                 .collect();
-            match journal.interrupt(&commits, person).await {
+            match journal.interrupt(&commits, person, attached).await {
                 Err(reins_store::Error::Conflict) if attempt % 5 == 0 => {
                     retry::Backoff::default().wait().await;
                 }
@@ -155,8 +246,12 @@ impl Api {
 }
 
 fn check_role(person: &Caller, request: &PendingCall) -> Result<(), Status> {
-    if person.may_decide(&request.user, &request.approver_role) {
+    if person.may_complete(request) {
         return Ok(());
+    }
+    if request.kind().is_for_own_user() {
+        let message = "only the run's own user may complete this call";
+        return Err(error::status(Code::PermissionDenied, "OWN_USER_REQUIRED", message));
     }
     let role = if request.approver_role.is_empty() { "approver" } else { &request.approver_role };
     let message = format!("deciding on this call needs the role `{role}`");
@@ -169,11 +264,18 @@ fn refused(call_id: &str, why: Refusal) -> Status {
         id => format!("call {id}"),
     };
     let (reason, message) = match why {
+        Refusal::Unfit(problem) => return invalid("answer", problem),
+        Refusal::NotClaimed => {
+            ("NOT_CLAIMED", format!("the {call} is a write; claim it before you run it"))
+        }
+        Refusal::Claimed => {
+            ("ALREADY_CLAIMED", format!("another client has claimed the {call}; do not run it"))
+        }
         Refusal::Conflict(how) => {
             ("ALREADY_DECIDED", format!("the {call} was {how}, which is final"))
         }
         Refusal::Expired => {
-            ("APPROVAL_EXPIRED", format!("the request to approve the {call} has expired"))
+            ("APPROVAL_EXPIRED", format!("the request about the {call} has expired"))
         }
         Refusal::NotPending => (
             "NOT_PENDING",

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::stream::{BoxStream, StreamExt};
 use reins_fair::Flow;
 use reins_mesh::error;
+use reins_models::TextKind;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{Run, RunEvent, TextDelta};
 use tokio::sync::watch;
@@ -21,7 +22,7 @@ pub const PAGE: i64 = 32;
 
 pub enum Update {
     Event(Box<RunEvent>),
-    Delta(TextDelta),
+    Delta(TextKind, TextDelta),
 }
 
 pub struct Follower {
@@ -32,8 +33,10 @@ pub struct Follower {
     /// The last event that was passed on.
     cursor: i64,
     unsent: VecDeque<RunEvent>,
-    /// The step and attempt whose text was passed on, and how many bytes of it.
-    sent_text: (i32, i32, usize),
+    /// The step and attempt whose text was passed on, and how many bytes of it, for each kind.
+    sent_text: [(i32, i32, usize); 2],
+    /// How many events up to the cursor came from outside the run, and so interrupt no reply.
+    interruptions: i64,
     ended: bool,
     /// A stream is read outside the task of its request.
     flow: Flow,
@@ -54,7 +57,8 @@ impl Follower {
             progress,
             cursor: 0,
             unsent,
-            sent_text: (0, 0, 0),
+            sent_text: Default::default(),
+            interruptions: 0,
             ended: false,
             flow: Flow::current(),
         }
@@ -88,12 +92,14 @@ impl Follower {
     /// The next update, or `None` after the ending.
     async fn next(&mut self) -> Result<Option<Update>, Status> {
         while !self.ended {
-            if let Some(delta) = self.new_text() {
-                return Ok(Some(Update::Delta(delta)));
+            if let Some(delta) = TextKind::ALL.into_iter().find_map(|kind| self.new_text(kind)) {
+                return Ok(Some(delta));
             }
             if let Some(event) = self.unsent.pop_front() {
                 self.cursor = event.sequence;
                 self.ended = is_last(&event);
+                let is_outside = matches!(event.kind, Some(Kind::MessageReceived(_)));
+                self.interruptions = if is_outside { self.interruptions + 1 } else { 0 };
                 return Ok(Some(Update::Event(event.into())));
             }
             if !self.refill().await? {
@@ -108,16 +114,20 @@ impl Follower {
     }
 
     /// The text that belongs right after the cursor and has not been passed on.
-    fn new_text(&mut self) -> Option<TextDelta> {
-        let progress = self.progress.borrow_and_update();
-        let TextDelta { step, attempt, ref text } = progress.partial;
-        let (sent_step, sent_attempt, sent) = self.sent_text;
+    fn new_text(&mut self, kind: TextKind) -> Option<Update> {
+        // Only the first look marks the progress as seen, or news between the two would be missed.
+        let progress = match kind {
+            TextKind::Reasoning => self.progress.borrow_and_update(),
+            TextKind::Answer => self.progress.borrow(),
+        };
+        let is_next =
+            (self.cursor - self.interruptions..=self.cursor).contains(&progress.partial_after);
+        let TextDelta { step, attempt, ref text } = *progress.partial(kind);
+        let (sent_step, sent_attempt, sent) = self.sent_text[kind as usize];
         let sent = if (sent_step, sent_attempt) == (step, attempt) { sent } else { 0 };
-        let fresh = text
-            .get(sent..)
-            .filter(|fresh| !fresh.is_empty() && progress.partial_after == self.cursor)?;
-        self.sent_text = (step, attempt, text.len());
-        Some(TextDelta { step, attempt, text: fresh.to_owned() })
+        let fresh = text.get(sent..).filter(|fresh| !fresh.is_empty() && is_next)?;
+        self.sent_text[kind as usize] = (step, attempt, text.len());
+        Some(Update::Delta(kind, TextDelta { step, attempt, text: fresh.to_owned() }))
     }
 
     /// Fetches the events after the cursor, and returns whether there are any.
@@ -184,6 +194,10 @@ pub fn withhold_internals(event: &mut RunEvent) {
             reply.message.iter_mut().for_each(|message| message.provider_data = None);
         }
         Some(Kind::ContextAssembled(context)) => context.reference.clear(),
+        Some(Kind::Forked(forked)) => {
+            forked.messages.clear();
+            forked.reference.clear();
+        }
         _ => {}
     }
 }

@@ -183,8 +183,15 @@ async fn open(
         metadata.agent = Some(planner);
     }
     let agent = definitions::agent_for(all, &metadata, &spec.agent)?;
+    agent.brief(&metadata).map_err(|problem| {
+        Status::invalid_argument(format!(
+            "the agent `{}` cannot take these variables: {problem}",
+            spec.agent
+        ))
+    })?;
     let mut state = State::new(&metadata);
-    let accepted = RunAccepted { run_id: metadata.id.clone(), spec: Some(spec), queued: false };
+    let accepted =
+        RunAccepted { run_id: metadata.id.clone(), spec: Some(spec), ..Default::default() };
     let accepted = state.record(Kind::RunAccepted(accepted), time::now());
 
     let mut child = Driver::new(runtime, tree, Machine::new(Arc::new(metadata), agent, state))?;

@@ -74,7 +74,7 @@ impl Driver {
             return Ok(true);
         }
         self.machine.reset(State::fold(metadata, &stored));
-        self.effects.publisher.advance(self.machine.state.sequence);
+        self.publisher.advance(self.machine.state.sequence);
         Ok(false)
     }
 
@@ -85,7 +85,7 @@ impl Driver {
             retry_while_unavailable(|| journal.events(&self.machine.metadata.id, state.sequence))
                 .await?;
         events.iter().for_each(|event| state.apply(event));
-        self.effects.publisher.publish(events);
+        self.publisher.publish(events);
         Ok(vec![Input::Tick])
     }
 
@@ -94,7 +94,7 @@ impl Driver {
         if let Some(ended) = state.lifecycle.ended()
             && !events.is_empty()
         {
-            let (agent, ending) = (state.spec.agent.as_str(), word(ended.ending()));
+            let (agent, ending) = (state.agents.current.as_str(), word(ended.ending()));
             metrics::RUNS.inc([agent, &word(ended.state()), &ending]);
             metrics::RUN_DURATION.observe([agent], state.lifecycle.elapsed as f64 / 1000.0);
             genai::end_run(&self.span, &ending);
@@ -103,6 +103,6 @@ impl Driver {
                 tracing::info!(agent, ending, "a run failed");
             }
         }
-        self.effects.publisher.publish(events);
+        self.publisher.publish(events);
     }
 }

@@ -46,12 +46,13 @@ pub struct Tree {
 
 impl Driver {
     pub fn new(runtime: Arc<Runtime>, tree: Arc<Tree>, machine: Machine) -> Result<Self, Status> {
-        let Machine { metadata, agent, state, .. } = &machine;
+        let team = definitions::team_of(&tree.definitions, &machine.agent);
+        let machine = machine.with_team(team);
+        let Machine { metadata, state, .. } = &machine;
         tree.budgets.ledger.open(&metadata.id, state.usage.into());
-        tree.budgets.ledger.limit(&metadata.id, agent.limits.tokens, agent.limits.cost);
-        let models = definitions::models_of(&tree.definitions, agent)?;
-        let effects = Effects::new(&runtime, &machine, models, tree.budgets.clone());
-        effects.publisher.advance(state.sequence);
+        let (effects, publisher) =
+            (equip(&runtime, &tree, &machine)?, runtime.bus.publisher(&metadata.id));
+        publisher.advance(state.sequence);
         let span = genai::invoke_agent(&genai::Run {
             id: &metadata.id,
             tenant: &metadata.caller.tenant,
@@ -61,8 +62,10 @@ impl Driver {
             create_time: state.lifecycle.accepted_at,
         });
         Ok(Self {
+            agent: machine.agent.clone(),
             machine,
-            effects: Arc::new(effects),
+            effects,
+            publisher,
             span,
             signals: tree.signals.clone(),
             runtime,
@@ -93,7 +96,10 @@ impl Driver {
         };
 
         // Children that are paused are not driven, and yet what they have spent counts.
-        if agent.limits.tokens.is_some() || agent.limits.cost.is_some() {
+        if agent.limits.tokens.is_some()
+            || agent.limits.cost.is_some()
+            || !state.agents.earlier.is_empty()
+        {
             let mut unfinished: Vec<_> = open_children(&state).collect();
             while let Some(id) = unfinished.pop() {
                 let skim = || async {
@@ -107,6 +113,18 @@ impl Driver {
         }
         Ok(Self { load_error, ..Self::new(runtime, tree, Machine::new(metadata, agent, state))? })
     }
+}
+
+/// The effects and the limits of the agent that has the run now.
+pub(super) fn equip(
+    runtime: &Runtime,
+    tree: &Tree,
+    machine: &Machine,
+) -> Result<Arc<Effects>, Status> {
+    let limits = &machine.agent.limits;
+    tree.budgets.ledger.limit(&machine.metadata.id, limits.tokens, limits.cost);
+    let models = definitions::models_of(&tree.definitions, &machine.agent)?;
+    Ok(Arc::new(Effects::new(runtime, machine, models, tree.budgets.clone())))
 }
 
 fn open_children(state: &State) -> impl Iterator<Item = String> {

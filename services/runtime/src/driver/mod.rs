@@ -18,7 +18,9 @@ use tracing::{Instrument, Span};
 
 use self::child::{Halt, Parent};
 pub use self::load::{MAX_WIDTH, Tree};
+use crate::agent::Agent;
 use crate::effects::{Effects, Task};
+use crate::event_bus::Publisher;
 use crate::machine::{Effect, EffectId, Input, Machine};
 use crate::runtime::Runtime;
 
@@ -37,7 +39,10 @@ pub enum Exit {
 pub struct Driver {
     pub machine: Machine,
     pub effects: Arc<Effects>,
+    pub publisher: Publisher,
     pub span: Span,
+    /// The agent that `effects` works for.
+    agent: Arc<Agent>,
     runtime: Arc<Runtime>,
     tree: Arc<Tree>,
     /// Changes when someone else has written to one of the tree's journals.
@@ -83,6 +88,10 @@ impl Driver {
                 inputs.insert(0, halt.into());
             }
             self.commit(inputs).await?;
+            if !Arc::ptr_eq(&self.agent, &self.machine.agent) {
+                self.effects = load::equip(&runtime, &self.tree, &self.machine)?;
+                self.agent = self.machine.agent.clone();
+            }
 
             let (state, mut wanted) = (&self.machine.state, self.machine.effects());
             if wanted.is_empty() {
@@ -129,6 +138,7 @@ impl Driver {
     fn perform(&self, effect: Effect) -> Task {
         let effects = self.effects.clone();
         match effect {
+            Effect::FindHolder(turn) => effects.find_holder(turn),
             Effect::ResolveTools(effect) => effects.resolve_tools(effect),
             Effect::AssembleContext(effect) => effects.assemble_context(effect),
             Effect::CallModel(effect) => effects.call_model(effect),

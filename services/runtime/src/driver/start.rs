@@ -56,8 +56,7 @@ impl Driver {
         let (run, runtime) = (&self.machine, &self.runtime);
         let previous = runtime.bus.topic(&run.metadata.previous_id);
         let mut progress = previous.subscribe();
-        let is_behind =
-            || runtime.journal.is_behind(&run.metadata, &run.state.spec.conversation_id);
+        let is_behind = || runtime.journal.is_behind(&run.metadata.id);
         if !retry_while_unavailable(is_behind).await? {
             return Ok(true);
         }

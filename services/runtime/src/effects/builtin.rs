@@ -3,7 +3,9 @@
 use reins_proto::v1::{
     Builtin, CallFinished, CallStatus, Invocation, RecallRequest, RecallResponse,
 };
+use reins_schema::Schema;
 use serde::Deserialize;
+use serde_json::Value;
 use tonic::Status;
 
 use super::memory::Memory;
@@ -20,6 +22,7 @@ struct Arguments {
     query: String,
     /// JSON Schema takes 5.0 for an integer.
     limit: f64,
+    schema: Option<Value>,
 }
 
 pub(super) async fn perform(
@@ -28,8 +31,9 @@ pub(super) async fn perform(
     memory: &Memory,
     BuiltinInputs { next_piece, result_bytes, shown_passages }: BuiltinInputs,
 ) -> Result<Outcome, Status> {
-    let Arguments { text, replaces, id, query, limit } = serde_json::from_str(&call.arguments)
-        .map_err(|error| Status::invalid_argument(format!("invalid arguments: {error}")))?;
+    let Arguments { text, replaces, id, query, limit, schema } =
+        serde_json::from_str(&call.arguments)
+            .map_err(|error| Status::invalid_argument(format!("invalid arguments: {error}")))?;
     let output = match which {
         Builtin::Remember => {
             let ids = memory.remember(call, vec![text], replaces, call.untrusted).await?;
@@ -55,6 +59,14 @@ pub(super) async fn perform(
             let result =
                 CallFinished { status, output, untrusted, sources, warnings, ..Default::default() };
             return Ok(Outcome::Finished(result));
+        }
+        Builtin::AskUser => {
+            return Ok(match schema.map(|schema| Schema::compile(&schema.to_string())) {
+                Some(Err(problem)) => {
+                    Outcome::finished(CallStatus::Invalid, format!("`schema`: {problem}"))
+                }
+                _ => Outcome::NeedsAnswer,
+            });
         }
         Builtin::ReadResult => {
             let missing = "no result that was cut in this turn has that `call_id` and `offset`";

@@ -5,10 +5,12 @@ use std::time::Duration;
 use reins_mesh::retry::retry_while_unavailable;
 use reins_mesh::{Channel, MAX_MESSAGE};
 use reins_proto::v1::assemble_context_response::Result as Assembled;
+use reins_proto::v1::conversation_service_client::ConversationServiceClient;
 use reins_proto::v1::memory_service_client::MemoryServiceClient;
 use reins_proto::v1::{
-    AssembleContextRequest, Caller, ForgetRequest, Invocation, ModelTask, RecallRequest,
-    RecallResponse, RememberRequest, StoreExtractionRequest, StoreTurnRequest, Turn,
+    AppendTurnRequest, AssembleContextRequest, Caller, ForgetRequest, GetConversationRequest,
+    Invocation, ModelTask, RecallRequest, RecallResponse, RememberRequest, StoreExtractionRequest,
+    StoreTurnRequest, Turn,
 };
 use tonic::{Code, Status};
 
@@ -40,6 +42,23 @@ impl Memory {
         let assemble =
             || async { self.client().assemble_context(request(&self.caller, asked.clone())).await };
         Ok(retry_while_unavailable(assemble).await?.into_inner().result)
+    }
+
+    /// The agent that has taken over the turns that are addressed to `turn.agent`, if one has.
+    pub(super) async fn holder(&self, turn: Turn) -> Result<Option<String>, Status> {
+        let Turn { conversation_id, branch, agent, .. } = turn;
+        let asked = GetConversationRequest { conversation_id, branch, on_behalf_of: None };
+        let get = || async {
+            let mut client = ConversationServiceClient::new(self.channel.clone());
+            client.get_conversation(request(&self.caller, asked.clone())).await
+        };
+        match retry_while_unavailable(get).await {
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            found => {
+                let conversation = found?.into_inner().conversation;
+                Ok(conversation.filter(|it| it.addressed_agent == agent).map(|it| it.agent))
+            }
+        }
     }
 
     /// Gives an experiment's scratch memory the facts that its case starts with.
@@ -99,6 +118,12 @@ impl Memory {
     ) -> Result<Option<ModelTask>, Status> {
         let store = || async { self.client().store_turn(request(&self.caller, turn())).await };
         Ok(retry_while_unavailable(store).await?.into_inner().extract)
+    }
+
+    pub async fn append_turn(&self, turn: AppendTurnRequest) -> Result<(), Status> {
+        let append =
+            || async { self.client().append_turn(request(&self.caller, turn.clone())).await };
+        retry_while_unavailable(append).await.map(drop)
     }
 
     /// Returns a warning for each part of the reply that was not stored.

@@ -2,6 +2,7 @@
 //! the run's state: an effect carries its request.
 
 mod builtin;
+mod deferral;
 mod memory;
 mod models;
 mod tools;
@@ -12,15 +13,15 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use reins_models::Model;
 use reins_proto::v1::assemble_context_response::Result as Assembled;
-use reins_proto::v1::{Caller, Ending, ModelTask};
+use reins_proto::v1::{Caller, Ending, ModelTask, Turn};
 use tokio::time::Duration;
 use tonic::{Code, Request, Status};
 
 use self::memory::Memory;
 use self::models::Models;
-pub use self::models::{Budgets, api_keys};
+pub use self::models::{Budgets, MAX_HEAVY_PROMPTS, api_keys};
 use self::tools::Tools;
-use crate::event_bus::Publisher;
+use crate::event_bus::Topic;
 use crate::machine::effect::{AssembleContext, Attempt, CallModel, ResolveTools, SendWrite};
 use crate::machine::{Failure, Input, Machine};
 use crate::runtime::Runtime;
@@ -36,7 +37,7 @@ pub type Task = BoxFuture<'static, Option<Input>>;
 pub struct Effects {
     pub memory: Arc<Memory>,
     pub models: Models,
-    pub publisher: Publisher,
+    topic: Arc<Topic>,
     tools: Tools,
 }
 
@@ -49,12 +50,17 @@ impl Effects {
     ) -> Self {
         let metadata = &machine.metadata;
         let memory = Arc::new(Memory::new(runtime, metadata, machine.turn()));
+        let takes_attachments = models.iter().any(|model| model.media.accepts_any());
         Self {
             models: Models::new(runtime, metadata.clone(), models, budgets),
-            tools: Tools::new(runtime, metadata.clone(), memory.clone()),
-            publisher: runtime.bus.publisher(&metadata.id),
+            tools: Tools::new(runtime, metadata.clone(), memory.clone(), takes_attachments),
+            topic: runtime.bus.topic(&metadata.id),
             memory,
         }
+    }
+
+    pub fn find_holder(self: Arc<Self>, turn: Turn) -> Task {
+        task(async move { Ok(Input::Holder(self.memory.holder(turn).await?)) })
     }
 
     pub fn resolve_tools(self: Arc<Self>, effect: ResolveTools) -> Task {
@@ -74,7 +80,7 @@ impl Effects {
     }
 
     pub fn call_model(self: Arc<Self>, effect: CallModel) -> Task {
-        task(async move { self.models.reply(effect, &self.publisher).await })
+        task(async move { self.models.reply(effect, &self.topic).await })
     }
 
     /// Answers with the context, or with the summary that memory needs first.
@@ -108,7 +114,7 @@ impl Effects {
     pub async fn extract(&self, mut task: ModelTask, untrusted: bool) -> Vec<String> {
         let mut warnings = std::mem::take(&mut task.warnings);
         let work = async {
-            let (reply, _) = self.models.perform(task).await?;
+            let reply = self.models.perform(task).await?.reply;
             Ok(self.memory.store_extraction(reply.message.text, untrusted).await?)
         };
         let late = |_| Err(Failure::new(Ending::TimeLimit, "it took too long"));

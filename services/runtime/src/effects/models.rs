@@ -1,12 +1,16 @@
 //! Calling a model. Every call of a run comes through here, and is checked against its budgets.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use reins_catalog::{Revealed, destination};
+use reins_fair::{FairSemaphore, Permit};
 use reins_mesh::retry::retry_while_unavailable;
-use reins_models::{Candidate, Client, FailureKind, Message, Model, Prompt, Reply};
+use reins_models::{
+    Candidate, Client, Contents, FailureKind, Message, Model, Prompt, Reply, TextKind,
+};
 use reins_proto::time;
 use reins_proto::v1::{
     Budget, ContextOverflowed, Ending, ModelReplied, ModelTask, SummaryWritten, Usage,
@@ -14,6 +18,7 @@ use reins_proto::v1::{
 use tokio::time::Instant;
 use tonic::Status;
 
+use crate::attachments::Attachments;
 use crate::budget::ledger::{Amount, Estimate, Ledger};
 use crate::budget::tenant::{Reservation, Spending};
 use crate::budget::user::{DailyLimit, Hold, UserSpending};
@@ -30,6 +35,11 @@ const ASSUMED_OUTPUT_LIMIT: i64 = 4096;
 /// How long work for memory waits for a provider that has named a pause.
 const TASK_WAIT: Duration = Duration::from_secs(120);
 
+/// A prompt is heavy with more than this much content of attachments, and a replica has only so
+/// many of those under way.
+const HEAVY_BYTES: i64 = 1 << 20;
+pub const MAX_HEAVY_PROMPTS: usize = 32;
+
 /// What a top-level run and its descendants may spend together.
 pub struct Budgets {
     /// The limits of their agents.
@@ -38,11 +48,20 @@ pub struct Budgets {
     pub daily: Vec<Budget>,
 }
 
+pub(super) struct Completed {
+    pub reply: Reply,
+    usage: Usage,
+    /// The output limit, if a budget lowered it.
+    output_cap: Option<i64>,
+}
+
 /// One run's models, in the order in which they are tried.
 pub struct Models {
     candidates: Vec<Arc<Model>>,
     client: Client,
     catalog: Catalog,
+    attachments: Attachments,
+    heavy_prompts: FairSemaphore,
     spending: Arc<Spending>,
     user_spending: UserSpending,
     rate_limits: Arc<RateLimits>,
@@ -63,6 +82,8 @@ impl Models {
             candidates,
             client: runtime.models.clone(),
             catalog: runtime.catalog.clone(),
+            attachments: runtime.attachments.clone(),
+            heavy_prompts: runtime.heavy_prompts.clone(),
             spending: runtime.spending.clone(),
             user_spending: runtime.user_spending.clone(),
             rate_limits: runtime.rate_limits.clone(),
@@ -83,8 +104,11 @@ impl Models {
     /// The next reply of the loop. Its text is streamed to whoever watches `topic`.
     pub(super) async fn reply(&self, effect: CallModel, topic: &Topic) -> Result<Input, Failure> {
         let CallModel { step, after, first_attempt, .. } = effect;
+        let (contents, _room) = self.contents(&effect.messages).await?;
         let started = Instant::now();
         let prompt = Prompt {
+            contents: contents.as_ref(),
+            streams_reasoning: effect.streams_reasoning,
             instructions: effect.instructions.text(),
             messages: &effect.messages,
             tools: &effect.tools,
@@ -95,11 +119,15 @@ impl Models {
                 started + Duration::from_millis((effect.deadline - time::now()).max(0) as u64),
             ),
         };
-        let mut stream = |attempt: i32, text: &str| {
-            topic.write(after, step, first_attempt.saturating_add(attempt), text);
+        let mut reasoning = (0, 0);
+        let mut stream = |attempt: i32, kind: TextKind, text: &str| {
+            let before = if reasoning.0 == attempt { reasoning.1 } else { 0 };
+            reasoning =
+                (attempt, before + if kind == TextKind::Reasoning { text.len() } else { 0 });
+            topic.write(kind, after, step, first_attempt.saturating_add(attempt), text);
         };
         match self.call(prompt, effect.prompt_tokens, &mut stream).await {
-            Ok((reply, usage)) => Ok(Input::Replied(ModelReplied {
+            Ok(Completed { reply, usage, output_cap }) => Ok(Input::Replied(ModelReplied {
                 step,
                 message: Some(reply.message),
                 model: reply.model,
@@ -107,6 +135,9 @@ impl Models {
                 duration: time::duration_field(started.elapsed()),
                 first_token: time::duration_field(reply.first_token),
                 failed_attempts: reply.failed_attempts,
+                request_changes: reply.request_changes,
+                output_cap: output_cap.unwrap_or(0),
+                reasoning_bytes: reasoning.1 as i64,
             })),
             Err(Failure { ending: Ending::ContextOverflow, error, usage }) => {
                 Ok(Input::Overflowed(ContextOverflowed { error, usage: Some(usage) }))
@@ -115,13 +146,37 @@ impl Models {
         }
     }
 
+    /// The content of the attachments that any of the models would be shown, if there are any
+    /// attachments, and the room that it takes.
+    pub async fn contents(
+        &self,
+        messages: &[Message],
+    ) -> Result<(Option<Contents>, Option<Permit>), Status> {
+        if messages.iter().all(|message| message.content.attachments().is_empty()) {
+            return Ok((None, None));
+        }
+        let shown = self.candidates.iter().flat_map(|model| model.media.shown(messages));
+        let sizes = BTreeMap::from_iter(shown.map(|attachment| (&attachment.id, attachment.size)));
+        let room = match sizes.values().sum::<i64>() > HEAVY_BYTES {
+            true => Some(self.heavy_prompts.acquire(reins_mesh::flow(&self.run.caller)).await),
+            false => None,
+        };
+        let mut contents = Contents::new();
+        for id in sizes.into_keys() {
+            let content =
+                retry_while_unavailable(|| self.attachments.content(&self.run.caller, id)).await?;
+            contents.extend(content.map(|content| (id.clone(), content)));
+        }
+        Ok((Some(contents), room))
+    }
+
     /// If the model fails, memory does without the summary for now. A spent budget ends the run.
     pub(super) async fn summarize(&self, task: ModelTask) -> Result<SummaryWritten, Failure> {
         use Ending::{CostLimit, ModelRefused, TenantBudget, TokenLimit, UserBudget};
 
         let started = Instant::now();
         let written = match self.perform(task).await {
-            Ok((reply, usage)) => SummaryWritten {
+            Ok(Completed { reply, usage, .. }) => SummaryWritten {
                 text: reply.message.text,
                 usage: Some(usage),
                 ..Default::default()
@@ -142,7 +197,7 @@ impl Models {
     }
 
     /// Does a piece of work for memory, on the run's budget.
-    pub(super) async fn perform(&self, task: ModelTask) -> Result<(Reply, Usage), Failure> {
+    pub(super) async fn perform(&self, task: ModelTask) -> Result<Completed, Failure> {
         let messages = &[Message::user(&task.input)];
         let wait_until = Some(Instant::now() + TASK_WAIT);
         let prompt = Prompt {
@@ -152,15 +207,15 @@ impl Models {
             is_one_off: true,
             ..Prompt::default()
         };
-        self.call(prompt, prompt.size().tokens_to_reserve(), &mut |_, _| {}).await
+        self.call(prompt, prompt.size().tokens_to_reserve(), &mut |_, _, _| {}).await
     }
 
     async fn call(
         &self,
         mut prompt: Prompt<'_>,
         prompt_tokens: i64,
-        stream: &mut (dyn FnMut(i32, &str) + Send),
-    ) -> Result<(Reply, Usage), Failure> {
+        stream: &mut (dyn FnMut(i32, TextKind, &str) + Send),
+    ) -> Result<Completed, Failure> {
         let Budgets { ledger, daily } = &*self.budgets;
         let (run_id, tenant) = (&self.run.id, &self.run.caller.tenant);
         let unpriced = self.candidates.iter().find(|model| !model.has_prices());
@@ -219,18 +274,20 @@ impl Models {
         charge.is_abandoned = false;
 
         let usage = charge.usage;
-        outcome.map(|reply| (reply, usage)).map_err(|failure| {
-            let ending = match (failure.kind, cap) {
-                (FailureKind::OutputLimit, Some((_, limit))) => {
-                    return Failure { usage, ..over_budget(limit) };
-                }
-                (FailureKind::OutputLimit, None) => Ending::OutputLimit,
-                (FailureKind::Overflow, _) => Ending::ContextOverflow,
-                (FailureKind::Refused, _) => Ending::ModelRefused,
-                (FailureKind::Failed, _) => Ending::ModelError,
-            };
-            Failure { ending, error: failure.message, usage }
-        })
+        outcome.map(|reply| Completed { reply, usage, output_cap: prompt.output_cap }).map_err(
+            |failure| {
+                let ending = match (failure.kind, cap) {
+                    (FailureKind::OutputLimit, Some((_, limit))) => {
+                        return Failure { usage, ..over_budget(limit) };
+                    }
+                    (FailureKind::OutputLimit, None) => Ending::OutputLimit,
+                    (FailureKind::Overflow, _) => Ending::ContextOverflow,
+                    (FailureKind::Refused, _) => Ending::ModelRefused,
+                    (FailureKind::Failed, _) => Ending::ModelError,
+                };
+                Failure { ending, error: failure.message, usage }
+            },
+        )
     }
 }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use reins_mesh::error::is_transient;
 use reins_mesh::retry::{Backoff, retry_while_unavailable};
 use reins_mesh::{Channel, MAX_MESSAGE};
@@ -15,16 +15,17 @@ use reins_proto::v1::authorize_call_response::Verdict;
 use reins_proto::v1::call_tool_response::Outcome as Reply;
 use reins_proto::v1::tool_registry_service_client::ToolRegistryServiceClient;
 use reins_proto::v1::{
-    AuthorizeCallRequest, CallFinished, CallStatus, CallToolRequest, Invocation, PreviousTurn,
-    ResolveToolsResponse, ToolResult,
+    Attachment, AuthorizeCallRequest, CallFinished, CallStatus, CallToolRequest, Invocation,
+    PreviousTurn, ResolveToolsResponse, ToolResult,
 };
 use reins_telemetry::{genai, trace};
 use tonic::Status;
 use tracing::{Instrument, Span};
 
 use super::memory::Memory;
-use super::{builtin, request};
+use super::{builtin, deferral, request};
 use crate::admission::Admission;
+use crate::attachments::{Attachments, Checked, MAX_ATTACHMENTS, with_content};
 use crate::journal::Journal;
 use crate::machine::Outcome;
 use crate::machine::effect::{Attempt, CallRequest, ResolveTools, SendWrite};
@@ -42,12 +43,17 @@ const READ_ATTEMPTS: usize = 3;
 const RESEND_PAUSE: Duration = Duration::from_secs(1);
 /// Milliseconds past a call's deadline in which the registry may still report on it.
 const REPORT_GRACE: i64 = 5000;
+/// The most content of attachments that one call is given.
+const MAX_GIVEN_BYTES: i64 = 32 << 20;
 
 pub(super) struct Tools {
     registry: Channel,
     journal: Journal,
     admission: Arc<Admission>,
     memory: Arc<Memory>,
+    attachments: Attachments,
+    /// Whether a model of the run could be shown an attachment in a result.
+    takes_attachments: bool,
     run: Arc<RunMetadata>,
 }
 
@@ -60,9 +66,22 @@ enum Sending<'a> {
 }
 
 impl Tools {
-    pub fn new(runtime: &Runtime, run: Arc<RunMetadata>, memory: Arc<Memory>) -> Self {
+    pub fn new(
+        runtime: &Runtime,
+        run: Arc<RunMetadata>,
+        memory: Arc<Memory>,
+        takes_attachments: bool,
+    ) -> Self {
         let (registry, journal) = (runtime.registry.clone(), runtime.journal.clone());
-        Self { registry, journal, admission: runtime.admission.clone(), memory, run }
+        Self {
+            registry,
+            journal,
+            admission: runtime.admission.clone(),
+            memory,
+            attachments: runtime.attachments.clone(),
+            takes_attachments,
+            run,
+        }
     }
 
     pub async fn resolve(&self, effect: ResolveTools) -> Result<ResolveToolsResponse, Status> {
@@ -98,7 +117,7 @@ impl Tools {
         }
         let start = retry_while_unavailable(|| self.journal.page(previous, 0, COMMITS)).await?;
         let mut state = State::fold(&self.run, &start);
-        if state.spec.agent != agent || !state.context.is_searchable() {
+        if state.agents.current != agent || !state.context.is_searchable() {
             return Ok(None);
         }
         let rest =
@@ -112,14 +131,14 @@ impl Tools {
     }
 
     pub async fn attempt(&self, effect: Attempt) -> Outcome {
-        let Attempt { call, expected_route, canned, for_builtins } = effect;
+        let Attempt { call, expected_route, canned, may_defer, for_builtins } = effect;
         let span = match expected_route {
             Some(Route::Write(_)) => {
                 tracing::info_span!("authorize_tool", gen_ai.tool.name = call.invocation.tool)
             }
             _ => span_of(&call.invocation),
         };
-        traced(span, async {
+        let attempt = async {
             let route = match expected_route {
                 // The registry decides on a read in the very call that runs it, which saves asking.
                 Some(read @ Route::Read { .. }) => read,
@@ -140,8 +159,16 @@ impl Tools {
                     builtin::perform(which, &call.invocation, &self.memory, for_builtins).await
                 }
             }
-        })
-        .await
+        };
+        let deferring = attempt.and_then(|outcome| async {
+            match outcome {
+                Outcome::NeedsApproval(need) if need.defer && may_defer => {
+                    Box::pin(deferral::submit(&self.journal, &self.run, &call, need)).await
+                }
+                outcome => Ok(outcome),
+            }
+        });
+        traced(span, deferring).await
     }
 
     pub async fn send_write(&self, effect: SendWrite) -> Outcome {
@@ -177,12 +204,39 @@ impl Tools {
     }
 
     async fn authorize(&self, invocation: &Invocation) -> Result<Verdict, Status> {
+        let attachments = self.named_attachments(invocation).await?;
         let authorize = || async {
-            let asked = AuthorizeCallRequest { invocation: Some(invocation.clone()) };
+            let invocation = Invocation { attachments: attachments.clone(), ..invocation.clone() };
+            let asked = AuthorizeCallRequest { invocation: Some(invocation) };
             self.client().authorize_call(request(&self.run.caller, asked)).await
         };
         let verdict = retry_while_unavailable(authorize).await?.into_inner().verdict;
         verdict.ok_or_else(|| Status::internal("the tool registry gave no verdict"))
+    }
+
+    /// The user's attachments that a call's arguments name, as far as one call can be given them.
+    async fn named_attachments(&self, call: &Invocation) -> Result<Vec<Attachment>, Status> {
+        if !call.arguments.contains(Attachment::ID_PREFIX) {
+            return Ok(Vec::new());
+        }
+        let find = || self.attachments.named_in(&self.run.caller, &call.arguments);
+        let (mut named, mut bytes) = (retry_while_unavailable(find).await?, 0);
+        named.retain(|attachment| {
+            bytes += attachment.size;
+            bytes <= MAX_GIVEN_BYTES
+        });
+        Ok(named)
+    }
+
+    /// The same, with their content.
+    async fn given_attachments(&self, call: &Invocation) -> Result<Vec<Attachment>, Status> {
+        let mut given = Vec::new();
+        for named in self.named_attachments(call).await? {
+            let read = || self.attachments.content(&self.run.caller, &named.id);
+            let content = retry_while_unavailable(read).await?;
+            given.extend(content.map(|content| with_content(named, content)));
+        }
+        Ok(given)
     }
 
     /// Runs a call that changes nothing, or has the registry pass a canned result off as its own.
@@ -233,11 +287,19 @@ impl Tools {
     ) -> Result<Reply, Status> {
         let mut backoff = Backoff::default();
         let mut cause = String::from("its time was over before it could be sent");
+        let attachments = match self.given_attachments(&call.invocation).await {
+            Ok(attachments) => attachments,
+            Err(status) => return Ok(Reply::NotStarted(status.message().to_owned())),
+        };
         while let left @ 1.. = deadline - time::now() {
             let mut request = request(
                 &self.run.caller,
                 CallToolRequest {
-                    invocation: Some(call.invocation.clone()),
+                    invocation: Some(Invocation {
+                        attachments: attachments.clone(),
+                        ..call.invocation.clone()
+                    }),
+                    takes_attachments: self.takes_attachments,
                     idempotency_key: call.idempotency_key.clone(),
                     deadline: Some(time::timestamp(deadline)),
                     dispatched: matches!(sending, Sending::DispatchedWrite),
@@ -274,15 +336,42 @@ impl Tools {
             let (tool, cause) = (&call.tool, status.message());
             warnings.push(format!("what `{tool}` declared was not remembered: {cause}"));
         }
+        let mut output = result.output;
+        let attachments = self.keep(result.attachments, &mut output).await;
         Outcome::Finished(CallFinished {
             status: result.status,
-            output: result.output,
+            output,
+            attachments,
             untrusted: result.untrusted,
             filter_hits: result.filter_hits,
             simulated,
             warnings,
             ..CallFinished::default()
         })
+    }
+
+    /// Stores a result's attachments, and says in its `output` why any is left out.
+    async fn keep(&self, attachments: Vec<Attachment>, output: &mut String) -> Vec<Attachment> {
+        let mut checked = Checked::default();
+        for (attachment, number) in attachments.into_iter().zip(1..=MAX_ATTACHMENTS + 1) {
+            let added = match number <= MAX_ATTACHMENTS {
+                true => checked.add(attachment).await,
+                false => Err("is over the limit, and so are any after it".into()),
+            };
+            if let Err(problem) = added {
+                *output +=
+                    &format!("\n[Attachment {number} of this result is not shown: it {problem}.]");
+            }
+        }
+        let store = || self.attachments.store(&checked, &self.run.caller, self.run.root_id());
+        if !checked.references.is_empty()
+            && let Err(error) = retry_while_unavailable(store).await
+        {
+            tracing::warn!(%error, "cannot store the attachments of a result");
+            *output += "\n[The attachments of this result could not be stored.]";
+            return Vec::new();
+        }
+        checked.references
     }
 
     fn client(&self) -> ToolRegistryServiceClient<Channel> {
@@ -306,7 +395,9 @@ fn traced(
             Outcome::finished(CallStatus::Failed, format!("Error: {}", status.message()))
         });
         match &outcome {
-            Outcome::Finished(result) if result.status() == CallStatus::Succeeded => {
+            Outcome::Finished(result)
+                if matches!(result.status(), CallStatus::Succeeded | CallStatus::Deferred) =>
+            {
                 genai::set_content(&span, genai::TOOL_RESULT, || result.output.clone());
             }
             Outcome::Finished(result) => trace::fail(&span, &word(result.status()), &result.output),

@@ -4,7 +4,8 @@ use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{Caller, RunEvent};
 use reins_store::{Batch, Result, Value, params};
 
-use super::{Fence, Journal, audit_events, encoding, pending};
+use super::{Fence, Journal, audit_events, deferrals, encoding, pending};
+use crate::attachments::Checked;
 use crate::metadata::RunMetadata;
 use crate::state::State;
 
@@ -23,7 +24,13 @@ pub struct Commit<'a> {
 impl Journal {
     /// Stores a new top-level run, owned under `fence`. `Conflict` means that its request id or
     /// its turn is taken.
-    pub async fn accept(&self, run: Commit<'_>, request_id: &str, fence: &Fence) -> Result<()> {
+    pub async fn accept(
+        &self,
+        run: Commit<'_>,
+        request_id: &str,
+        fence: &Fence,
+        attached: &Checked,
+    ) -> Result<()> {
         let RunMetadata { id, caller, turn, .. } = run.metadata;
         self.timeline
             .commit(|batch| {
@@ -41,6 +48,7 @@ impl Journal {
                 ],
             );
                 insert_run(batch, run, request_id);
+                attached.store(batch, caller, id);
                 append(batch, run, caller, Some(fence));
             })
             .await
@@ -60,10 +68,18 @@ impl Journal {
     }
 
     /// Appends to runs of one tree on behalf of `person`, whoever owns it, and wakes the tree.
-    pub async fn interrupt(&self, runs: &[Commit<'_>], person: &Caller) -> Result<()> {
+    pub async fn interrupt(
+        &self,
+        runs: &[Commit<'_>],
+        person: &Caller,
+        attached: &Checked,
+    ) -> Result<()> {
         self.timeline
             .commit(|batch| {
                 runs.iter().for_each(|run| append(batch, *run, person, None));
+                if let Some(Commit { metadata, .. }) = runs.first() {
+                    attached.store(batch, &metadata.caller, metadata.root_id());
+                }
                 batch.require(
                     "UPDATE work SET due_time = 0, signals = signals + 1 WHERE run_id = $1",
                     params![runs.first().map(|run| run.metadata.root_id())],
@@ -74,10 +90,10 @@ impl Journal {
 }
 
 fn conversation(run: Commit<'_>) -> Option<&str> {
-    Some(run.state.spec.conversation_id.as_str()).filter(|id| !id.is_empty())
+    Some(run.state.conversation_id(run.metadata)).filter(|id| !id.is_empty())
 }
 
-fn insert_run(batch: &mut Batch, run: Commit<'_>, request_id: &str) {
+pub(super) fn insert_run(batch: &mut Batch, run: Commit<'_>, request_id: &str) {
     let Commit { metadata, state, .. } = run;
     batch.execute(
         "INSERT INTO runs (id, tenant, user_id, parent_id, origin, agent, conversation_id, turn,
@@ -100,7 +116,7 @@ fn insert_run(batch: &mut Batch, run: Commit<'_>, request_id: &str) {
     );
 }
 
-fn append(batch: &mut Batch, run: Commit<'_>, actor: &Caller, fence: Option<&Fence>) {
+pub(super) fn append(batch: &mut Batch, run: Commit<'_>, actor: &Caller, fence: Option<&Fence>) {
     let Commit { metadata, state, events } = run;
     let Some(first) = events.first() else { return };
     let entry = encoding::encode_events(events);
@@ -145,6 +161,14 @@ fn append(batch: &mut Batch, run: Commit<'_>, actor: &Caller, fence: Option<&Fen
     if state.lifecycle.ended().is_some() && state.sequence > LONG_JOURNAL {
         let details = Value::sealed(&state.run(metadata));
         batch.execute("UPDATE runs SET details = $2 WHERE id = $1", params![&metadata.id, details]);
+    }
+    if events.iter().any(|event| matches!(event.kind, Some(Kind::HandedOver(_)))) {
+        let listing = Value::message(&state.listing(metadata));
+        let sql = "UPDATE runs SET agent = $2, listing = $3 WHERE id = $1";
+        batch.execute(sql, params![&metadata.id, &state.agents.current, listing]);
+    }
+    if state.lifecycle.ended().is_some() && metadata.deferral.is_some() {
+        deferrals::join_conversation(batch, &metadata.id);
     }
     for event in events {
         pending::follow(batch, run, event);

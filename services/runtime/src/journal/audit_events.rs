@@ -2,7 +2,9 @@
 
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{Caller, FeedItem, Feedback, Run, RunAction, RunEvent, feed_item};
+use reins_proto::v1::{
+    Caller, FeedItem, Feedback, PendingKind, Run, RunAction, RunEvent, feed_item,
+};
 use reins_store::Batch;
 
 use super::{Commit, Consumer, feed};
@@ -60,6 +62,8 @@ fn finished(mut run: Run) -> feed_item::Kind {
     run.warnings.clear();
     run.calls.clear();
     run.sources.clear();
+    run.variables.clear();
+    run.attachments.clear();
     run.feedback = run.feedback.map(|given| Feedback { comment: String::new(), ..given });
     feed_item::Kind::FinishedRun(run)
 }
@@ -88,10 +92,23 @@ fn action(run: Commit<'_>, event: &RunEvent) -> Option<RunAction> {
             Some(RunAction { digest: digest(&spec.input), ..on_run("run.start", "accepted") })
         }
         Kind::JournalRewound(_) => Some(on_run("run.rewind", "unknown")),
+        Kind::Forked(_) => Some(on_run("run.fork", "accepted")),
+        Kind::HandedOver(it) => {
+            Some(RunAction { resource: it.agent.clone(), ..on_run("run.hand_over", "allowed") })
+        }
+        Kind::MessageReceived(it) => Some(RunAction {
+            digest: digest(&it.message.as_ref()?.text),
+            ..on_run("run.message", "accepted")
+        }),
+        Kind::InputRequested(it) => on_call("tool.ask", "pending", &it.pending.as_ref()?.call_id),
+        Kind::CallClaimed(it) => on_call("tool.dispatch", "claimed", &it.pending.as_ref()?.call_id),
         Kind::CancelRequested(_) => Some(on_run("run.cancel", "accepted")),
         Kind::RunEnded(ended) => Some(on_run("run.end", &word(ended.ending()))),
         Kind::ApprovalRequested(it) => {
             on_call("tool.ask", "pending", &it.pending.as_ref()?.call_id)
+        }
+        Kind::ApprovalDecided(it) if it.withdrawn => {
+            on_call("tool.decide", "withdrawn", &it.call_id)
         }
         Kind::ApprovalDecided(it) => {
             on_call("tool.decide", if it.approved { "approved" } else { "denied" }, &it.call_id)
@@ -99,8 +116,14 @@ fn action(run: Commit<'_>, event: &RunEvent) -> Option<RunAction> {
         Kind::CallDispatched(it) => on_call("tool.dispatch", "allowed", &it.call_id),
         Kind::OutcomeLost(it) => on_call("tool.lose", "unknown", &it.pending.as_ref()?.call_id),
         Kind::CallFinished(it) => {
-            let action = if it.resolved_by.is_empty() { "tool.call" } else { "tool.resolve" };
-            let decision = if it.simulated { "simulated".into() } else { word(it.status()) };
+            let call = run.state.calls.get(&it.call_id)?;
+            let is_resolved = call.answer(PendingKind::UnknownOutcome).is_some();
+            let action = if is_resolved { "tool.resolve" } else { "tool.call" };
+            let decision = match it.status() {
+                _ if it.simulated => "simulated".into(),
+                _ if !it.replayed_from.is_empty() => "replayed".into(),
+                status => word(status),
+            };
             let action = on_call(action, &decision, &it.call_id)?;
             Some(RunAction { filter_hits: it.filter_hits.clone(), ..action })
         }

@@ -25,7 +25,13 @@ pub(super) fn decode_events(entry: &[u8]) -> Result<Vec<RunEvent>> {
 
 pub(super) fn encode_metadata(metadata: &RunMetadata) -> Value {
     let encoded = metadata.encode_to_vec();
-    Value::Blob(if fits(metadata, &FIRST_RELEASE) { encoded } else { stored::mark(&encoded) })
+    let is_plain =
+        metadata.variables.is_empty() && metadata.fork.is_none() && metadata.deferral.is_none();
+    Value::Blob(if is_plain && fits(metadata, &FIRST_RELEASE) {
+        encoded
+    } else {
+        stored::mark(&encoded)
+    })
 }
 
 pub(super) fn decode_metadata(bytes: &[u8]) -> Result<RunMetadata> {
@@ -47,6 +53,9 @@ fn fits(metadata: &RunMetadata, contract: &Contract) -> bool {
     let RunMetadata {
         caller, agent, rehearsal, id: _, revision: _, note: _, traceparent: _, turn: _,
         previous_id: _, depth_left: _, untrusted: _, plans: _,
+        is_briefed: _,
+        // It cannot do without these, so a run that has any is always marked.
+        variables: _, fork: _, deferral: _,
     } = metadata;
     knows(contract, Some(caller))
         && knows(contract, agent.as_ref())

@@ -3,7 +3,9 @@
 
 mod append;
 mod audit_events;
+mod deferrals;
 mod encoding;
+mod export;
 mod feed;
 mod ownership;
 mod pending;
@@ -36,6 +38,7 @@ pub const MIGRATIONS: Migrations = Migrations {
         include_str!("timeline.sql"),
         include_str!("sharing.sql"),
         include_str!("late_warnings.sql"),
+        include_str!("conversations.sql"),
     ],
 };
 
@@ -60,7 +63,7 @@ impl Journal {
         let sql =
             format!("SELECT charter, {} FROM runs WHERE id = $1 AND tenant = $2", remarks::COLUMNS);
         let Some(row) = self.db.first(sql, params![id, tenant]).await? else { return Ok(None) };
-        let remarks = Remarks::read(&row)?;
+        let remarks = Remarks::read(&row, 1)?;
         Ok(Some(Record { metadata: Arc::new(encoding::decode_metadata(row.get(0)?)?), remarks }))
     }
 

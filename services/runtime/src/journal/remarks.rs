@@ -15,12 +15,12 @@ pub struct Remarks {
 }
 
 impl Remarks {
-    /// From a row that has [`COLUMNS`] after its first.
-    pub(super) fn read(row: &Row) -> Result<Self> {
-        let is_due = row.get::<Option<i64>>(3)?.is_some_and(|from| from <= time::now());
-        let warnings = if is_due { row.get::<&str>(2)? } else { "" };
+    /// From a row that has [`COLUMNS`] from its column `first` on.
+    pub(super) fn read(row: &Row, first: usize) -> Result<Self> {
+        let is_due = row.get::<Option<i64>>(first + 2)?.is_some_and(|from| from <= time::now());
+        let warnings = if is_due { row.get::<&str>(first + 1)? } else { "" };
         Ok(Self {
-            feedback: row.get::<Option<&[u8]>>(1)?.map(|_| row.message(1)).transpose()?,
+            feedback: row.get::<Option<&[u8]>>(first)?.map(|_| row.message(first)).transpose()?,
             warnings: warnings.lines().map(str::to_owned).collect(),
         })
     }

@@ -46,6 +46,10 @@ impl Journal {
             let range = params![id, end_of_tree(id)];
             batch.execute("DELETE FROM entries WHERE run_id >= $1 AND run_id < $2", range.clone());
             batch.execute("DELETE FROM runs WHERE id >= $1 AND id < $2", range);
+            batch.execute(
+                "UPDATE attachment_references SET check_time = 0 WHERE run_id = $1",
+                params![id],
+            );
         }
         self.db.commit(batch).await?;
         Ok(roots.len())

@@ -31,7 +31,7 @@ impl Journal {
         // In this order: a turn that comes between the two reads takes the number that follows
         // `last_turn`, so the reader's own attempt at that number fails.
         let sql = "SELECT turn, id FROM runs WHERE tenant = $1 AND user_id = $2
-                   AND conversation_id = $3 ORDER BY turn DESC LIMIT 1";
+                   AND conversation_id = $3 AND turn > 0 ORDER BY turn DESC LIMIT 1";
         let Some(last) = self.db.first(sql, key.clone()).await? else {
             return Ok(Conversation::default());
         };
@@ -47,11 +47,33 @@ impl Journal {
     }
 
     /// Whether an earlier turn of the run's conversation is not yet over.
-    pub async fn is_behind(&self, run: &RunMetadata, conversation_id: &str) -> Result<bool> {
-        let sql = "SELECT 1 FROM work WHERE tenant = $1 AND user_id = $2
-                   AND conversation_id = $3 AND turn < $4 LIMIT 1";
-        let key = params![&run.caller.tenant, &run.caller.user, conversation_id, run.turn];
-        Ok(self.db.first(sql, key).await?.is_some())
+    pub async fn is_behind(&self, id: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM work AS own JOIN work AS earlier
+            ON earlier.tenant = own.tenant AND earlier.user_id = own.user_id
+            AND earlier.conversation_id = own.conversation_id AND earlier.turn < own.turn
+            WHERE own.run_id = $1 LIMIT 1";
+        Ok(self.db.first(sql, params![id]).await?.is_some())
+    }
+
+    /// The conversation of a top-level run.
+    pub async fn conversation_of(&self, id: &str) -> Result<Option<String>> {
+        let row =
+            self.db.first("SELECT conversation_id FROM runs WHERE id = $1", params![id]).await?;
+        row.map_or(Ok(None), |row| row.get(0))
+    }
+
+    /// The first `limit` turns that follow a run in its conversation, on any branch.
+    pub async fn turns_after(
+        &self,
+        run: &RunMetadata,
+        conversation_id: &str,
+        limit: i64,
+    ) -> Result<Vec<RunMetadata>> {
+        let sql = "SELECT charter FROM runs
+            WHERE tenant = $1 AND user_id = $2 AND conversation_id = $3 AND turn > $4 ORDER BY turn LIMIT $5";
+        let key = params![&run.caller.tenant, &run.caller.user, conversation_id, run.turn, limit];
+        let rows = self.db.query(sql, key).await?;
+        rows.iter().map(|row| encoding::decode_metadata(row.get(0)?)).collect()
     }
 
     /// A run and all its descendants, parents before their children.
@@ -112,7 +134,7 @@ impl Journal {
         }
 
         let rows = self.db.query(sql + " ORDER BY id DESC LIMIT $2", values).await?;
-        rows.iter().map(|row| Ok(Remarks::read(row)?.added_to(row.message(0)?))).collect()
+        rows.iter().map(|row| Ok(Remarks::read(row, 1)?.added_to(row.message(0)?))).collect()
     }
 
     pub async fn summarize(

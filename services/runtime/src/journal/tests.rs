@@ -80,7 +80,12 @@ impl Stored {
         let accepted = Kind::RunAccepted(RunAccepted { spec, ..RunAccepted::default() });
         let events = &[state.record(accepted, time::now())];
         journal
-            .accept(Commit { metadata: &metadata, state: &state, events }, "", &fence("a", 0))
+            .accept(
+                Commit { metadata: &metadata, state: &state, events },
+                "",
+                &fence("a", 0),
+                &Default::default(),
+            )
             .await
             .unwrap();
         Self { journal: journal.clone(), metadata, state }
@@ -94,7 +99,11 @@ impl Stored {
         let commit = Commit { metadata: &self.metadata, state: &state, events: &events };
         match fence {
             Some(fence) => self.journal.append(commit, &fence).await?,
-            None => self.journal.interrupt(&[commit], &self.metadata.caller).await?,
+            None => {
+                self.journal
+                    .interrupt(&[commit], &self.metadata.caller, &Default::default())
+                    .await?
+            }
         }
         self.state = state;
         Ok(())

@@ -10,12 +10,13 @@ use reins_proto::v1::{
 };
 
 use super::{EffectId, Machine};
-use crate::state::wait::{Decision, Wait, expiry};
+use crate::state::wait::{Decision, Wait, expiry, lapse};
 use crate::state::{CallRef, CallResult, Phase, Write};
 
 /// How often an idempotent write is sent before a person is asked about it.
 const MAX_DISPATCHES: usize = 3;
 const DEFAULT_APPROVAL_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+const QUESTION_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const WITHDRAWS_MEMORIES: [&str; 2] = ["forget", "remember"];
 const REWOUND: &str = "the database went back in time, and this write may have been sent in the time \
                        that was lost, perhaps under another key";
@@ -25,6 +26,8 @@ const REWOUND: &str = "the database went back in time, and this write may have b
 pub enum Outcome {
     Finished(CallFinished),
     NeedsApproval(ApprovalNeeded),
+    /// The call is a valid question for the user.
+    NeedsAnswer,
     /// The call is an authorised write, and has not been sent.
     Write(Write),
     /// The write was sent, and for this reason nobody knows what became of it.
@@ -49,6 +52,7 @@ impl Machine {
         let (mut effects, mut attempts) = (Vec::new(), Vec::new());
         for (at, call) in self.state.calls.open() {
             match &call.phase {
+                Phase::Open if self.handoff(&call.tool).is_some() => {}
                 Phase::Open => attempts.push(EffectId::Attempt(at)),
                 Phase::Dispatched { .. } => effects.push(EffectId::Send(at)),
                 Phase::Child { waiting, .. } if waiting.is_empty() => {
@@ -73,6 +77,14 @@ impl Machine {
             // A run that is stopping begins nothing.
             _ if self.stop().is_some() => {}
             Outcome::NeedsApproval(need) => self.ask(at.index, need),
+            Outcome::NeedsAnswer if self.metadata.rehearsal.is_some() => {
+                self.close(at.index, CallStatus::Failed, "The user did not answer.".into());
+            }
+            Outcome::NeedsAnswer => {
+                let question =
+                    self.pending(at.index, PendingKind::Answer, "the model asks the user".into());
+                self.wait_for(question, QUESTION_LIFETIME, 0);
+            }
             Outcome::Write(write) if self.state.calls.all[at.index].may_have_run => {
                 let deadline = self.state.calls.rewound_at + write.timeout.as_millis() as i64;
                 self.put_in_doubt(at.index, &write, deadline, REWOUND);
@@ -95,9 +107,15 @@ impl Machine {
                     self.lose(at.index, "the runtime stopped while the write was under way");
                 }
                 Phase::Waiting => {
-                    let expired = call.pending().iter().find(|pending| has_expired(pending));
-                    if let Some(decision) = expired.and_then(|it| Decision::on_expiry(it.kind())) {
-                        self.decide(at.index, &decision);
+                    match call.pending().iter().find(|pending| has_expired(pending)) {
+                        Some(_) if call.is_in_flight() => {
+                            let cause = "the caller claimed the write, and gave no result in time";
+                            self.put_in_doubt(at.index, &Write::default(), now, cause);
+                        }
+                        Some(expired) => {
+                            lapse(call, expired.kind()).into_iter().for_each(|it| self.record(it))
+                        }
+                        None => {}
                     }
                 }
                 // The child wakes, and finds that out for itself.
@@ -141,18 +159,25 @@ impl Machine {
 
     fn ask(&mut self, index: usize, need: ApprovalNeeded) {
         let lifetime = time::duration(need.lifetime).unwrap_or(DEFAULT_APPROVAL_LIFETIME);
-        let pending = PendingCall {
+        let mut pending = PendingCall {
             tool: need.tool,
             approver_role: need.approver_role,
-            expire_time: Some(time::timestamp(self.now + lifetime.as_millis() as i64)),
             ..self.pending(index, PendingKind::Approval, need.reason)
         };
-        self.record(Wait::opening(pending, need.tool_version));
+        if !need.arguments.is_empty() {
+            pending.arguments = need.arguments;
+        }
+        self.wait_for(pending, lifetime, need.tool_version);
         if let Some(rehearsal) = &self.metadata.rehearsal {
             // The model would read a comment, and learn that it is under test.
             let approved = !rehearsal.deny_approvals;
             self.decide(index, &Decision::Approval { approved, comment: String::new() });
         }
+    }
+
+    pub(super) fn wait_for(&mut self, request: PendingCall, lifetime: Duration, tool_version: i64) {
+        let expire_time = Some(time::timestamp(self.now + lifetime.as_millis() as i64));
+        self.record(Wait::opening(PendingCall { expire_time, ..request }, tool_version));
     }
 
     fn decide(&mut self, index: usize, decision: &Decision) {
@@ -223,7 +248,7 @@ impl Machine {
         self.record(Kind::ChildWaiting(ChildWaiting { call_id, pending_calls }));
     }
 
-    fn finish(&mut self, index: usize, result: CallFinished) {
+    pub(super) fn finish(&mut self, index: usize, result: CallFinished) {
         let call = &self.state.calls.all[index];
         if WITHDRAWS_MEMORIES.contains(&call.tool.as_str()) {
             // Memory leaves what is gone out of the context that it restores.
@@ -260,7 +285,7 @@ impl Machine {
         self.finish(index, result);
     }
 
-    fn pending(&self, index: usize, kind: PendingKind, reason: String) -> PendingCall {
+    pub(super) fn pending(&self, index: usize, kind: PendingKind, reason: String) -> PendingCall {
         let call = &self.state.calls.all[index];
         PendingCall {
             run_id: self.metadata.id.clone(),
@@ -271,7 +296,7 @@ impl Machine {
             arguments: call.arguments.clone(),
             reason,
             user: self.metadata.caller.user.clone(),
-            agent: self.state.spec.agent.clone(),
+            agent: self.agent_name().clone(),
             create_time: Some(time::timestamp(self.now)),
             idempotency_key: self.metadata.idempotency_key(index + 1),
             ..PendingCall::default()

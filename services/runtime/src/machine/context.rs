@@ -2,11 +2,12 @@
 
 use reins_models::Message;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{Context, ContextOverflowed, Ending, ToolsResolved};
+use reins_proto::v1::{self, Context, ContextOverflowed, Ending, ToolsResolved};
 
-use super::Machine;
+use super::{Failure, Machine};
 use crate::state::Overflow;
 
+const NO_ATTACHMENTS: &str = "the memory service does not support `attachments`";
 const NO_KNOWLEDGE: &str =
     "the memory service does not support `knowledge`, so no documents were read";
 
@@ -25,6 +26,12 @@ impl Machine {
 
     pub(super) fn take_context(&mut self, context: Context) {
         let is_new = self.context_is_spent();
+        let has_attachments = |message: &v1::Message| !message.attachments.is_empty();
+        if !self.state.spec.attachments.is_empty() && !context.messages.iter().any(has_attachments)
+        {
+            self.failure = Some(Failure::new(Ending::ServiceError, NO_ATTACHMENTS));
+            return;
+        }
         // The tools are recorded with their first context, so that both share a commit.
         if let (Some(tools), None) = (&self.tools, &self.state.context.tools) {
             self.record(Kind::ToolsResolved(ToolsResolved {

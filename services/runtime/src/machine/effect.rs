@@ -6,7 +6,7 @@ use std::sync::Arc;
 use reins_models::{Content, Message};
 use reins_proto::v1::{
     AssembleContextRequest, CallFinished, Invocation, ResolveToolsRequest, RunSpec, ToolOffer,
-    ToolResult,
+    ToolResult, Turn,
 };
 
 use super::route::Route;
@@ -17,6 +17,7 @@ use crate::state::CallRef;
 /// Names an effect, so that the driver can tell which ones it has started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum EffectId {
+    FindHolder,
     ResolveTools,
     AssembleContext,
     CallModel,
@@ -28,6 +29,8 @@ pub enum EffectId {
 
 #[expect(clippy::large_enum_variant, reason = "an effect is performed as soon as it is made")]
 pub enum Effect {
+    /// Ask memory which agent has the turn's conversation.
+    FindHolder(Turn),
     ResolveTools(ResolveTools),
     AssembleContext(AssembleContext),
     CallModel(CallModel),
@@ -56,6 +59,7 @@ pub struct CallModel {
     pub messages: Arc<Vec<Message>>,
     pub tools: Vec<ToolOffer>,
     pub conversation_id: String,
+    pub streams_reasoning: bool,
     /// What to reserve of the budget for the prompt.
     pub prompt_tokens: i64,
     /// When the run's time is up.
@@ -79,6 +83,8 @@ pub struct Attempt {
     /// Its route if it is authorised, where that is known in advance.
     pub expected_route: Option<Route>,
     pub canned: Option<ToolResult>,
+    /// Whether the call may wait for its approval as a run of its own.
+    pub may_defer: bool,
     pub for_builtins: BuiltinInputs,
 }
 

@@ -110,14 +110,14 @@ impl Machine {
     pub(super) fn end(&mut self, ending: Ending, text: String) {
         for at in self.state.calls.open().map(|(at, _)| at).collect::<Vec<_>>() {
             let call = &self.state.calls.all[at.index];
-            let is_sent = matches!(call.phase, Phase::Dispatched { .. });
-            if is_sent || call.is_waiting_for(PendingKind::UnknownOutcome) {
+            if call.is_in_flight() {
                 self.close_as_unknown(at.index, "the run ended first");
             } else {
                 let output = "The run ended before the call finished.";
                 self.close(at.index, CallStatus::Cancelled, output.into());
             }
         }
+        self.deliver_messages();
         let mut usage = self.wasted;
         usage += self.state.usage;
         let (state, output, error) = match ending {

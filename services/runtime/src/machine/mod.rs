@@ -7,9 +7,11 @@
 
 mod call;
 mod canned;
+mod client_tools;
 mod context;
 pub mod effect;
 mod ending;
+mod handover;
 pub mod plan;
 mod prompt;
 mod reply;
@@ -17,21 +19,22 @@ mod request;
 pub mod route;
 #[cfg(test)]
 mod tests;
+mod turn;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    CancelRequested, Context, ContextOverflowed, Ending, JournalRewound, ModelReplied,
-    ResolveToolsResponse, RunEvent, RunPaused, RunResumed, SummaryWritten, Usage,
+    CancelRequested, Context, ContextOverflowed, Ending, JournalRewound, MessagesDelivered,
+    ModelReplied, ResolveToolsResponse, RunEvent, RunPaused, RunResumed, SummaryWritten, Usage,
 };
 
 pub use self::call::Outcome;
 use self::canned::Canned;
 pub use self::effect::{Effect, EffectId};
 use self::prompt::Prompt;
-use crate::agent::{Agent, Plan};
+use crate::agent::{Agent, Briefing, Plan, Team};
 use crate::metadata::RunMetadata;
 use crate::state::{CallRef, State, Status};
 
@@ -49,6 +52,8 @@ pub enum Input {
     Rewound(i64),
     /// The earlier turns of the conversation are over.
     TurnCame,
+    /// The agent that took the conversation over in an earlier turn, if one did.
+    Holder(Option<String>),
     Tools(Arc<ResolveToolsResponse>),
     Context(Context),
     Summary(SummaryWritten),
@@ -78,6 +83,8 @@ enum RunKind {
     Plan(Arc<Plan>),
     /// The caller has named one tool.
     SingleCall,
+    /// Nobody does: the run only adds a person's reply to its conversation.
+    Reply,
 }
 
 pub struct Machine {
@@ -85,6 +92,11 @@ pub struct Machine {
     pub agent: Arc<Agent>,
     pub state: State,
     kind: RunKind,
+    briefing: Briefing,
+    team: Team,
+    knows_holder: bool,
+    /// Whether memory or the model is at work on the history, which must not grow meanwhile.
+    is_asking: bool,
     /// The journal only refers to the tools and the context, so a new owner fetches them again.
     tools: Option<Arc<ResolveToolsResponse>>,
     prompt: Prompt,
@@ -105,11 +117,16 @@ impl Machine {
     pub fn new(metadata: Arc<RunMetadata>, agent: Arc<Agent>, state: State) -> Self {
         let kind = match &agent.plan {
             _ if !state.spec.tool.is_empty() => RunKind::SingleCall,
+            _ if !state.author.is_empty() => RunKind::Reply,
             Some(plan) => RunKind::Plan(plan.clone()),
             None => RunKind::Loop,
         };
         Self {
-            prompt: Prompt::new(&state, agent.limits.result_bytes),
+            prompt: Prompt::new(&state, agent.limits.result_bytes, &metadata),
+            briefing: agent.brief(&metadata).unwrap_or_default(),
+            team: Team::new(),
+            knows_holder: false,
+            is_asking: false,
             canned: canned_results(&metadata),
             metadata,
             agent,
@@ -139,12 +156,21 @@ impl Machine {
 
     /// Replaces a state that ran ahead of the journal with the journal's own.
     pub fn reset(&mut self, state: State) {
-        self.prompt = Prompt::new(&state, self.agent.limits.result_bytes);
+        self.prompt = Prompt::new(&state, self.agent.limits.result_bytes, &self.metadata);
         self.canned = canned_results(&self.metadata);
         self.state = state;
+        self.follow_agent();
+    }
+
+    /// Takes the tools or the context of a past step, and goes no further.
+    pub fn restore(&mut self, input: Input) {
+        self.take(input);
     }
 
     fn take(&mut self, input: Input) {
+        let is_reply =
+            matches!(input, Input::Context(_) | Input::Replied(_) | Input::Overflowed(_));
+        self.is_asking &= !is_reply && !self.state.calls.any_open();
         let lifecycle = &self.state.lifecycle;
         match input {
             Input::Woke { taken_over } if lifecycle.status == Status::Running => {
@@ -156,6 +182,7 @@ impl Machine {
                 self.record(Kind::CancelRequested(CancelRequested::default()));
             }
             Input::Rewound(count) => self.record(Kind::JournalRewound(JournalRewound { count })),
+            Input::Holder(holder) => self.take_holder(holder),
             Input::Tools(tools) => self.tools = Some(tools),
             Input::Context(context) => self.take_context(context),
             Input::Summary(summary) => self.record(Kind::SummaryWritten(summary)),
@@ -183,19 +210,38 @@ impl Machine {
             self.stop_when_quiet(ending);
         } else if self.state.lifecycle.is_active() {
             match self.kind.clone() {
-                RunKind::Loop => self.check_limits_before_model(),
+                RunKind::Loop => self.proceed_with_loop(),
+                RunKind::Reply => self.end(Ending::Answered, self.state.spec.input.clone()),
                 RunKind::Plan(plan) => self.proceed_with_plan(&plan),
                 RunKind::SingleCall => self.proceed_with_single_call(),
             }
         }
 
-        match (&self.state.lifecycle.status, self.effects().is_empty()) {
+        let effects = self.effects();
+        self.is_asking = matches!(effects[..], [EffectId::AssembleContext | EffectId::CallModel]);
+        match (&self.state.lifecycle.status, effects.is_empty()) {
             (Status::Running, true) => {
                 let pending_calls = self.state.calls.pending().cloned().collect();
                 self.record(Kind::RunPaused(RunPaused { pending_calls }));
             }
             (Status::Paused, false) => self.resume(),
             _ => {}
+        }
+    }
+
+    fn proceed_with_loop(&mut self) {
+        self.proceed_with_handover();
+        if !self.state.calls.any_open() {
+            if !self.is_asking && self.state.context.summary.is_none() {
+                self.deliver_messages();
+            }
+            self.check_limits_before_model();
+        }
+    }
+
+    fn deliver_messages(&mut self) {
+        if !self.state.history.inbox.is_empty() {
+            self.record(Kind::MessagesDelivered(MessagesDelivered {}));
         }
     }
 
@@ -216,7 +262,9 @@ impl Machine {
                 calls
             };
         }
-        if self.tools.is_none() {
+        if self.needs_holder() {
+            vec![EffectId::FindHolder]
+        } else if self.tools.is_none() {
             vec![EffectId::ResolveTools]
         } else if self.needs_context() {
             vec![EffectId::AssembleContext]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-use reins_models::Message;
+use reins_models::{Message, without_frames};
 use reins_proto::v1::{CallStatus, Ending, Role};
 use serde::Deserialize;
 use serde_json::json;
@@ -81,7 +81,11 @@ impl Machine {
     pub(super) fn proceed_with_plan(&mut self, plan: &Plan) {
         let Some(planning) = self.state.calls.get(PLAN) else {
             if let Some(window) = &self.prompt.window {
-                self.delegate(PLAN, &plan.planner, brief(self.agent.instructions.text(), window));
+                self.delegate(
+                    PLAN,
+                    &plan.planner,
+                    brief(self.briefing.instructions.text(), window),
+                );
                 self.proceed_with_plan(plan);
             }
             return;
@@ -144,6 +148,11 @@ impl Machine {
     }
 }
 
+/// Whether a call's child is given the brief, which has the note of the plan's request.
+pub fn is_briefed(call_id: &str) -> bool {
+    [PLAN, AGGREGATE].contains(&call_id)
+}
+
 fn call_id(subtask: &str) -> String {
     format!("task_{subtask}")
 }
@@ -154,7 +163,16 @@ fn brief(instructions: &str, context: &[Message]) -> String {
     let mut brief = String::from(instructions);
     for message in earlier.iter().filter(|message| message.role != Role::Tool) {
         let speaker = if message.role == Role::User { "the user" } else { "you" };
-        let _ = write!(brief, "\n\nEarlier, {speaker} said: {}", message.content.text());
+        for line in message.note.text().lines().filter(|line| line.starts_with("[Reins:")) {
+            let _ = write!(brief, "\n\n{line}");
+        }
+        if !message.content.text().is_empty() {
+            let _ = write!(
+                brief,
+                "\n\nEarlier, {speaker} said: {}",
+                without_frames(message.content.text())
+            );
+        }
     }
     format!("{brief}\n\n{}\n\n{}", request.note.text(), request.content.text())
         .trim_start()
@@ -164,7 +182,7 @@ fn brief(instructions: &str, context: &[Message]) -> String {
 fn report(results: &[(&String, &CallResult)]) -> String {
     results.iter().fold(String::new(), |mut report, (id, result)| {
         let outcome = if result.status == CallStatus::Succeeded { "succeeded" } else { "failed" };
-        let _ = write!(report, "\n\n[{id}: {outcome}]\n{}", result.output.text());
+        let _ = write!(report, "\n\n[{id}: {outcome}]\n{}", without_frames(result.output.text()));
         report
     })
 }

@@ -1,11 +1,13 @@
 //! What the model reads. The history has every result whole; here a long one is cut to its first
 //! piece, and the model reads on with a built-in tool.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use reins_models::Message;
+use reins_models::{Message, without_frames};
 use reins_proto::v1::{self, Role};
 
+use crate::metadata::RunMetadata;
 use crate::state::State;
 
 /// The built-in tool that reads on.
@@ -14,10 +16,9 @@ pub const READ_RESULT: &str = "read_result";
 #[derive(Default)]
 pub struct Prompt {
     result_bytes: usize,
+    is_briefed: bool,
     /// The run's own messages, with long results cut.
     pub own: Vec<Message>,
-    /// How many of them are results. The history has those in the order of their calls.
-    results: usize,
     /// For each of them, the most tokens that it and all before it can take.
     running_tokens: Vec<usize>,
     /// The context that memory assembled, followed by the run's own messages since then.
@@ -25,8 +26,8 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    pub fn new(state: &State, result_bytes: usize) -> Self {
-        let mut prompt = Self { result_bytes, ..Self::default() };
+    pub fn new(state: &State, result_bytes: usize, run: &RunMetadata) -> Self {
+        let mut prompt = Self { result_bytes, is_briefed: run.is_briefed, ..Self::default() };
         prompt.follow(state);
         prompt
     }
@@ -35,16 +36,17 @@ impl Prompt {
     pub fn follow(&mut self, state: &State) {
         for message in &state.history.messages[self.own.len()..] {
             let mut message = message.clone();
-            if message.role == Role::Tool {
-                let (call, output) = (&state.calls.all[self.results], message.content.text());
-                if output.len() > self.result_bytes && call.tool != READ_RESULT {
-                    message.content = piece(&call.id, output, 0, self.result_bytes).into();
-                }
-                self.results += 1;
+            let (id, output) = (&*message.call_id, message.content.text());
+            if message.role == Role::Tool
+                && output.len() > self.result_bytes
+                && state.calls.get(id).is_none_or(|call| call.tool != READ_RESULT)
+            {
+                message.content =
+                    message.content.with_text(piece(id, output, 0, self.result_bytes));
             }
             self.running_tokens.push(self.most_tokens_from(0) + message.size().most_tokens);
             if let Some(window) = &mut self.window {
-                Arc::make_mut(window).push(message.clone());
+                Arc::make_mut(window).push(escaped(message.clone(), self.is_briefed));
             }
             self.own.push(message);
         }
@@ -52,7 +54,8 @@ impl Prompt {
 
     /// Begins a window with a context that was assembled from the first `covers` own messages.
     pub fn open_window(&mut self, context: impl Iterator<Item = Message>, covers: usize) {
-        self.window = Some(Arc::new(context.chain(self.own[covers..].iter().cloned()).collect()));
+        let messages = context.chain(self.own[covers..].iter().cloned());
+        self.window = Some(Arc::new(messages.map(|it| escaped(it, self.is_briefed)).collect()));
     }
 
     /// The most tokens that the own messages from `start` on can take.
@@ -62,12 +65,24 @@ impl Prompt {
     }
 }
 
+/// A user's text shares its message with the note, so nothing in it may look like a part of that.
+fn escaped(mut message: Message, is_briefed: bool) -> Message {
+    if message.role == Role::User
+        && !is_briefed
+        && let Cow::Owned(text) = without_frames(message.content.text())
+    {
+        message.content = message.content.with_text(text);
+    }
+    message
+}
+
 /// A result that memory shows only the start of, without the rest that it no longer needs.
 pub fn abridged(message: &Message) -> Message {
     const KEPT_BYTES: usize = 1024;
     match message.role == Role::Tool && message.content.text().len() > 2 * KEPT_BYTES {
         true => {
-            Message { content: cut(message.content.text(), KEPT_BYTES).into(), ..message.clone() }
+            let content = message.content.with_text(cut(message.content.text(), KEPT_BYTES));
+            Message { content, ..message.clone() }
         }
         false => message.clone(),
     }

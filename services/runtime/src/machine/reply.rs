@@ -2,12 +2,15 @@
 
 use reins_proto::v1::resolved_tool::Performer;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{AnswerRejected, Builtin, CallOpened, Ending, ModelReplied, ToolCall};
+use reins_proto::v1::{
+    AnswerRejected, Builtin, CallFinished, CallOpened, Ending, ModelReplied, ToolCall,
+};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Machine, plan};
+use crate::text::canonical;
 
 /// A run's owner holds its whole history in memory.
 const MAX_HISTORY_BYTES: usize = 256 << 20;
@@ -15,9 +18,6 @@ const MAX_HISTORY_BYTES: usize = 256 << 20;
 impl Machine {
     pub(super) fn check_limits_before_model(&mut self) {
         let (state, limits) = (&self.state, &self.agent.limits);
-        if state.calls.any_open() {
-            return;
-        }
         if state.history.repeats > limits.repeats {
             let (tool, times) =
                 (state.calls.all.last().map_or("", |call| &call.tool), state.history.repeats);
@@ -47,10 +47,19 @@ impl Machine {
         let calls: Vec<_> = message.tool_calls.iter().map(|call| self.interpret(call)).collect();
         let answer = calls.is_empty().then(|| self.check_answer(&message.text));
         self.record(Kind::ModelReplied(reply));
+        let first = self.state.calls.all.len();
         calls.into_iter().for_each(|call| self.record(Kind::CallOpened(call)));
+        for index in first..self.state.calls.all.len() {
+            match self.recorded_result(index) {
+                Some(result) => self.finish(index, result),
+                None => self.ask_caller(index),
+            }
+        }
 
         match answer {
             None => {}
+            // The user has said more, which the answer does not know of.
+            Some(Ok(_)) if !self.state.history.inbox.is_empty() => {}
             Some(Ok(answer)) => self.end(Ending::Answered, answer),
             Some(Err(problem))
                 if self.state.history.rejected_answers < self.agent.limits.output_retries =>
@@ -68,6 +77,15 @@ impl Machine {
                 );
             }
         }
+    }
+
+    /// In a fork, the result of the same write on the branch that was left.
+    fn recorded_result(&self, index: usize) -> Option<CallFinished> {
+        let fork = self.metadata.fork.as_ref().filter(|fork| !fork.repeats_writes)?;
+        let call = &self.state.calls.all[index];
+        let arguments = canonical(&call.arguments);
+        let same = fork.writes.iter().find(|it| it.tool == call.tool && it.arguments == arguments);
+        same.map(|write| write.result.clone())
     }
 
     /// The call that the model means: under the tool's own name, and out of its `call_tool`.

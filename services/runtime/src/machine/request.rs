@@ -1,11 +1,9 @@
 //! Makes the request of each effect from the run's state.
 
 use reins_models::{Message, Size};
-use reins_proto::time;
 use reins_proto::v1::{
-    self, Approval, AssembleContextRequest, CallFinished, CallStatus, Invocation, PendingKind,
-    Rehearsal, ResolveToolsRequest, Role, RunSpec, RunState, StoreTurnRequest, ToolOffer,
-    ToolScope, Turn,
+    self, Approval, AssembleContextRequest, Attachment, CallFinished, CallStatus, Invocation,
+    PendingKind, Rehearsal, ResolveToolsRequest, RunSpec, ToolOffer, ToolScope,
 };
 use serde::Deserialize;
 
@@ -22,60 +20,18 @@ use crate::text::digest;
 
 /// Keeps the attempt numbers of one start of a step apart from those of the next.
 const ATTEMPTS_PER_START: i32 = 1000;
-/// An episode needs only the first calls of a run.
-const MAX_CALLS_FOR_MEMORY: usize = 1000;
 
 impl Machine {
     /// The effect that one of [`Self::effects`] names.
     pub fn effect(&self, id: EffectId) -> Effect {
         match id {
+            EffectId::FindHolder => Effect::FindHolder(self.turn()),
             EffectId::ResolveTools => Effect::ResolveTools(self.resolve_tools()),
             EffectId::AssembleContext => Effect::AssembleContext(self.assemble_context()),
             EffectId::CallModel => Effect::CallModel(self.call_model()),
             EffectId::Attempt(at) => Effect::Attempt(self.attempt(at)),
             EffectId::Send(at) => Effect::Send(self.send_write(at)),
             EffectId::RunChild(index) => Effect::RunChild(self.run_child(index)),
-        }
-    }
-
-    /// How memory knows this run.
-    pub fn turn(&self) -> Turn {
-        Turn {
-            run_id: self.metadata.id.clone(),
-            conversation_id: self.state.spec.conversation_id.clone(),
-            agent: self.state.spec.agent.clone(),
-            policy: self.agent.spec.memory,
-            start_time: Some(time::timestamp(self.state.lifecycle.accepted_at)),
-            untrusted: self.state.untrusted,
-            knowledge: self.agent.spec.knowledge.clone(),
-        }
-    }
-
-    /// Whether memory is to be given the run's turn once it has ended.
-    pub fn leaves_a_turn(&self) -> bool {
-        !matches!(self.kind, RunKind::SingleCall) && self.metadata.remembers()
-    }
-
-    pub fn finished_turn(&self) -> StoreTurnRequest {
-        let mut run = self.state.run(&self.metadata);
-        run.calls.truncate(MAX_CALLS_FOR_MEMORY);
-        run.sources.clear();
-        let mut messages = for_memory(&self.prompt.own);
-        // The answer of a plan is a child's reply, and so is not among the messages.
-        if matches!(self.kind, RunKind::Plan(_)) && run.state() == RunState::Succeeded {
-            messages.push(v1::Message {
-                role: Role::Assistant.into(),
-                text: run.output.clone(),
-                untrusted: self.state.untrusted,
-                ..v1::Message::default()
-            });
-        }
-        StoreTurnRequest {
-            turn: Some(self.turn()),
-            messages,
-            reference: self.state.context.reference(),
-            run: Some(run),
-            reported: self.state.context.reported,
         }
     }
 
@@ -105,7 +61,7 @@ impl Machine {
             turn: Some(self.turn()),
             messages: for_memory(&Vec::from_iter(needed)),
             omitted_messages: omitted as i32,
-            instructions: self.agent.instructions.text().to_owned(),
+            instructions: self.briefing.instructions.text().to_owned(),
             tools: self.offers(),
             reference: context.reference(),
             restore,
@@ -124,7 +80,7 @@ impl Machine {
     }
 
     fn call_model(&self) -> CallModel {
-        let instructions = self.agent.instructions.clone();
+        let instructions = self.briefing.instructions.clone();
         let (messages, tools) = (self.prompt.window.clone().unwrap_or_default(), self.offers());
         let prompt_tokens = match self.state.context.reported {
             Some(last) => {
@@ -146,6 +102,7 @@ impl Machine {
             messages,
             tools,
             conversation_id: self.state.spec.conversation_id.clone(),
+            streams_reasoning: self.agent.spec.stream_reasoning,
             prompt_tokens,
             deadline: self.time_limit().unwrap_or(self.now),
             step: self.state.history.steps as i32 + 1,
@@ -167,6 +124,7 @@ impl Machine {
             call: self.call_request(at),
             expected_route,
             canned,
+            may_defer: matches!(self.kind, RunKind::Loop) && self.metadata.rehearsal.is_none(),
             for_builtins: BuiltinInputs {
                 next_piece: self.next_piece(call),
                 result_bytes: self.agent.limits.result_bytes,
@@ -192,9 +150,10 @@ impl Machine {
             return None;
         }
         let Arguments { call_id, offset } = serde_json::from_str(&call.arguments).ok()?;
-        let (whole, limit) =
-            (self.state.calls.get(&call_id)?.result()?, self.agent.limits.result_bytes);
-        let output = whole.output.text();
+        let (limit, history) = (self.agent.limits.result_bytes, &self.state.history.messages);
+        let whole =
+            history.iter().rfind(|message| !call_id.is_empty() && *message.call_id == call_id)?;
+        let output = whole.content.text();
         (output.len() > limit.max(offset)).then(|| CallFinished {
             status: CallStatus::Succeeded.into(),
             output: piece(&call_id, output, offset, limit),
@@ -226,6 +185,8 @@ impl Machine {
             arguments: call.arguments.clone(),
             scope: Some(self.scope()),
             untrusted: call.after_untrusted,
+            variables: self.briefing.variables.clone(),
+            attachments: Vec::new(),
             approval: approved.map(|wait| Approval {
                 call_id: call.id.clone(),
                 tool_version: wait.tool_version,
@@ -244,7 +205,7 @@ impl Machine {
             RunKind::Plan(plan) => {
                 (call.arguments.clone(), (call.id == plan::PLAN).then(|| plan.clone()))
             }
-            RunKind::Loop | RunKind::SingleCall => (task(&call.arguments), None),
+            _ => (task(&call.arguments), None),
         };
         let metadata = RunMetadata {
             id: id.clone(),
@@ -255,26 +216,60 @@ impl Machine {
             depth_left: Some(self.depth_left() - 1),
             untrusted: call.after_untrusted,
             plans: plans_for.is_some(),
+            variables: self.briefing.variables.clone(),
+            fork: parent.fork.clone(),
+            is_briefed: matches!(self.kind, RunKind::Plan(_)) && plan::is_briefed(&call.id),
             ..RunMetadata::default()
         };
-        let time_zone = self.state.spec.time_zone.clone();
+        let (time_zone, attachments) =
+            (self.state.spec.time_zone.clone(), self.attachments_for(&input));
         RunChild {
             at: CallRef { index, since: call.since },
             metadata,
-            spec: RunSpec { agent: agent.clone(), input, time_zone, ..RunSpec::default() },
+            spec: RunSpec {
+                agent: agent.clone(),
+                input,
+                time_zone,
+                attachments,
+                ..RunSpec::default()
+            },
             plans_for,
             taken_over: self.taken_over_at.is_some_and(|sequence| call.since <= sequence),
         }
+    }
+
+    /// A child is shown the attachments that its task names and, in a plan, those of the request.
+    fn attachments_for(&self, task: &str) -> Vec<Attachment> {
+        let mut attachments = match self.kind {
+            RunKind::Plan(_) => self.state.spec.attachments.clone(),
+            _ => Vec::new(),
+        };
+        let shown = self.prompt.window.as_deref().unwrap_or(&self.prompt.own);
+        for named in
+            shown.iter().flat_map(|it| it.content.attachments()).filter(|it| task.contains(&it.id))
+        {
+            if attachments.iter().all(|it| it.id != named.id) {
+                attachments.push(named.clone());
+            }
+        }
+        attachments
+    }
+
+    /// The agent that makes the run's calls. A deferred call is still that of the agent that made it.
+    pub(super) fn agent_name(&self) -> &String {
+        self.metadata.deferral.as_ref().map_or(&self.state.agents.current, |it| &it.agent)
     }
 
     fn scope(&self) -> ToolScope {
         let mut patterns = self.agent.spec.tools.clone();
         if matches!(self.kind, RunKind::SingleCall) {
             patterns.push(self.state.spec.tool.clone());
+        } else if self.agent.spec.client_tools && !self.state.spec.client_tools.is_empty() {
+            patterns.push(READ_RESULT.into());
         }
         let revision = self.state.context.tools.as_ref().map_or(0, |tools| tools.revision);
         let knowledge = !self.agent.spec.knowledge.is_empty();
-        ToolScope { patterns, revision, agent: self.state.spec.agent.clone(), knowledge }
+        ToolScope { patterns, revision, agent: self.agent_name().clone(), knowledge }
     }
 
     pub(super) fn offered_tools(&self) -> impl Iterator<Item = &v1::ResolvedTool> {
@@ -282,7 +277,9 @@ impl Machine {
     }
 
     fn offers(&self) -> Vec<ToolOffer> {
-        self.offered_tools().filter_map(|tool| tool.offer.clone()).collect()
+        let own = self.offered_tools().filter_map(|tool| tool.offer.clone());
+        let own = own.filter(|offer| self.handoff(&offer.name).is_none());
+        own.chain(self.handoff_offers()).chain(self.client_offers()).collect()
     }
 }
 

@@ -42,10 +42,12 @@ pub struct Call {
     pub after_untrusted: bool,
     /// Each time that it has waited for a person, the latest last.
     pub waits: Vec<Wait>,
+    /// How often it has been sent as a write, or claimed by the caller as one.
     pub dispatches: usize,
     /// Whether it may have been sent in events that the database has lost.
     pub may_have_run: bool,
     pub child_id: Option<String>,
+    pub deferred_run_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -217,7 +219,12 @@ impl Call {
                     waiting.clone_from(&child.pending_calls);
                 }
             }
-            Kind::CallFinished(finished) => self.phase = Phase::Finished(finished.into()),
+            Kind::CallClaimed(_) => self.dispatches += 1,
+            Kind::CallFinished(finished) => {
+                self.phase = Phase::Finished(finished.into());
+                self.deferred_run_id =
+                    Some(finished.deferred_run_id.clone()).filter(|id| !id.is_empty());
+            }
             _ => {}
         }
     }
@@ -247,6 +254,13 @@ impl Call {
         self.wait(kind)?.answer.as_ref()
     }
 
+    /// Whether it is a write that may be taking effect, or may have, with nobody to say so yet.
+    pub fn is_in_flight(&self) -> bool {
+        matches!(self.phase, Phase::Dispatched { .. })
+            || self.is_waiting_for(PendingKind::UnknownOutcome)
+            || (self.dispatches > 0 && self.is_waiting_for(PendingKind::Result))
+    }
+
     pub fn is_waiting_for(&self, kind: PendingKind) -> bool {
         matches!(self.phase, Phase::Waiting) && self.pending().iter().any(|it| it.kind() == kind)
     }
@@ -254,7 +268,7 @@ impl Call {
 
 impl From<&CallFinished> for CallResult {
     fn from(finished: &CallFinished) -> Self {
-        let output = finished.output.as_str().into();
+        let output = Content::new(&finished.output, &finished.attachments);
         Self { status: finished.status(), output, untrusted: finished.untrusted }
     }
 }

@@ -31,6 +31,17 @@ impl ContextState {
         match kind {
             Kind::ToolsResolved(tools) => self.tools = Some(tools.clone()),
             Kind::ContextAssembled(context) => self.apply_assembly(context, messages),
+            // With no allowance left, memory is asked to fit the context to the new model.
+            Kind::Forked(forked) if !forked.reference.is_empty() => {
+                let reference = forked.reference.clone();
+                self.assembled =
+                    Some(ContextAssembled { reference, allowance: -1, ..Default::default() });
+            }
+            Kind::HandedOver(_) => {
+                self.assembled.iter_mut().for_each(|context| context.allowance = -1);
+                self.tools = None;
+                self.reported = None;
+            }
             Kind::SummaryWritten(summary) => self.summary = Some(summary.clone()),
             Kind::ContextOverflowed(_) => self.overflow = Overflow::Refused,
             Kind::ModelReplied(reply) => {

@@ -1,5 +1,6 @@
 //! A run's state: its events, folded together. Each part applies the events that concern it.
 
+mod agents;
 mod calls;
 mod context;
 mod history;
@@ -11,6 +12,7 @@ use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{ChildWaiting, Passage, RunEvent, RunResumed, RunSpec, Usage};
 
+pub use self::agents::Agents;
 pub use self::calls::{Call, CallRef, CallResult, Calls, Phase, Write};
 pub use self::context::{ContextState, Overflow};
 pub use self::history::History;
@@ -27,6 +29,9 @@ pub struct State {
     /// The number of the latest event.
     pub sequence: i64,
     pub spec: RunSpec,
+    /// The person whose reply the run adds to its conversation, if that is what it is for.
+    pub author: String,
+    pub agents: Agents,
     pub lifecycle: Lifecycle,
     pub history: History,
     pub calls: Calls,
@@ -63,6 +68,7 @@ impl State {
 
         self.lifecycle.apply(kind, now, &self.calls);
         self.context.apply(kind, self.history.messages.len());
+        self.agents.apply(kind);
         self.history.apply(kind);
         self.calls.apply(kind, event.sequence, now, self.untrusted);
         if let Some(step) = self.calls.take_finished_step() {
@@ -71,9 +77,11 @@ impl State {
         self.apply_to_totals(kind);
     }
 
-    /// As [`Self::apply`], for a reader that needs no result's text.
+    /// As [`Self::apply`], for a reader that needs no text of a tool's result.
     pub fn skim(&mut self, mut event: RunEvent) {
-        if let Some(Kind::CallFinished(finished)) = &mut event.kind {
+        if let Some(Kind::CallFinished(finished)) = &mut event.kind
+            && finished.resolved_by.is_empty()
+        {
             finished.output.clear();
         }
         self.apply(&event);
@@ -81,7 +89,10 @@ impl State {
 
     fn apply_to_totals(&mut self, kind: &Kind) {
         match kind {
-            Kind::RunAccepted(accepted) => self.spec = accepted.spec.clone().unwrap_or_default(),
+            Kind::RunAccepted(accepted) => {
+                self.spec = accepted.spec.clone().unwrap_or_default();
+                self.author.clone_from(&accepted.author);
+            }
             Kind::ToolsResolved(tools) => self.warn(&tools.warnings),
             Kind::ContextAssembled(context) => {
                 self.warn(context.report.as_ref().map_or(&[], |report| &report.warnings));

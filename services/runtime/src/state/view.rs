@@ -21,13 +21,24 @@ impl State {
 
     /// The name of the run's agent or, for a single call, of its tool.
     pub fn subject(&self) -> &str {
-        if self.spec.tool.is_empty() { &self.spec.agent } else { &self.spec.tool }
+        if self.spec.tool.is_empty() { &self.agents.current } else { &self.spec.tool }
+    }
+
+    /// The conversation that the run is a turn of, or whose deferred call it is.
+    pub fn conversation_id<'a>(&'a self, metadata: &'a RunMetadata) -> &'a str {
+        metadata.deferral.as_ref().map_or(&self.spec.conversation_id, |it| &it.conversation_id)
     }
 
     /// Everything but the feedback, which is not in the journal.
     pub fn run(&self, metadata: &RunMetadata) -> Run {
         let calls = self.calls.all.iter().map(summarize).collect();
-        Run { calls, sources: self.sources.clone(), ..self.describe(metadata, usize::MAX) }
+        Run {
+            calls,
+            sources: self.sources.clone(),
+            variables: self.spec.variables.clone(),
+            attachments: self.spec.attachments.clone(),
+            ..self.describe(metadata, usize::MAX)
+        }
     }
 
     /// The run as a list shows it.
@@ -38,17 +49,28 @@ impl State {
     fn describe(&self, metadata: &RunMetadata, text_bytes: usize) -> Run {
         let excerpt = |text: &str| text[..text.floor_char_boundary(text_bytes)].to_owned();
         let ended = self.lifecycle.ended();
+        let source = metadata
+            .fork
+            .as_ref()
+            .map(|it| &it.run_id)
+            .or(metadata.deferral.as_ref().map(|it| &it.run_id));
         Run {
             id: metadata.id.clone(),
             state: self.run_state().into(),
             output: ended.map(|ended| excerpt(&ended.output)).unwrap_or_default(),
             ending: ended.map(|ended| ended.ending).unwrap_or_default(),
             error: ended.map(|ended| excerpt(&ended.error)).unwrap_or_default(),
-            agent: self.spec.agent.clone(),
-            agent_version: self.spec.agent_version,
+            agent: self.agents.current.clone(),
+            agent_version: self.agents.version,
+            earlier_agents: self.agents.earlier.clone(),
+            branch: self.spec.branch.clone(),
+            source_run_id: source
+                .filter(|_| metadata.parent_id().is_none())
+                .cloned()
+                .unwrap_or_default(),
             tool: self.spec.tool.clone(),
             input: excerpt(&self.spec.input),
-            conversation_id: self.spec.conversation_id.clone(),
+            conversation_id: self.conversation_id(metadata).to_owned(),
             labels: self.spec.labels.clone(),
             user: metadata.caller.user.clone(),
             origin: metadata.origin().into(),
@@ -75,5 +97,6 @@ fn summarize(call: &Call) -> CallSummary {
         decided_by: approval.and_then(|answer| answer.by.clone()).unwrap_or_default(),
         approved: approval.is_some_and(|answer| answer.affirmed),
         child_run_id: call.child_id.clone().unwrap_or_default(),
+        deferred_run_id: call.deferred_run_id.clone().unwrap_or_default(),
     }
 }

@@ -27,6 +27,7 @@ use crate::runtime::Runtime;
 
 /// How often a replica looks for what other replicas have done.
 const POLL: Duration = Duration::from_millis(200);
+const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Runs that a replica acquires at once, so that others get their share of many.
 const ACQUIRE_BATCH: usize = 128;
 
@@ -73,6 +74,7 @@ impl Worker {
         if !settings.retention.is_zero() {
             tokio::spawn(worker.clone().remove_old_runs(settings.retention));
         }
+        tokio::spawn(worker.clone().remove_unused_attachments(settings.retention));
         Ok(worker)
     }
 
@@ -184,6 +186,26 @@ impl Worker {
             if let Err(error) = outcome {
                 tracing::debug!(%error, "cannot store the day's spending yet");
             }
+        }
+    }
+
+    async fn remove_unused_attachments(self: Arc<Self>, retention: Duration) {
+        let again = if retention.is_zero() {
+            DAY
+        } else {
+            (retention / 2).clamp(Duration::from_secs(1), DAY)
+        };
+        let idle = again.min(Duration::from_secs(600));
+        loop {
+            let pause = match self.runtime.attachments.sweep(&self.runtime.memory, again).await {
+                Ok(0) => idle,
+                Ok(_) => POLL,
+                Err(status) => {
+                    tracing::warn!(cause = status.message(), "cannot remove unused attachments");
+                    idle
+                }
+            };
+            sleep(pause).await;
         }
     }
 

@@ -10,7 +10,7 @@ use reins_proto::time;
 use reins_proto::v1::Caller;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
+use tonic::{Code, Status};
 use tracing::Instrument;
 
 use super::{Handle, Worker};
@@ -27,6 +27,7 @@ use crate::metrics;
 /// answer, may already be starting the next.
 const UNCOUNTED: Duration = Duration::from_millis(500);
 const INTERRUPTED: &str = "no facts were extracted from this turn, since the runtime stopped";
+const NOT_APPENDED: &str = "the memory service does not serve MemoryService.AppendTurn, so this is missing from its conversation";
 const NOT_STORED: &str = "memory refused this turn, so it is missing from its conversation";
 
 /// A run that this replica has just committed.
@@ -162,7 +163,14 @@ impl Ownership {
     /// Hands an ended run's turn to memory, which the conversation's next turn waits for.
     async fn retire(self, driver: Driver) -> Result<(), Status> {
         let runtime = self.worker.runtime.clone();
+        let is_behind = || runtime.journal.is_behind(&self.id);
+        if driver.machine.metadata.deferral.is_some() && retry_while_unavailable(is_behind).await? {
+            return self.disown(Some(0)).await;
+        }
         let store_turn = async {
+            if let Some(turn) = driver.machine.appended_turn() {
+                return driver.effects.memory.append_turn(turn).await.map(|()| None);
+            }
             if !driver.machine.leaves_a_turn() {
                 return Ok(None);
             }
@@ -190,6 +198,9 @@ impl Ownership {
         match &stored {
             Ok(None) => {}
             Ok(Some(_)) => warn(&[INTERRUPTED.into()], EXTRACTION_TIMEOUT).await?,
+            Err(status) if status.code() == Code::Unimplemented => {
+                warn(&[NOT_APPENDED.into()], Duration::ZERO).await?
+            }
             Err(status) => {
                 tracing::error!(cause = status.message(), "memory refused a finished turn");
                 warn(&[NOT_STORED.into()], Duration::ZERO).await?;
@@ -198,7 +209,7 @@ impl Ownership {
         // From here on the run has no row in `work`, and must not be mistaken for a lost one.
         drop(self);
         retry_while_unavailable(|| journal.retire(&id)).await?;
-        driver.effects.publisher.retire();
+        driver.publisher.retire();
 
         // Extraction is not held to a slot, so it keeps nothing of the run's history.
         let (effects, untrusted) = (driver.effects.clone(), driver.machine.state.untrusted);

@@ -1,8 +1,9 @@
-//! A tool's result as the text that a model reads. Each part is read by itself.
+//! A tool's result as the text and the attachments that a model reads. Each part is read by itself.
 
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use reins_proto::v1::Attachment;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -39,15 +40,28 @@ impl CallResult {
         self.is_error == true || self.is_error == "true"
     }
 
-    /// `whole` is the result that this was read from.
-    pub fn text(&self, whole: &RawValue) -> String {
+    /// `whole` is the result that this was read from. The text marks the place of each attachment.
+    pub fn content(
+        &self,
+        whole: &RawValue,
+        is_attachable: impl Fn(&[u8]) -> bool,
+    ) -> (String, Vec<Attachment>) {
         let blocks = match &self.content {
             Some(content) => {
                 serde_json::from_str(content.get()).unwrap_or_else(|_| vec![&**content])
             }
             None => Vec::new(),
         };
-        let mut parts: Vec<_> = blocks.iter().map(|block| text(block)).collect();
+        let (mut parts, mut attachments) = (Vec::new(), Vec::new());
+        for block in &blocks {
+            match attachment(block).filter(|it| is_attachable(&it.data)) {
+                Some(attachment) => {
+                    attachments.push(attachment);
+                    parts.push(format!("[attachment {} of this result]", attachments.len()));
+                }
+                None => parts.push(text(block)),
+            }
+        }
         let structured =
             self.structured_content.as_deref().filter(|it| !repeats(it, &blocks, &parts));
         parts.extend(structured.map(|it| compact(it.get()).into_owned()));
@@ -60,7 +74,7 @@ impl CallResult {
             }
             Err(_) => parts.push(text(whole)),
         }
-        parts.join("\n")
+        (parts.join("\n"), attachments)
     }
 }
 
@@ -87,7 +101,29 @@ fn repeats(structured: &RawValue, blocks: &[&RawValue], texts: &[String]) -> boo
     is_told(&structured) || wrapped.is_some_and(is_told)
 }
 
-/// Models get text only, so anything else is named and left out.
+/// The bytes of an image or of a binary resource.
+fn attachment(raw: &RawValue) -> Option<Attachment> {
+    #[derive(Deserialize)]
+    struct Block {
+        data: Option<String>,
+        resource: Option<Resource>,
+    }
+    #[derive(Deserialize)]
+    struct Resource {
+        #[serde(default)]
+        uri: String,
+        blob: String,
+    }
+    let (encoded, uri) = match serde_json::from_str(raw.get()).ok()? {
+        Block { resource: Some(Resource { uri, blob }), .. } => (blob, uri),
+        Block { data, .. } => (data?, String::new()),
+    };
+    let data = BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], "")).ok()?;
+    let name = uri.rsplit('/').next().unwrap_or_default().to_owned();
+    Some(Attachment { name, data, ..Attachment::default() })
+}
+
+/// A block as text. What is no text is named and left out.
 fn text(raw: &RawValue) -> String {
     let block: Value = serde_json::from_str(raw.get()).unwrap_or_default();
     let field = |of: &Value, name: &str| of[name].as_str().unwrap_or_default().to_owned();
@@ -130,7 +166,7 @@ mod tests {
 
     fn read(result: Value) -> String {
         let raw = serde_json::value::to_raw_value(&result).unwrap();
-        CallResult::read(&raw).text(&raw)
+        CallResult::read(&raw).content(&raw, |_| false).0
     }
 
     fn texts(texts: &[&str]) -> Value {

@@ -118,7 +118,8 @@ impl Session {
         raw: &RawValue,
         has_begun: bool,
     ) -> Output {
-        let mut text = result.text(raw);
+        let (mut text, attachments) =
+            result.content(raw, |bytes| output::is_attachable(call, bytes));
         let verdict = match result.is_error() {
             true => Verdict::of_failure(
                 call,
@@ -129,7 +130,7 @@ impl Session {
         let limit = output::limit(call);
         let truncated = text.len() > limit;
         text.truncate(text.floor_char_boundary(limit));
-        Output { text, verdict, truncated }
+        Output { text, verdict, truncated, attachments }
     }
 
     /// `has_begun` says that the server had taken an earlier round of this call.

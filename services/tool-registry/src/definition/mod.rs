@@ -21,6 +21,7 @@ use reins_proto::v1::{
     ToolRuleAction,
 };
 
+use crate::binding::Binding;
 use crate::policy::{Policy, VARIABLES};
 use crate::tool::{Performer, Server, Tool};
 use crate::{builtin, name, pool};
@@ -124,7 +125,8 @@ pub fn tool(
     if !(1..=MAX_OUTPUT_BYTES).contains(&max_output_bytes) {
         report.invalid("max_output_bytes", format!("must be from 1 to {MAX_OUTPUT_BYTES}"));
     }
-    let parameters = parameters::normalise(&spec.parameters, delegates, report);
+    let mut parameters = parameters::normalise(&spec.parameters, delegates, report);
+    let binding = Binding::new(spec, &mut parameters, report);
     Tool {
         name: name.to_owned(),
         version,
@@ -137,6 +139,8 @@ pub fn tool(
         timeout: timeout(spec, report),
         policy: Policy { approval, ..policy(spec, report) },
         performer,
+        binding,
+        defers_approval: spec.defer_approval,
         trusted_output: spec.trusted_output,
         declares_memories: spec.declares_memories,
         max_output_bytes: max_output_bytes.unsigned_abs() as usize,

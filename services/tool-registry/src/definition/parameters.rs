@@ -67,7 +67,9 @@ pub fn advise(tool: &Tool, report: &mut Report) {
     if let Performer::Pool { action: Action::Http { url, .. }, .. } = &tool.performer {
         needed.extend(url.arguments());
     }
-    let undeclared = needed.into_iter().filter(|name| !properties.contains_key(*name));
+    let undeclared = needed.into_iter().filter(|name| {
+        !properties.contains_key(*name) && tool.binding.names().all(|it| it != *name)
+    });
     warn_of(undeclared, "arguments that are needed and not among the `properties`", report);
 }
 

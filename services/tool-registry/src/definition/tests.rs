@@ -40,7 +40,7 @@ fn a_tool_is_a_write_that_needs_approval_unless_it_says_otherwise() {
 fn an_agent_as_a_tool_takes_a_task_and_needs_no_approval() {
     let tool = compiled(v1::Tool { agent: "researcher".into(), ..Default::default() });
     assert_eq!((tool.effect, tool.policy.approval), (Effect::Read, ApprovalPolicy::Never));
-    assert_eq!(tool.arguments("{}").unwrap_err(), "`task` is required");
+    assert_eq!(tool.arguments("{}", &Default::default()).unwrap_err(), "`task` is required");
 }
 
 #[test]
@@ -152,6 +152,7 @@ fn a_setting_that_the_kind_of_tool_would_ignore_is_refused() {
 fn a_delete_takes_no_empty_list_since_its_query_would_then_select_everything() {
     let mut spec = http();
     spec.http.as_mut().unwrap().method = "DELETE".into();
-    let problem = compiled(spec).arguments(r#"{"id": 1, "tags": []}"#).unwrap_err();
+    let problem =
+        compiled(spec).arguments(r#"{"id": 1, "tags": []}"#, &Default::default()).unwrap_err();
     assert_eq!(problem, "`tags` must not be an empty list");
 }

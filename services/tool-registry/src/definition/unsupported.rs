@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use reins_catalog::{Report, placeholders};
+use reins_catalog::{Report, placeholders, sole_reference};
 use reins_proto::v1::{self, Effect, McpServer};
 
 const IDENTITY: &str = "each call already names its user, as `X-Reins-User` or `REINS_USER`";
@@ -25,6 +25,8 @@ pub fn check_tool(spec: &v1::Tool, report: &mut Report) {
         ("max_output_bytes", spec.max_output_bytes.is_some()),
         ("declares_memories", spec.declares_memories),
         ("trusted_output", spec.trusted_output),
+        ("bind", !spec.bind.is_empty()),
+        ("defer_approval", spec.defer_approval),
     ];
     for (field, is_set) in for_executors {
         if is_set && !spec.agent.is_empty() {
@@ -63,8 +65,11 @@ fn check_program(command: &[String], env: &HashMap<String, String>, report: &mut
 fn check_values(field: &str, values: &HashMap<String, String>, report: &mut Report) {
     for (name, value) in values {
         // A variable may hold a format, such as that of a log.
-        let is_meant =
-            |found: &str| field != "env" || found.starts_with('$') || found.starts_with("{{");
+        let is_meant = |found: &str| match field {
+            "env" => found.starts_with('$') || found.starts_with("{{"),
+            "http.headers" => sole_reference(found).is_none(),
+            _ => true,
+        };
         check_text(&format!("{field}.{name}"), value, is_meant, report);
     }
 }

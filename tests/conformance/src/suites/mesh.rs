@@ -26,14 +26,18 @@ pub const ACCESS: Group = Group::required(
 );
 pub const CALLER: Group = Group::required("mesh", checks![a_call_without_a_caller_is_refused]);
 
-const OPTIONAL: [&str; 12] = [
+const OPTIONAL: [&str; 16] = [
+    "AppendTurn",
+    "CreateBranch",
     "DeleteCollection",
     "DeleteDocuments",
     "EndSessions",
     "GetCollection",
     "ListCollections",
     "ListDocuments",
+    "ListWaitingMessages",
     "PutDocuments",
+    "ReadUser",
     "Recall",
     "SearchEpisodes",
     "SearchKnowledge",

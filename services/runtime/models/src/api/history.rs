@@ -30,7 +30,7 @@ pub(super) fn or_no_text(text: &str) -> &str {
 
 /// The text with a zero-width space inside each control token. A server that renders a template and
 /// then tokenizes it would otherwise let a web page end its own message and start a system's.
-pub(super) fn without_template_tokens(text: Cow<'_, str>) -> Cow<'_, str> {
+pub(crate) fn without_template_tokens(text: Cow<'_, str>) -> Cow<'_, str> {
     match TEMPLATE_TOKEN.replace_all(&text, "${1}${3}\u{200b}${2}${4}") {
         Cow::Owned(changed) => changed.into(),
         Cow::Borrowed(_) => text,

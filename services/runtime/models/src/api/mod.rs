@@ -3,16 +3,18 @@
 mod anthropic;
 mod chat;
 mod history;
+mod parts;
 mod responses;
 mod schema;
 mod transcript;
 
 use std::sync::Arc;
 
-use reins_proto::v1::{ProviderData, ToolOffer};
+use reins_proto::v1::{Attachment, ProviderData, ToolOffer};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+pub(crate) use self::history::without_template_tokens;
 pub(crate) use self::schema::Schemas;
 use crate::Message;
 use crate::endpoint::Endpoint;
@@ -20,7 +22,7 @@ use crate::fault::Fault;
 use crate::json::Body;
 use crate::partial::PartialReply;
 use crate::quirks::{Quirk, Quirks};
-use crate::{Prompt, rejection};
+use crate::{Media, Model, Prompt, rejection};
 
 const SHORT_DESCRIPTION_CHARS: usize = 1024;
 
@@ -94,9 +96,24 @@ pub(crate) struct Request<'a> {
     pub prompt: &'a Prompt<'a>,
     pub output_limit: Option<i64>,
     pub quirks: Quirks,
+    media: &'a Media,
+    /// The attachments whose content the model is shown.
+    shown: Vec<&'a Attachment>,
 }
 
 impl<'a> Request<'a> {
+    pub fn new(
+        model: &'a Model,
+        endpoint: &'a Endpoint,
+        prompt: &'a Prompt<'a>,
+        quirks: Quirks,
+    ) -> Self {
+        let (media, output_limit) = (&model.media, model.output_limit(prompt));
+        let shown =
+            if prompt.contents.is_some() { media.shown(prompt.messages) } else { Vec::new() };
+        Self { endpoint, prompt, output_limit, quirks, media, shown }
+    }
+
     /// Marks provider data as this model's.
     pub fn mark(&self, data: String) -> ProviderData {
         ProviderData { source: self.endpoint.source.clone(), data }

@@ -36,7 +36,7 @@ pub fn replay<'a>(
     let Backend::Server(endpoint) = &model.backend else { return None };
     let status = StatusCode::from_u16(status).ok()?;
     let quirks = endpoint.profile.quirks();
-    let request = Request { endpoint, prompt, output_limit: model.output_limit(prompt), quirks };
+    let request = Request::new(model, endpoint, prompt, quirks);
     let (mut reader, mut partial) = (Reader::new(endpoint.api.dialect()), PartialReply::new());
     let (mut sent, mut streamed) = (Vec::new(), String::new());
 
@@ -46,7 +46,7 @@ pub fn replay<'a>(
             let body = Vec::from_iter(chunks).concat();
             return Err(rejection::response(status, &HeaderMap::new(), &body));
         }
-        let on_text = &mut |text: &str| streamed.push_str(text);
+        let on_text = &mut |_, text: &str| streamed.push_str(text);
         for chunk in chunks {
             reader.feed(chunk, &mut partial)?;
             partial.deliver_text(on_text);

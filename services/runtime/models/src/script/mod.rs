@@ -1,6 +1,7 @@
 //! The scripted model. It keeps no state: the prompt alone decides the reply, so a run that is
 //! resumed, or many runs at once, get the replies that they should.
 
+mod request;
 mod template;
 mod turn;
 
@@ -10,6 +11,7 @@ use regex::{Regex, RegexBuilder};
 use reins_proto::time;
 use reins_proto::v1::{self, ScriptError, ToolCall};
 
+pub(crate) use self::request::request;
 use self::template::Template;
 use self::turn::Turn;
 use crate::fault::Fault;

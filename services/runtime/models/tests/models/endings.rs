@@ -138,7 +138,7 @@ async fn a_reply_that_is_abandoned_counts_as_far_as_it_had_got() {
     let (client, messages, mut usage) = (client(), [user("Hi")], Usage::default());
     let (candidates, prompt) = ([Candidate { model, key: None }], prompt(&messages));
     let has_text = tokio::sync::Notify::new();
-    let on_text = &mut |_, _: &str| has_text.notify_one();
+    let on_text = &mut |_, _, _: &str| has_text.notify_one();
     tokio::select! {
         outcome = client.complete(&candidates, &prompt, &mut usage, on_text) => panic!("{outcome:?}"),
         () = has_text.notified() => {}

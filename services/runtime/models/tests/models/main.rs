@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod anthropic;
+mod attachments;
 mod chat;
 mod compatible;
 mod endings;
@@ -10,6 +11,7 @@ mod failures;
 mod llama_cpp;
 mod probe;
 mod quirks;
+mod reasoning;
 mod resource;
 mod responses;
 mod schemas;

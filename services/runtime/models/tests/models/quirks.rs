@@ -96,7 +96,7 @@ async fn an_unknown_servers_rules_are_learned_from_its_errors_and_kept() {
     for requests in [5, 6] {
         let (candidates, usage) = ([Candidate { model: &model, key: None }], &mut Usage::default());
         client()
-            .complete(&candidates, &prompt(&interrupted()), usage, &mut |_, _| {})
+            .complete(&candidates, &prompt(&interrupted()), usage, &mut |_, _, _| {})
             .await
             .unwrap();
         assert_eq!(server.requests().len(), requests);

@@ -82,7 +82,7 @@ pub async fn complete(
     let candidates: Vec<_> =
         models.iter().map(|model| Candidate { model, key: Some(KEY) }).collect();
     let mut deltas = Vec::new();
-    let on_text = &mut |attempt, text: &str| deltas.push((attempt, text.to_owned()));
+    let on_text = &mut |attempt, _, text: &str| deltas.push((attempt, text.to_owned()));
     let mut usage = Usage::default();
     let outcome =
         CLIENT.with(Client::clone).complete(&candidates, prompt, &mut usage, on_text).await;

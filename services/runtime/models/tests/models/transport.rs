@@ -117,7 +117,7 @@ async fn text_streams_before_the_reply_ends_and_cancelling_closes_the_connection
     let (sender, first_text) = oneshot::channel();
     let call = tokio::spawn(async move {
         let mut sender = Some(sender);
-        let on_text = &mut |_, text: &str| sender.take().unwrap().send(text.to_owned()).unwrap();
+        let on_text = &mut |_, _, text: &str| sender.take().unwrap().send(text.to_owned()).unwrap();
         let candidates = [Candidate { model: &model, key: None }];
         client().complete(&candidates, &prompt(&[user("Hi")]), &mut Usage::default(), on_text).await
     });
@@ -134,7 +134,7 @@ async fn a_key_is_trimmed_and_one_with_a_line_break_inside_is_not_sent() {
     let ask = async |key| {
         let candidates = [Candidate { model, key: Some(key) }];
         client
-            .complete(&candidates, &prompt(&[user("Hi")]), &mut Usage::default(), &mut |_, _| {})
+            .complete(&candidates, &prompt(&[user("Hi")]), &mut Usage::default(), &mut |_, _, _| {})
             .await
     };
     ask("sk-from-a-file\r\n").await.unwrap();

@@ -44,10 +44,13 @@ impl Harness {
     fn start(agent: v1::Agent, accepted: RunAccepted, rehearsal: Option<Rehearsal>) -> Self {
         let metadata =
             Arc::new(RunMetadata { id: "run".into(), rehearsal, ..RunMetadata::default() });
-        let agent = Arc::new(Agent::stored(agent));
+        Self::with_events(agent, metadata, vec![Kind::RunAccepted(accepted)])
+    }
+
+    fn with_events(agent: v1::Agent, metadata: Arc<RunMetadata>, kinds: Vec<Kind>) -> Self {
         let mut state = State::new(&metadata);
-        let journal = vec![state.record(Kind::RunAccepted(accepted), 0)];
-        Self { machine: Machine::new(metadata, agent, state), journal, now: 0 }
+        let journal = kinds.into_iter().map(|kind| state.record(kind, 0)).collect();
+        Self { machine: machine(metadata, Arc::new(Agent::stored(agent)), state), journal, now: 0 }
     }
 
     /// A run that is ready for its first model call.
@@ -125,7 +128,8 @@ impl Harness {
     fn crash(&mut self) {
         let Machine { metadata, agent, .. } = &self.machine;
         let state = State::fold(metadata, &self.journal);
-        self.machine = Machine::new(metadata.clone(), agent.clone(), state);
+        let first = self.machine.team.get(&state.spec.agent).map_or(agent, |(first, _)| first);
+        self.machine = machine(metadata.clone(), first.clone(), state);
         self.give(Input::Woke { taken_over: true });
     }
 
@@ -146,6 +150,14 @@ impl Harness {
         let messages = self.machine.prompt.own.iter();
         messages.filter(|it| it.role == Role::Tool).map(|it| it.content.text()).collect()
     }
+}
+
+/// Each agent that `agent` hands over to is like it, but hands over to `assistant`.
+fn machine(metadata: Arc<RunMetadata>, agent: Arc<Agent>, state: State) -> Machine {
+    let other = v1::Agent { handoffs: vec!["assistant".into()], ..agent.spec.clone() };
+    let member = |name: &String| (name.clone(), (Arc::new(Agent::stored(other.clone())), 1));
+    let team = agent.spec.handoffs.iter().map(member).collect();
+    Machine::new(metadata, agent, state).with_team(team)
 }
 
 /// A reply with calls, each an id and a tool.

@@ -42,3 +42,30 @@ async fn a_run_from_before_brings_nothing_back(cx: Session) -> Result<()> {
     later.complete(&cx, "hi").await?;
     holds(&cx, 1).await.context("after a run that began later")
 }
+
+pub const EXPORT: Group =
+    Group::optional("export", checks![a_users_records_can_be_read_and_no_others]);
+
+async fn a_users_records_can_be_read_and_no_others(cx: Session) -> Result<()> {
+    Run::new("a private word").complete(&cx, "hi").await?;
+    create(&cx, FACT).await?;
+    let read = async |user: &str| {
+        let (mut request, mut records) = (json!({"user": user}), String::new());
+        loop {
+            let page = cx.with_role("admin").call("ReadUser", request.clone()).await?;
+            records += &page.json["records"].to_string();
+            if !page.is_set("next_page_token") {
+                return anyhow::Ok(records);
+            }
+            request["page_token"] = page.text("next_page_token")?.into();
+        }
+    };
+    let (own, others) = (read(&cx.caller.user).await?, read("somebody else").await?);
+    for held in ["a private word", FACT] {
+        ensure!(
+            own.contains(held) && !others.contains(held),
+            "{held:?} is not in just its own user's records"
+        );
+    }
+    Ok(())
+}

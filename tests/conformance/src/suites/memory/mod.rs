@@ -1,5 +1,6 @@
 //! The memory service, with the checks in the part of the runtime and of the gateway.
 
+mod branches;
 mod context;
 mod conversations;
 mod erasure;
@@ -18,6 +19,9 @@ pub const GROUPS: &[Group] = &[
     recall::EPISODES,
     recall::SEARCH,
     knowledge::CHECKS,
+    branches::CHECKS,
+    branches::APPENDING,
+    erasure::EXPORT,
 ];
 
 /// A run, as the runtime presents it to memory.

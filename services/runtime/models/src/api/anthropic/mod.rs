@@ -15,6 +15,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 use super::history::Call;
+use super::parts::{self, Encoded, TextOr};
 use super::transcript::{Fingerprint, Transcript};
 use super::{Api, Dialect, Progress, Request};
 use crate::fault::Fault;
@@ -76,10 +77,37 @@ enum Block<'a> {
     },
     ToolResult {
         tool_use_id: Cow<'a, str>,
-        content: &'a str,
+        content: TextOr<'a, Block<'a>>,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_error: bool,
     },
+    Image {
+        source: Source<'a>,
+    },
+    Document {
+        source: Source<'a>,
+        title: &'a str,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "base64")]
+struct Source<'a> {
+    media_type: &'a str,
+    data: Encoded<'a>,
+}
+
+impl<'a> From<parts::Part<'a>> for Block<'a> {
+    fn from(part: parts::Part<'a>) -> Self {
+        let source = |it: Encoded<'a>| Source { media_type: it.media_type, data: it.bare() };
+        match part {
+            parts::Part::Text(text) => Self::Text { text: text.into() },
+            parts::Part::Image(image) => Self::Image { source: source(image) },
+            parts::Part::Pdf { name, content } => {
+                Self::Document { source: source(content), title: name }
+            }
+        }
+    }
 }
 
 impl<'a> Block<'a> {

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use super::Block;
 use crate::Message;
 use crate::api::history::NO_TEXT;
+use crate::api::parts::{Part, TextOr};
 use crate::api::transcript::{Fingerprint, Transcript};
 use crate::api::{Api, Request, history};
 use crate::json::Array;
@@ -75,18 +76,31 @@ struct Turns<'a>(Vec<Turn<'a>>);
 
 impl<'a> Turns<'a> {
     fn add(&mut self, request: &Request<'a>, message: &'a Message, prefix: &mut Fingerprint) {
+        let parts = request.parts(message);
+        for part in &parts {
+            // An attachment's label has its id, and says whether it is shown.
+            if let Part::Text(label) = part {
+                prefix.add(label);
+            }
+        }
         match message.role {
             Role::User | Role::Unspecified => {
                 let text = history::user_text(message);
                 prefix.add(&text);
-                let block = Block::text(text).or_else(|| Block::text(NO_TEXT));
-                self.extend("user", block.map(Content::from));
+                let blank = if parts.is_empty() { NO_TEXT } else { "" };
+                let text = Block::text(text).or_else(|| Block::text(blank));
+                let blocks = text.into_iter().chain(parts.into_iter().map(Block::from));
+                self.extend("user", blocks.map(Content::from));
             }
             Role::Tool => {
                 prefix.add(message.content.text());
+                let text = match message.content.text() {
+                    text if parts.is_empty() => history::or_no_text(text),
+                    text => text,
+                };
                 let result = Block::ToolResult {
                     tool_use_id: history::id(Api::Anthropic, &message.call_id),
-                    content: history::or_no_text(message.content.text()),
+                    content: TextOr::new(text.into(), parts),
                     is_error: message.is_error,
                 };
                 self.extend("user", [result.into()]);

@@ -131,6 +131,7 @@ fn start(raw: Option<&RawValue>, partial: &mut PartialReply) -> Result<Part, Fau
             Part::Call { position: partial.calls.len() - 1, input }
         }
         "thinking" => {
+            partial.add_reasoning(&block.thinking);
             partial.opaque_bytes += block.thinking.len() + block.signature.len();
             Part::Thinking {
                 thinking: block.thinking.to_owned(),
@@ -155,6 +156,7 @@ fn extend(part: &mut Part, delta: Delta<'_>, partial: &mut PartialReply) {
         }
         Part::Thinking { thinking, signature } => {
             thinking.push_str(&delta.thinking);
+            partial.add_reasoning(&delta.thinking);
             signature.push_str(&delta.signature);
             partial.opaque_bytes += delta.thinking.len() + delta.signature.len();
         }

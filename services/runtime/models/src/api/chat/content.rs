@@ -89,8 +89,9 @@ impl Content {
         self.held.push_str(text);
         if self.phase == Phase::Start {
             let start = self.held.trim_start();
-            if let Some((_, closing)) = TAGS.iter().find(|(opening, _)| start.starts_with(opening))
-            {
+            if let Some((opening, closing)) = TAGS.iter().find(|(it, _)| start.starts_with(it)) {
+                let tag_end = self.held.len() - start.len() + opening.len();
+                partial.opaque_bytes += self.held.drain(..tag_end).as_str().len();
                 self.phase = Phase::Reasoning(closing);
             } else if !TAGS.iter().any(|(opening, _)| opening.starts_with(start))
                 || self.held.len() > MAX_LEADING_SPACE
@@ -102,6 +103,7 @@ impl Content {
             let found = self.held.find(closing).map(|at| at + closing.len());
             let undecided =
                 self.held.floor_char_boundary(self.held.len().saturating_sub(closing.len()));
+            partial.add_reasoning(&self.held[..found.map_or(undecided, |end| end - closing.len())]);
             partial.opaque_bytes += self.held.drain(..found.unwrap_or(undecided)).as_str().len();
             if found.is_some() {
                 self.phase = Phase::Gap;

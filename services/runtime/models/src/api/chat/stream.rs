@@ -69,6 +69,9 @@ impl Chat {
             self.reasoning_content.get_or_insert_default().push_str(text);
             partial.opaque_bytes += text.len();
         }
+        // Some servers give the same text under both names.
+        let named = delta.reasoning_content.as_deref().filter(|text| !text.is_empty());
+        partial.add_reasoning(named.unwrap_or(&delta.reasoning));
         self.reasoning.push_str(&delta.reasoning);
         partial.opaque_bytes += delta.reasoning.len();
         for detail in delta.reasoning_details.into_iter().flatten() {

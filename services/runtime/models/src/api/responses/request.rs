@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::Message;
 use crate::api::history::{self, Call};
+use crate::api::parts::{DETAIL, Encoded, Part, TextOr};
 use crate::api::transcript::{Fingerprint, Transcript};
 use crate::api::{Api, Request};
 use crate::json::{self, Array};
@@ -46,11 +47,12 @@ pub(super) fn body(request: &Request<'_>) -> serde_json::Result<Vec<u8>> {
 fn add_items<'a>(request: &Request<'a>, message: &'a Message, input: &mut Vec<Item<'a>>) {
     match message.role {
         Role::User | Role::Unspecified => {
-            input.push(Item::Message { role: "user", content: history::user_text(message) });
+            let content = TextOr::new(history::user_text(message), request.parts(message));
+            input.push(Item::Message { role: "user", content });
         }
         Role::Tool => input.push(Item::FunctionCallOutput {
             call_id: history::id(Api::Responses, &message.call_id),
-            output: message.content.text(),
+            output: TextOr::new(message.content.text().into(), request.parts(message)),
         }),
         Role::Assistant => {
             let expected = || {
@@ -62,7 +64,7 @@ fn add_items<'a>(request: &Request<'a>, message: &'a Message, input: &mut Vec<It
             if !message.content.text().is_empty() {
                 input.push(Item::Message {
                     role: "assistant",
-                    content: (message.content.text()).into(),
+                    content: TextOr::Text(message.content.text().into()),
                 });
             }
             input.extend(message.tool_calls.iter().map(|call| {
@@ -78,7 +80,7 @@ fn add_items<'a>(request: &Request<'a>, message: &'a Message, input: &mut Vec<It
 enum Item<'a> {
     Message {
         role: &'static str,
-        content: Cow<'a, str>,
+        content: TextOr<'a, Input<'a>>,
     },
     FunctionCall {
         call_id: Cow<'a, str>,
@@ -88,10 +90,31 @@ enum Item<'a> {
     },
     FunctionCallOutput {
         call_id: Cow<'a, str>,
-        output: &'a str,
+        output: TextOr<'a, Input<'a>>,
     },
     #[serde(untagged)]
     Raw(&'a RawValue),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type")]
+enum Input<'a> {
+    #[serde(rename = "input_text")]
+    Text { text: String },
+    #[serde(rename = "input_image")]
+    Image { image_url: Encoded<'a>, detail: &'static str },
+    #[serde(rename = "input_file")]
+    File { filename: &'a str, file_data: Encoded<'a> },
+}
+
+impl<'a> From<Part<'a>> for Input<'a> {
+    fn from(part: Part<'a>) -> Self {
+        match part {
+            Part::Text(text) => Self::Text { text },
+            Part::Image(image_url) => Self::Image { image_url, detail: DETAIL },
+            Part::Pdf { name, content } => Self::File { filename: name, file_data: content },
+        }
+    }
 }
 
 #[derive(Serialize)]

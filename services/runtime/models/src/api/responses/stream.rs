@@ -42,9 +42,12 @@ impl Responses {
             | "response.reasoning_text.delta"
             | "response.reasoning_summary_text.delta"
             | "response.refusal.delta" => {
-                let bytes = delta()?.len();
-                self.pending_bytes += bytes;
-                partial.opaque_bytes += bytes;
+                let delta = delta()?;
+                if event.r#type.starts_with("response.reasoning") {
+                    partial.add_reasoning(&delta);
+                }
+                self.pending_bytes += delta.len();
+                partial.opaque_bytes += delta.len();
             }
             "response.output_item.done" => {
                 self.is_reasoning = false;

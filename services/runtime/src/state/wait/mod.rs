@@ -1,17 +1,21 @@
-//! Waits: a call needs something from a person before it can go on.
+//! Waits: a call needs something from a person, or from the run's caller, before it can go on.
 //!
 //! Every kind of wait works in the same way. An event opens it with a [`PendingCall`], which names
 //! its kind, who may complete it, and from when until when. A [`Decision`] completes it, on any
 //! replica and whoever owns the run. The same decision may be repeated, and the opposite is refused.
-//! This file says which events each kind uses, in what words, and what its expiry means.
+//! This file says which events each kind uses and in what words, and [`input`] does so for the kinds
+//! that only the run's own user completes.
+
+mod input;
 
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    ApprovalDecided, ApprovalRequested, CallFinished, CallStatus, OutcomeLost, PendingCall,
-    PendingKind,
+    ApprovalDecided, ApprovalRequested, CallFinished, CallStatus, InputRequested, OutcomeLost,
+    PendingCall, PendingKind,
 };
 
+pub use self::input::Input;
 use super::Call;
 
 #[derive(Clone, Debug)]
@@ -36,6 +40,7 @@ pub struct Answer {
 pub enum Decision {
     Approval { approved: bool, comment: String },
     Outcome { happened: bool, output: String },
+    Input(Input),
 }
 
 /// Why a decision cannot be accepted.
@@ -48,6 +53,11 @@ pub enum Refusal {
     Expired,
     /// The wait cannot be completed before this time.
     TooEarly(i64),
+    /// The decision does not fit what was asked, as this says.
+    Unfit(String),
+    /// The write must be claimed first, or another client has claimed it.
+    NotClaimed,
+    Claimed,
 }
 
 impl Wait {
@@ -60,6 +70,9 @@ impl Wait {
             PendingKind::UnknownOutcome => {
                 Kind::OutcomeLost(OutcomeLost { pending: Some(request) })
             }
+            PendingKind::Result | PendingKind::Answer => {
+                Kind::InputRequested(InputRequested { pending: Some(request) })
+            }
         }
     }
 
@@ -68,6 +81,8 @@ impl Wait {
         match kind {
             Kind::ApprovalRequested(requested) => requested.pending.as_ref(),
             Kind::OutcomeLost(lost) => lost.pending.as_ref(),
+            Kind::InputRequested(requested) => requested.pending.as_ref(),
+            Kind::CallClaimed(claimed) => claimed.pending.as_ref(),
             _ => None,
         }
     }
@@ -85,6 +100,8 @@ impl Wait {
         match kind {
             Kind::ApprovalDecided(decided) => Some(&decided.call_id),
             Kind::CallFinished(finished) => Some(&finished.call_id),
+            // One wait takes the place of another.
+            Kind::CallClaimed(_) | Kind::OutcomeLost(_) => Some(&Self::request_in(kind)?.call_id),
             _ => None,
         }
     }
@@ -108,46 +125,97 @@ pub fn expiry(request: &PendingCall) -> Option<i64> {
     request.expire_time.as_ref().map(time::millis)
 }
 
-impl Decision {
-    /// What is decided when nobody has answered a wait in time.
-    pub fn on_expiry(kind: PendingKind) -> Option<Self> {
-        match kind {
-            PendingKind::Approval | PendingKind::Unspecified => {
-                let comment = "the request for approval expired".into();
-                Some(Self::Approval { approved: false, comment })
-            }
-            // Only a person can say what became of a write.
-            PendingKind::UnknownOutcome => None,
+/// The events of a wait that nobody has completed in time. A claimed write is in doubt instead.
+pub fn lapse(call: &Call, kind: PendingKind) -> Vec<Kind> {
+    let output = match kind {
+        PendingKind::Approval | PendingKind::Unspecified => {
+            let comment = "the request for approval expired".into();
+            return Decision::Approval { approved: false, comment }.events(call, "");
         }
-    }
+        // Only a person can say what became of a write.
+        PendingKind::UnknownOutcome => return Vec::new(),
+        PendingKind::Result => "Error: the application did not run the tool in time.",
+        PendingKind::Answer => "The user did not answer in time.",
+    };
+    vec![Kind::CallFinished(result(call, CallStatus::Failed, output.into()))]
+}
 
+/// The events with which the run's user takes back what a call waits for. A write that may have
+/// happened cannot be taken back.
+pub fn withdraw(call: &Call, by: &str) -> Vec<Kind> {
+    if call.is_in_flight() || !matches!(call.phase, super::Phase::Waiting) {
+        return Vec::new();
+    }
+    let decided = call.is_waiting_for(PendingKind::Approval).then(|| {
+        Kind::ApprovalDecided(ApprovalDecided {
+            call_id: call.id.clone(),
+            decided_by: by.to_owned(),
+            withdrawn: true,
+            ..ApprovalDecided::default()
+        })
+    });
+    let output = match call.may_have_run {
+        true => denial(call, "the user has sent a new message"),
+        false => {
+            "The call was withdrawn and did not run, since the user has sent a new message.".into()
+        }
+    };
+    decided
+        .into_iter()
+        .chain([Kind::CallFinished(result(call, CallStatus::Cancelled, output))])
+        .collect()
+}
+
+fn result(call: &Call, status: CallStatus, output: String) -> CallFinished {
+    CallFinished {
+        call_id: call.id.clone(),
+        status: status.into(),
+        output,
+        ..CallFinished::default()
+    }
+}
+
+impl Decision {
     /// The kind of wait that it completes.
     pub fn kind(&self) -> PendingKind {
         match self {
             Self::Approval { .. } => PendingKind::Approval,
             Self::Outcome { .. } => PendingKind::UnknownOutcome,
+            Self::Input(input) => input.kind(),
         }
+    }
+
+    /// Whether it would complete a wait that the call has now.
+    pub fn is_awaited_by(&self, call: &Call) -> bool {
+        // A caller's result that comes late still says what became of its write.
+        let is_late = matches!(self, Self::Input(Input::Result { .. }))
+            && call.wait(PendingKind::Result).is_some()
+            && call.is_waiting_for(PendingKind::UnknownOutcome);
+        call.is_waiting_for(self.kind()) || is_late
     }
 
     /// The events that complete the call's wait. There are none if this decision has done so already.
     pub fn complete(&self, call: &Call, by: &str, now: i64) -> Result<Vec<Kind>, Refusal> {
         let wait = call.wait(self.kind()).ok_or(Refusal::NotPending)?;
         let earliest = wait.request.resolve_after_time.as_ref().map_or(now, time::millis);
-        match &wait.answer {
-            Some(answer) => self.check_repeats(answer).map(|()| Vec::new()),
-            None if !call.is_waiting_for(self.kind()) => Err(Refusal::NotPending),
-            None if expiry(&wait.request).is_some_and(|at| at <= now) => Err(Refusal::Expired),
-            None if now < earliest => Err(Refusal::TooEarly(earliest)),
-            None => Ok(self.events(call, by)),
+        let has_expired = expiry(&wait.request).is_some_and(|at| at <= now);
+        match (&wait.answer, self) {
+            (Some(answer), _) => self.check_repeats(call, answer).map(|()| Vec::new()),
+            _ if !self.is_awaited_by(call) => Err(Refusal::NotPending),
+            (_, Self::Input(input)) => input.complete(call, &wait.request, by, now),
+            _ if has_expired => Err(Refusal::Expired),
+            _ if now < earliest => Err(Refusal::TooEarly(earliest)),
+            _ => Ok(self.events(call, by)),
         }
     }
 
-    fn check_repeats(&self, answer: &Answer) -> Result<(), Refusal> {
+    fn check_repeats(&self, call: &Call, answer: &Answer) -> Result<(), Refusal> {
         let (affirms, opposite) = match self {
             Self::Approval { approved: true, .. } => (true, "denied"),
             Self::Approval { approved: false, .. } => (false, "approved"),
             Self::Outcome { happened: true, .. } => (true, "resolved as failed"),
             Self::Outcome { happened: false, .. } => (false, "resolved as succeeded"),
+            Self::Input(input) => return input.check_repeats(call, answer),
         };
         match &answer.by {
             _ if affirms == answer.affirmed => Ok(()),
@@ -158,12 +226,7 @@ impl Decision {
 
     /// The events that record the decision, with the call's result if it gives the call one.
     pub fn events(&self, call: &Call, by: &str) -> Vec<Kind> {
-        let result = |status: CallStatus, output: String| CallFinished {
-            call_id: call.id.clone(),
-            status: status.into(),
-            output,
-            ..CallFinished::default()
-        };
+        let result = |status, output| result(call, status, output);
         match self {
             Self::Approval { approved, comment } => {
                 let mut events = vec![Kind::ApprovalDecided(ApprovalDecided {
@@ -171,6 +234,7 @@ impl Decision {
                     approved: *approved,
                     decided_by: by.to_owned(),
                     comment: comment.clone(),
+                    withdrawn: false,
                 })];
                 if !approved {
                     events.push(Kind::CallFinished(result(
@@ -190,6 +254,7 @@ impl Decision {
                 let result = result(status, format!("{finding} {output}").trim_end().to_owned());
                 vec![Kind::CallFinished(CallFinished { resolved_by: by.to_owned(), ..result })]
             }
+            Self::Input(input) => input.events(call, by),
         }
     }
 }

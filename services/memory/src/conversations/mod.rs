@@ -1,5 +1,8 @@
 //! Stored conversations: a row for each, and a row for each of its finished turns.
 
+pub mod branches;
+mod export;
+
 use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
@@ -10,10 +13,14 @@ use reins_proto::time::{self, timestamp};
 use reins_proto::v1::{Caller, Conversation, ConversationMessage, Message, Turn};
 use reins_store::{Batch, Db, Result, Row, Value, params};
 
+use self::branches::Stretch;
+pub use self::export::sections;
 use crate::context::{Layout, Reference};
 use crate::episodes;
 use crate::text::{clip, hash};
 
+/// The tables whose rows go with their conversation.
+const PARTS: [&str; 3] = ["turns", "branches", "branch_turns"];
 /// The most bytes of messages in a page, unless it has only one.
 const PAGE_BYTES: usize = 2 << 20;
 /// How long a deletion is remembered. A run may wait for a person many times over.
@@ -52,9 +59,14 @@ pub struct State {
     pub values: BTreeMap<String, String>,
 }
 
-/// What the next turn starts from.
+/// What the next turn of a branch starts from.
 #[derive(Default)]
 pub struct Head {
+    pub branch: String,
+    /// The branch that a turn continues if it names none.
+    pub current: String,
+    pub agent: String,
+    pub turns: i64,
     pub messages: u64,
     pub layout: Layout,
     pub state: State,
@@ -74,14 +86,22 @@ impl Stored<'_> {
         [params![&self.caller.tenant, &self.caller.user, self.id], more].concat()
     }
 
+    /// The head of the first branch.
     pub async fn head(self) -> Result<Head> {
-        let sql = "SELECT messages, layout, state FROM conversations
+        let sql = "SELECT messages, layout, state, branch, agent, turns FROM conversations
                    WHERE tenant = $1 AND owner = $2 AND id = $3";
         let Some(row) = self.db.first(sql, self.key(vec![])).await? else {
             return Ok(Head::default());
         };
-        let messages = row.get::<i64>(0)? as u64;
-        Ok(Head { messages, layout: row.message(1)?, state: row.message(2)? })
+        Ok(Head {
+            branch: String::new(),
+            messages: row.get::<i64>(0)? as u64,
+            layout: row.message(1)?,
+            state: row.message(2)?,
+            current: row.get::<Option<String>>(3)?.unwrap_or_default(),
+            agent: row.get(4)?,
+            turns: row.get(5)?,
+        })
     }
 
     /// The earlier messages that a reference needs, or `None` if they have been deleted since.
@@ -90,11 +110,17 @@ impl Stored<'_> {
         if first >= base {
             return Ok(Some(History::default()));
         }
-        let sql = "SELECT until, body, run_id FROM turns
-                   WHERE tenant = $1 AND owner = $2 AND conversation = $3
-                     AND until > $4 AND until <= $5 ORDER BY until";
+        let mut rows = Vec::new();
+        for Stretch { branch, until } in self.stretches(&reference.branch).await? {
+            if until > first {
+                let stretch = Stretch { branch, until: until.min(base) };
+                rows.extend(
+                    self.select("until, body, run_id", &stretch, first, "ORDER BY until").await?,
+                );
+            }
+        }
         let (mut history, mut until) = (History::default(), 0);
-        for row in self.db.query(sql, self.key(params![first, base])).await? {
+        for row in rows {
             until = row.get(0)?;
             let Body { messages, memory_ids } = row.message(1)?;
             history.runs.push((row.get(2)?, until as u64 - messages.len() as u64));
@@ -104,17 +130,10 @@ impl Stored<'_> {
         Ok((until == base).then_some(history))
     }
 
-    /// Appends a turn. The batch conflicts unless the conversation has `base` messages, and if it
-    /// has been deleted since the turn was accepted.
-    pub fn append(
-        self,
-        batch: &mut Batch,
-        turn: &Turn,
-        base: u64,
-        layout: &Layout,
-        body: &TurnBody,
-    ) {
-        let (base, now) = (base as i64, time::now());
+    /// Appends a turn where `at` says. The batch conflicts unless that is the end of its branch, and
+    /// if the conversation has been deleted since the turn was accepted.
+    pub fn append(self, batch: &mut Batch, turn: &Turn, at: &Reference, body: &TurnBody) {
+        let (base, layout, now) = (at.base as i64, &at.layout, time::now());
         let until = base + body.count;
         let started_at = turn.start_time.map_or(now, |start| time::millis(&start));
         batch.require(
@@ -122,53 +141,77 @@ impl Stored<'_> {
              (SELECT 1 FROM deleted_conversations WHERE id = $1 AND deleted_at >= $2)",
             params![self.digest(), started_at],
         );
+        let row = self.key(params![until, &turn.run_id, started_at, body.encoded.as_slice()]);
+        if !at.branch.is_empty() {
+            self.advance_branch(batch, turn, at, until);
+            let sql = "INSERT INTO branch_turns VALUES ($1, $2, $3, $8, $4, $5, $6, $7)";
+            batch.execute(sql, [row, params![&at.branch]].concat());
+            return;
+        }
         let values =
             params![&turn.agent, until, now, body.title.as_bytes(), Value::message(layout)];
         // A conversation that has only a state exists with no messages.
         match base {
             0 => batch.require(
-                "INSERT INTO conversations VALUES ($1, $2, $3, $4, 1, $5, $6, $6, $7, $9, $8)
+                "INSERT INTO conversations VALUES ($1, $2, $3, $4, 1, $5, $6, $6, $7, $9, $8, NULL)
                  ON CONFLICT (tenant, owner, id) DO UPDATE
                  SET agent = $4, turns = 1, messages = $5, updated_at = $6, title = $7, layout = $8
                  WHERE conversations.messages = 0",
                 self.key([values, params![Vec::new()]].concat()),
             ),
             _ => batch.require(
-                "UPDATE conversations
-                 SET agent = $4, turns = turns + 1, messages = $5, updated_at = $6, layout = $7
+                "UPDATE conversations SET agent = COALESCE(NULLIF($4, ''), agent), turns = turns + 1,
+                     messages = $5, updated_at = $6, layout = $7, branch = NULL
                  WHERE tenant = $1 AND owner = $2 AND id = $3 AND messages = $8",
                 self.key(params![&turn.agent, until, now, Value::message(layout), base]),
             ),
         };
-        let mut values = self.key(params![until, &turn.run_id, started_at]);
-        values.push(body.encoded.as_slice().into());
-        batch.execute("INSERT INTO turns VALUES ($1, $2, $3, $4, $5, $6, $7)", values);
+        batch.execute("INSERT INTO turns VALUES ($1, $2, $3, $4, $5, $6, $7)", row);
     }
 
     pub async fn has_turn(self, run_id: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM turns
-                   WHERE tenant = $1 AND owner = $2 AND conversation = $3 AND run_id = $4";
+            WHERE tenant = $1 AND owner = $2 AND conversation = $3 AND run_id = $4
+            UNION ALL SELECT 1 FROM branch_turns
+            WHERE tenant = $1 AND owner = $2 AND conversation = $3 AND run_id = $4";
         Ok(self.db.first(sql, self.key(params![run_id])).await?.is_some())
     }
 
-    pub async fn get(self) -> Result<Option<Conversation>> {
-        let sql = "SELECT id, agent, turns, created_at, updated_at, title, layout, state
-                   FROM conversations WHERE tenant = $1 AND owner = $2 AND id = $3";
+    /// The conversation as a branch has it, or `None` if either does not exist.
+    pub async fn get(self, branch: &str) -> Result<Option<Conversation>> {
+        let sql = "SELECT id, agent, turns, created_at, updated_at, title, layout
+            FROM conversations WHERE tenant = $1 AND owner = $2 AND id = $3";
         let Some(row) = self.db.first(sql, self.key(vec![])).await? else { return Ok(None) };
+        let Some(head) = self.head_of(branch).await? else { return Ok(None) };
+        let branches = self.branches(&head.current).await?;
+        let is_named = !branch.is_empty() || !branches.is_empty();
         Ok(Some(Conversation {
-            summary: row.message::<Layout>(6)?.summary,
-            state: row.message::<State>(7)?.values.into_iter().collect(),
+            branch: if is_named { head.branch_name() } else { String::new() },
+            branches,
+            agent: head.agent,
+            turns: head.turns,
+            untrusted: head.layout.untrusted,
+            addressed_agent: head.layout.addressed_agent,
+            summary: head.layout.summary,
+            state: head.state.values.into_iter().collect(),
             ..outline(&row)?
         }))
     }
 
-    /// A page of messages from the position `from`.
-    pub async fn page(self, from: i64, size: usize) -> Result<Page> {
-        let sql = "SELECT until, run_id, started_at, body FROM turns
-                   WHERE tenant = $1 AND owner = $2 AND conversation = $3 AND until > $4
-                   ORDER BY until LIMIT 1";
+    /// A page of a branch's messages from the position `from`.
+    pub async fn page(self, branch: &str, from: i64, size: usize) -> Result<Page> {
         let (mut found, mut bytes, mut next) = (Page::default(), 0, from);
-        while let Some(row) = self.db.first(sql, self.key(params![next])).await? {
+        let stretches = self.stretches(branch).await?;
+        while let Some(stretch) = stretches.iter().find(|stretch| stretch.until > next)
+            && let Some(row) = (self.select(
+                "until, run_id, started_at, body",
+                stretch,
+                next,
+                "ORDER BY until LIMIT 1",
+            ))
+            .await?
+            .pop()
+        {
             let Body { mut messages, memory_ids } = row.message(3)?;
             found.memory_ids.extend(memory_ids);
             let wanted = (row.get::<i64>(0)? - next) as usize;
@@ -184,6 +227,7 @@ impl Stored<'_> {
                     run_id,
                     message: Some(message),
                     create_time,
+                    ..Default::default()
                 });
                 next += 1;
             }
@@ -195,7 +239,7 @@ impl Stored<'_> {
     pub async fn replace_state(self, old: &State, new: &State) -> Result<()> {
         let mut batch = Batch::new();
         batch.require(
-            "INSERT INTO conversations VALUES ($1, $2, $3, '', 0, 0, $4, $4, $7, $5, $7)
+            "INSERT INTO conversations VALUES ($1, $2, $3, '', 0, 0, $4, $4, $7, $5, $7, NULL)
              ON CONFLICT (tenant, owner, id) DO UPDATE SET updated_at = $4, state = $5
              WHERE conversations.state = $6",
             self.key(params![time::now(), Value::message(new), Value::message(old), Vec::new()]),
@@ -213,13 +257,17 @@ impl Stored<'_> {
         episodes.lock(&mut batch);
         episodes.delete(
             &mut batch,
-            "e.id IN (SELECT run_id FROM turns WHERE tenant = $1 AND owner = $3 AND conversation = $4)",
+            "e.id IN (SELECT run_id FROM turns WHERE tenant = $1 AND owner = $3 AND conversation = $4
+                UNION ALL SELECT run_id FROM branch_turns
+                WHERE tenant = $1 AND owner = $3 AND conversation = $4)",
             params![user, self.id],
         );
-        batch.execute(
-            "DELETE FROM turns WHERE tenant = $1 AND owner = $2 AND conversation = $3",
-            self.key(vec![]),
-        );
+        for table in PARTS {
+            let sql = format!(
+                "DELETE FROM {table} WHERE tenant = $1 AND owner = $2 AND conversation = $3"
+            );
+            batch.execute(sql, self.key(vec![]));
+        }
         batch.execute(
             "DELETE FROM conversations WHERE tenant = $1 AND owner = $2 AND id = $3 RETURNING id",
             self.key(vec![]),
@@ -255,7 +303,8 @@ pub struct TurnBody {
 
 impl TurnBody {
     pub fn new(messages: Vec<Message>, memory_ids: Vec<String>) -> Self {
-        let title = messages.first().map_or("", |request| clip(&request.text, 200)).to_owned();
+        let mut texts = messages.iter().map(|message| clip(&message.text, 200));
+        let title = texts.find(|text| !text.is_empty()).unwrap_or_default().to_owned();
         Self {
             count: messages.len() as i64,
             title,
@@ -301,7 +350,10 @@ pub fn erase(batch: &mut Batch, tenant: &str, user: &str) {
         "DELETE FROM conversations WHERE tenant = $1 AND owner = $2",
         params![tenant, user],
     );
-    batch.execute("DELETE FROM turns WHERE tenant = $1 AND owner = $2", params![tenant, user]);
+    for table in PARTS {
+        let sql = format!("DELETE FROM {table} WHERE tenant = $1 AND owner = $2");
+        batch.execute(sql, params![tenant, user]);
+    }
 }
 
 fn outline(row: &Row) -> Result<Conversation> {

@@ -1,0 +1,75 @@
+//! Approvals that the conversation does not wait for.
+
+use super::*;
+
+scenarios!(the_conversation_goes_on_and_learns_the_outcome);
+
+async fn furnish(shop: &Shop) {
+    let deferred = "effect: write\napprover_role: supervisor\ndefer_approval: true\nbind: {who: '{{caller.user}}'}";
+    let resources = with_eyes(shop.fake.assistant(&[("refund", "write")]));
+    shop.mesh.apply(&resources.replace("effect: write", deferred)).await;
+}
+
+fn deferred_run(run: &Value) -> String {
+    text(&run["calls"][0]["deferredRunId"])
+}
+
+async fn the_conversation_goes_on_and_learns_the_outcome(shop: &mut Shop) {
+    furnish(shop).await;
+    let attach = |seed| format!("--attach={}", shop.mesh.file("a.png", png(seed, 100)));
+    let id_of = |run: Value| text(&run["attachments"][0]["id"]);
+    let elsewhere = id_of(shop.cli(&["run", "assistant", "A secret", &attach(1)]).json().await);
+    shop.cli(&["memory", "add", "The cup was a secret gift"]).await.ok();
+    let photo = id_of(shop.turn("My cup is broken").arg(attach(2)).json().await);
+    assert!(shop.prompt().body.contains("secret gift"));
+    let deferred = deferred_run(&shop.turn(r#"do refund {"order": 1, "amount": 50}"#).json().await);
+    let again = shop.turn(r#"do refund {"amount": 50.0, "order": 1}"#).json().await;
+    assert!(deferred_run(&again) == deferred && text(&again["output"]).contains("already waiting"));
+    shop.upset().await;
+
+    let (supervisor, other) =
+        (shop.key("grace", "supervisor").await, shop.key("eve", "approver").await);
+    let grace = |args: &[&str]| shop.mesh.cli(args).key(&supervisor);
+    let pending = grace(&["runs", "pending"]).json().await["pendingCalls"].clone();
+    assert_eq!(pending.as_array().unwrap().len(), 1);
+    assert_eq!(pending[0]["arguments"], r#"{"amount":50,"order":1,"who":"alice"}"#);
+    let read = grace(&["runs", "messages", &deferred]).json().await.to_string();
+    assert!(read.contains("My cup is broken") && read.contains(&photo) && !read.contains("secret"));
+    let saved = shop.mesh.file("saved.png", "");
+    grace(&["runs", "attachment", &deferred, &photo, "-o", &saved]).await.ok();
+    assert_eq!(std::fs::read(&saved).unwrap(), png(2, 100));
+    grace(&["runs", "attachment", &deferred, &elsewhere, "-o", &saved])
+        .await
+        .fails(2, "no attachment");
+    shop.mesh.cli(["runs", "messages", &deferred]).key(&other).await.fails(2, "no such call");
+
+    // The outcome waits for the turn that is at work, and the next turn for the outcome.
+    let running = shop.start(shop.turn("Chat slowly")).await;
+    shop.gate.reached(1).await;
+    grace(&["approve", &deferred]).await.ok();
+    shop.output_of(&deferred).await;
+    grace(&["runs", "messages", &deferred]).await.fails(2, "no such call");
+    let next = shop.start(shop.turn("Well?")).await;
+    shop.gate.open();
+    shop.output_of(&running).await;
+    shop.output_of(&next).await;
+    let said = shop.prompt().texts("user");
+    assert!(said[said.len() - 3].ends_with("Chat slowly"));
+    assert!(said[said.len() - 2].contains("was approved, and has been carried out"), "{said:?}");
+    assert_eq!(shop.fake.requests("/tools/refund").len(), 1);
+}
+
+#[tokio::test]
+async fn its_user_may_withdraw_it_and_then_ask_again() {
+    let shop = Shop::open().await;
+    furnish(&shop).await;
+    let first = deferred_run(&shop.turn("do refund {}").json().await);
+    shop.cli(&["approve", &first]).await.fails(1, "needs the role `supervisor`");
+    shop.cli(&["runs", "cancel", &first]).await.ok();
+    assert_ne!(deferred_run(&shop.turn("do refund {}").json().await), first);
+    assert!(shop.prompt().body.contains("was withdrawn, and did not run"));
+    shop.mesh.cli(["users", "forget", "alice"]).await.ok();
+    assert_eq!(shop.mesh.cli(["runs", "pending"]).json().await["pendingCalls"], json!([]));
+    assert_eq!(shop.mesh.cli(["users", "export", "alice"]).await.ok(), "");
+    assert!(shop.fake.requests("/tools/refund").is_empty());
+}
