@@ -80,7 +80,10 @@ pub async fn authorize(
         let message = format!("`{name}` is only for callers with the role {roles}");
         return Err(refuse("role", CallStatus::Denied, message));
     }
-    let variables = &serde_json::from_str(&call.variables).unwrap_or_else(|_| Map::new().into());
+    let variables = &match call.variables.as_str() {
+        "" => Map::new().into(),
+        given => serde_json::from_str(given).unwrap_or_default(),
+    };
     let bound = tool.binding.resolve(Values { caller, variables }).map_err(|problem| {
         refuse("variable", CallStatus::Denied, format!("`{name}` cannot be used: {problem}"))
     })?;

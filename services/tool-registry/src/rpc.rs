@@ -151,8 +151,8 @@ impl ErasureService for Registry {
         Ok(Response::new(EraseUserResponse { done: true }))
     }
 
-    async fn read_user(&self, _: Request<ReadUserRequest>) -> Reply<ReadUserResponse> {
-        Ok(Response::new(ReadUserResponse::default()))
+    async fn read_user(&self, request: Request<ReadUserRequest>) -> Reply<ReadUserResponse> {
+        caller(&request).map(|_| Response::new(ReadUserResponse::default()))
     }
 }
 

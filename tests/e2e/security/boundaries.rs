@@ -174,13 +174,15 @@ async fn no_role_implies_another() {
         }
         assert_eq!(admitted.keys().collect::<Vec<_>>(), services, "{role}");
         if role == "approver" {
-            assert!(admitted["RunService"].iter().all(|method| method.contains("Call")));
+            let is_for_deciding =
+                |method: &String| method.contains("Call") || method == "GetAttachment";
+            assert!(admitted["RunService"].iter().all(is_for_deciding));
         }
     }
 }
 
 /// Gives Alice and her tenant one of everything, and returns requests that name those things.
-async fn furnish(mesh: &Mesh, fake: &Fake, alice: &Client) -> [Value; 2] {
+async fn furnish(mesh: &Mesh, fake: &Fake, alice: &Client) -> [Value; 3] {
     // The model repeats all that it is told about the user, so a leak into a context shows.
     fake.on_model(|request| match request.texts("user").concat() {
         said if said.contains("send") => Reply::call("send", json!({ "to": OF_USER })),
@@ -201,8 +203,9 @@ async fn furnish(mesh: &Mesh, fake: &Fake, alice: &Client) -> [Value; 2] {
         alice.must("CreateMemory", json!({"memory": {"text": format!("tea {OF_USER}")}})).await;
     let turn = json!({"spec": {"agent": "assistant", "input": format!("tea {OF_USER}"), "conversation_id": "chat"}});
     let finished = alice.must("ExecuteRun", turn).await;
-    let waiting =
-        alice.must("ExecuteRun", json!({"spec": {"agent": "assistant", "input": "send"}})).await;
+    let attachments = json!([{"name": OF_USER, "text": OF_USER}]);
+    let spec = json!({"agent": "assistant", "input": "send", "conversation_id": "held", "attachments": attachments});
+    let waiting = alice.must("ExecuteRun", json!({ "spec": spec })).await;
     assert_eq!(waiting["run"]["state"], RunState::Waiting.as_str_name());
     let case = json!({"id": OF_TENANT, "input": ["hello"], "reference_answer": "hello"});
     let upload = json!({"upload_id": "upload", "name": "assistant", "cases": [case]});
@@ -232,12 +235,17 @@ async fn furnish(mesh: &Mesh, fake: &Fake, alice: &Client) -> [Value; 2] {
             "decision": "DECISION_APPROVE", "resolution": "RESOLUTION_SUCCEEDED",
             "feedback": {"score": 0.5}, "memory": {"text": "coffee"}, "memories": [{"text": "cocoa"}],
             "values": {"drink": "coffee"}, "hosts": ["example.com"], "value": "other",
+            "text": "cocoa", "author": "someone", "withdraw": true, "claim_id": "mine", "output": "done",
         })
     };
     let mut second = fields(&waiting, &created["key"]["id"], "RESOURCE_KIND_POLICY");
     second["tenant"] = "acme".into();
     second["user"] = "alice".into();
-    [fields(&finished, &memory["memory"]["id"], "RESOURCE_KIND_AGENT"), second]
+    let attachment = &waiting["run"]["attachments"][0]["id"];
+    let mut third = fields(&waiting, attachment, "RESOURCE_KIND_AGENT");
+    third["conversation_id"] = "held".into();
+    third["spec"]["attachments"] = json!([{ "id": attachment }]);
+    [fields(&finished, &memory["memory"]["id"], "RESOURCE_KIND_AGENT"), second, third]
 }
 
 #[tokio::test]

@@ -51,7 +51,7 @@ const CALLS: &[(Service, Service, &[&str])] = &[
         Memory,
         &[
             "MemoryService",
-            "ErasureService/EraseUser",
+            "ErasureService",
             "ConversationService/GetConversation",
             "ConversationService/ListConversationMessages",
         ],

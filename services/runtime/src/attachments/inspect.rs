@@ -86,7 +86,9 @@ fn image_tokens(data: &[u8], media_type: &str) -> Result<usize, String> {
             "is {width} by {height} pixels, and the limit is {MAX_PIXELS_A_SIDE} a side"
         ));
     }
-    if media_type == "image/gif" && has(b"NETSCAPE2.0") {
+    // Each frame of an animation follows a block with its delay.
+    let is_delay = |bytes: &&[u8]| matches!(bytes, [b'!', 0xf9, 4, .., 0, b',']);
+    if media_type == "image/gif" && data.windows(9).filter(is_delay).nth(1).is_some() {
         return Err("is an animated GIF, which models do not take".into());
     }
     Ok((width.div_ceil(PATCH_PIXELS) * height.div_ceil(PATCH_PIXELS)).min(MAX_IMAGE_TOKENS))
@@ -152,7 +154,7 @@ mod tests {
             (&png(1, 1)[..30], "cut short"),
             (&[png(1, 1), vec![0; MAX_IMAGE_BYTES]].concat(), "limit for an image is 7 MiB"),
             (b"<svg xmlns='http://www.w3.org/2000/svg'/>", "Reins takes PNG"),
-            (b"GIF89a\x01\0\x01\0\0\0\0!\xff\x0bNETSCAPE2.0\0;", "animated"),
+            (b"GIF89a\x01\0\x01\0\0\0\0!\xf9\x04____\0,!\xf9\x04____\0,\0;", "animated"),
             (b"%PDF-1.4 /Encrypt 5 0 R %%EOF", "encrypted"),
             (b"%PDF-1.4", "cut short"),
             (long.as_bytes(), "101 pages"),

@@ -54,6 +54,9 @@ impl Memory {
         };
         match retry_while_unavailable(get).await {
             Err(status) if status.code() == Code::NotFound => Ok(None),
+            Err(status) if status.code() == Code::PermissionDenied => Err(Status::unimplemented(
+                "the memory service does not let the runtime call GetConversation, which `handoffs` needs",
+            )),
             found => {
                 let conversation = found?.into_inner().conversation;
                 Ok(conversation.filter(|it| it.addressed_agent == agent).map(|it| it.agent))

@@ -119,7 +119,8 @@ fn a_placeholder_that_would_be_sent_as_written_is_refused() {
     request.url = "https://crm.test/${caller.user}/{id}".into();
     request.headers = [
         ("a", "${caller.user}"),
-        ("b", "{{vars.customer}}"),
+        ("b", "{{args.customer}}"),
+        ("bound", "{{vars.customer}}"),
         ("c", "{id}"),
         ("json", r#"{"v": {"n": 1}}"#),
         ("key", "Token ${secret:crm}"),

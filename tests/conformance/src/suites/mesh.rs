@@ -63,6 +63,10 @@ async fn every_required_method_is_served(cx: Session) -> Result<()> {
             continue;
         }
         for &peer in &method.callers {
+            if peer == Service::Runtime && method.name().contains("Conversation") {
+                // Only the optional features have the runtime read a conversation.
+                continue;
+            }
             let cx = cx.with_role("admin").speaking_as(peer);
             if let code @ (Code::Unimplemented | Code::PermissionDenied) = probe(&cx, &method).await
             {

@@ -95,7 +95,7 @@ const READERS = {
   },
   callFinished(result, { calls, time }) {
     const call = calls.get(result.callId);
-    const tone = { CALL_STATUS_SUCCEEDED: "plain", CALL_STATUS_DENIED: "warn", CALL_STATUS_CANCELLED: "warn" }[result.status] ?? "bad";
+    const tone = { CALL_STATUS_SUCCEEDED: "plain", CALL_STATUS_DENIED: "warn", CALL_STATUS_CANCELLED: "warn", CALL_STATUS_DEFERRED: "warn" }[result.status] ?? "bad";
     Object.assign(call, { result, tone, end: time, usage: result.usage });
     if (tone !== "plain") call.note = result.output;
     if (call.wait) call.wait.end ??= time;

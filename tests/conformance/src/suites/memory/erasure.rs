@@ -54,10 +54,10 @@ async fn a_users_records_can_be_read_and_no_others(cx: Session) -> Result<()> {
         loop {
             let page = cx.with_role("admin").call("ReadUser", request.clone()).await?;
             records += &page.json["records"].to_string();
-            if !page.is_set("next_page_token") {
+            request["page_token"] = page.json["next_page_token"].clone();
+            if request["page_token"] == "" {
                 return anyhow::Ok(records);
             }
-            request["page_token"] = page.text("next_page_token")?.into();
         }
     };
     let (own, others) = (read(&cx.caller.user).await?, read("somebody else").await?);

@@ -52,7 +52,21 @@ export function pendingList(onSettled, hasLink = () => false) {
   return { element, show };
 }
 
+const FOR_OWN_USER = { PENDING_KIND_RESULT: "Waits for the application", PENDING_KIND_ANSWER: "Waits for the user's answer" };
+
+/** A call that only the run's own client completes. */
+function ownUsersCard(pending, hasLink) {
+  return h("article.pending", { "aria-label": pending.tool },
+    h("header",
+      h("h2", h("code", pending.tool)),
+      badge(FOR_OWN_USER[pending.kind], "warn"),
+      h("span.aside", time(pending.createTime), hasLink && runLink(pending.rootRunId, "Open the run"))),
+    exact(pending.arguments),
+    facts([["Agent", pending.agent], ["For", pending.user], ["Expires", ago(pending.expireTime)]]));
+}
+
 function pendingCard(pending, onSettled, hasLink) {
+  if (pending.kind in FOR_OWN_USER) return ownUsersCard(pending, hasLink);
   const { runId, callId, tool, resolveAfterTime } = pending;
   const isApproval = pending.kind === "PENDING_KIND_APPROVAL";
   const prompt = isApproval ? "Comment (the model reads it after a denial)" : "What to tell the model, such as the id of what was created";
