@@ -15,6 +15,7 @@ pub mod follow;
 pub mod home;
 mod keyboard;
 pub mod launcher;
+mod openapi;
 
 use std::process::ExitCode;
 

@@ -49,6 +49,7 @@ static TABLE: &[(&str, &[Row])] = &[
         ("GetPrompt",                ADMINS,   "run.prompt",          Read,   Runtime),
         ("CreateAttachment",         USERS,    "attachment.create",   Change, Runtime),
         ("GetAttachment",            DECIDERS, "attachment.get",      Read,   Runtime),
+        ("BacktestRules",            ADMINS,   "run.backtest",        Read,   Runtime),
         ("TestModel",                ADMINS,   "model.test",          Read,   Runtime),
     ]),
     ("ResourceService", &[
@@ -65,6 +66,12 @@ static TABLE: &[(&str, &[Row])] = &[
     ("ToolService", &[
         ("ListTools",                USERS,    "tool.list",           Read,   ToolRegistry),
         ("SearchTools",              USERS,    "tool.search",         Read,   ToolRegistry),
+    ]),
+    ("GrantService", &[
+        ("BeginConsent",             USERS,    "grant.begin",         Change, ToolRegistry),
+        ("FinishConsent",            USERS,    "grant.finish",        Change, ToolRegistry),
+        ("ListGrants",               USERS,    "grant.list",          Read,   ToolRegistry),
+        ("RevokeGrant",              USERS,    "grant.revoke",        Change, ToolRegistry),
     ]),
     ("ConversationService", &[
         ("ListConversations",        USERS,    "conversation.list",   Read,   Memory),

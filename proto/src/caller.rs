@@ -41,6 +41,7 @@ impl Caller {
     pub fn may_complete(&self, pending: &PendingCall) -> bool {
         match pending.kind().is_for_own_user() {
             true => self.user == pending.user,
+            false if pending.other_approver && self.user == pending.user => false,
             false => self.may_decide(&pending.user, &pending.approver_role),
         }
     }
@@ -60,6 +61,6 @@ impl Caller {
 impl PendingKind {
     /// Whether only the run's own user completes such a wait, and no approver does.
     pub fn is_for_own_user(self) -> bool {
-        matches!(self, Self::Result | Self::Answer)
+        matches!(self, Self::Result | Self::Answer | Self::Consent)
     }
 }

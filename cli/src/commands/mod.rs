@@ -14,6 +14,7 @@ mod demo;
 pub(crate) mod eval;
 mod flags;
 mod get;
+mod grants;
 mod keys;
 mod knowledge;
 mod memory;
@@ -71,8 +72,10 @@ pub enum Command {
     Knowledge(knowledge::Args),
     /// Read and delete conversations, and set their state
     Conversations(conversations::Args),
-    /// List, search and call tools
+    /// List, search, call, import and backtest tools
     Tools(tools::Args),
+    /// Give tools access to your accounts through OAuth, and take it back
+    Grants(grants::Args),
     /// Measure agents: datasets, experiments, replay and online quality
     Eval(Box<eval::Args>),
     /// Manage API keys
@@ -114,6 +117,7 @@ impl Command {
         match self {
             Self::Run(_) | Self::Chat(_) | Self::Runs(_) | Self::Approve(_) | Self::Deny(_) => true,
             Self::Memory(_) | Self::Conversations(_) | Self::Tools(_) | Self::Users(_) => true,
+            Self::Grants(_) => true,
             Self::Eval(args) => args.takes_user(),
             Self::Keys(args) => args.takes_user(),
             Self::Knowledge(args) => args.takes_user(),
@@ -142,6 +146,7 @@ impl Command {
             Self::Knowledge(args) => knowledge::run(args, cx).await,
             Self::Conversations(args) => conversations::run(args, cx).await,
             Self::Tools(args) => tools::run(args, cx).await,
+            Self::Grants(args) => grants::run(args, cx).await,
             Self::Eval(args) => eval::run(*args, cx).await,
             Self::Keys(args) => keys::run(args, cx).await,
             Self::Users(args) => users::run(args, cx).await,

@@ -61,7 +61,7 @@ pub fn unknown(what: &str, given: &str, valid: &[impl AsRef<str>]) -> String {
         Some(name) if likeness(name) > 0.7 => {
             format!("unknown {what} `{given}`; did you mean `{name}`?")
         }
-        _ => format!("unknown {what} `{given}`; expected one of: {}", valid.join(", ")),
+        _ => format!("unknown {what} `{given}`; expected one of: {:.2000}", valid.join(", ")),
     }
 }
 

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use prost_reflect::{DynamicMessage, FieldDescriptor, MessageDescriptor, Value};
-use reins_proto::v1::{Resource, ResourceKind, SetSecretRequest};
+use reins_proto::v1::resource::Spec;
+use reins_proto::v1::{BodyFormat, Resource, ResourceKind, SetSecretRequest, Tool};
 use tonic::Status;
 use tonic_types::StatusExt;
 
@@ -183,7 +184,16 @@ fn decode(node: &Node) -> Result<Resource, Vec<Problem>> {
             format!("this {} needs a `name`", spec.name()),
         ),
     }
-    decoder.finish(&resource)
+    let mut resource: Resource = decoder.finish(&resource)?;
+    // Protobuf cannot tell an empty list from none, which would put every argument into the body.
+    let listed = node.clone().take("http").and_then(|mut http| http.take("body_arguments"));
+    if let Some(Spec::Tool(Tool { http: Some(http), .. })) = &mut resource.spec
+        && listed.is_some_and(|list| list.data == Data::List(Vec::new()))
+        && http.body.is_empty()
+    {
+        http.set_body_format(BodyFormat::None);
+    }
+    Ok(resource)
 }
 
 /// A resource as a document that `apply` takes back.

@@ -2,6 +2,7 @@
 //! for a person.
 
 mod answer;
+pub mod consent;
 pub mod pending;
 mod progress;
 mod stream;

@@ -6,6 +6,7 @@ use reins_proto::v1::{
 };
 use serde_json::Value;
 
+use super::consent;
 use crate::client::Context;
 use crate::output::{self, Style};
 use crate::{error, keyboard};
@@ -16,7 +17,8 @@ pub fn explain(cx: &Context, call: &PendingCall) {
     // A model chose the call's id, and a person will paste it into a shell.
     let mut target = format!("{} {}", shell_word(&call.run_id), shell_word(&call.call_id));
     let mut own = target.replacen(' ', " --call ", 1);
-    for target in [&mut target, &mut own] {
+    let mut resource = shell_word(call.consent.as_ref().map_or("", |consent| &consent.resource));
+    for target in [&mut target, &mut own, &mut resource] {
         target.extend(cx.user.iter().map(|user| format!(" --user {}", shell_word(user))));
     }
     let commands = match call.kind() {
@@ -26,6 +28,7 @@ pub fn explain(cx: &Context, call: &PendingCall) {
             call.idempotency_key,
             output::time(call.resolve_after_time),
         ),
+        PendingKind::Consent => format!("Give it with:\n  reins grants add {resource}"),
         PendingKind::Answer => format!("Answer with:\n  reins runs answer {own} ANSWER"),
         PendingKind::Result if call.needs_claim || !call.claim_id.is_empty() => format!(
             "Claim it, run it, and give its result:\n  reins runs claim {own}\n  \
@@ -43,6 +46,8 @@ pub fn describe(call: &PendingCall) {
         (PendingKind::UnknownOutcome, _) => "may or may not have happened".into(),
         (PendingKind::Answer, _) => return describe_question(call),
         (PendingKind::Result, _) => "needs a result".into(),
+        (PendingKind::Consent, _) => "needs consent".into(),
+        (_, "") if call.other_approver => "needs approval from someone else".into(),
         (_, "") => "needs approval".into(),
         (_, role) => format!("needs approval from the role {role}"),
     };
@@ -87,7 +92,7 @@ async fn answer(cx: &Context, call: &PendingCall) -> Result<bool> {
     Ok(false)
 }
 
-fn shell_word(text: &str) -> String {
+pub fn shell_word(text: &str) -> String {
     if text.chars().all(|c| c.is_alphanumeric() || "-_.:@/".contains(c)) {
         text.to_owned()
     } else {
@@ -95,8 +100,19 @@ fn shell_word(text: &str) -> String {
     }
 }
 
-/// Asks at the terminal about each question and approval. Returns whether any was completed.
+/// Asks at the terminal about each consent, question and approval. Returns whether any was completed.
 pub async fn ask(cx: &Context, calls: &[PendingCall]) -> Result<bool> {
+    // One consent lets every call go on that waits for it.
+    if let Some(needed) = calls.iter().find_map(|call| call.consent.as_ref()) {
+        output::note(
+            Style::Attention,
+            &format!("{} needs your consent to act for you at {}.", needed.resource, needed.server),
+        );
+        let asked = consent::ask(cx, &needed.resource, consent::DEFAULT_PORT).await;
+        return Ok(asked
+            .inspect_err(|refusal| output::note(Style::Bad, &error::describe(refusal)))
+            .is_ok());
+    }
     let mut decided = false;
     for call in calls.iter().filter(|call| call.kind() == PendingKind::Answer) {
         keyboard::discard_typed_ahead();

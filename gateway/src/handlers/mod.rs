@@ -3,6 +3,7 @@
 
 mod audit;
 mod conversations;
+mod grants;
 mod keys;
 mod resources;
 mod secrets;
@@ -41,6 +42,7 @@ impl Call {
             "ListConversationMessages" => {
                 encode(conversations::messages(self, decode(request)?).await)
             }
+            "FinishConsent" => encode(grants::finish_consent(self, decode(request)?).await),
             "ExportUser" => encode(users::export(self, decode(request)?).await),
             _ if self.method.backend != Service::Gateway => {
                 let channel = self.gateway.backends.of(self.method.backend);

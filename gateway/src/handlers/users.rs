@@ -13,7 +13,8 @@ use crate::backend::explain_break;
 use crate::identity::names::check_user;
 
 /// The services that hold something about a user.
-const HOLDERS: [Service; 3] = [Service::Runtime, Service::Memory, Service::Evaluator];
+const HOLDERS: [Service; 4] =
+    [Service::Runtime, Service::ToolRegistry, Service::Memory, Service::Evaluator];
 
 pub(super) async fn forget(
     call: &mut Call,
@@ -54,6 +55,12 @@ pub(super) async fn export(
         .read_user(asked)
         .await
     {
+        // A registry that does not serve it has no grants.
+        Err(status)
+            if status.code() == Code::Unimplemented && *service == Service::ToolRegistry =>
+        {
+            Default::default()
+        }
         Err(status) if status.code() == Code::Unimplemented => {
             let message = format!(
                 "the {service} does not serve ErasureService.ReadUser, so an export would be incomplete"

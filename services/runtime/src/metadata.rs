@@ -52,12 +52,14 @@ pub struct RunMetadata {
     pub is_briefed: bool,
 }
 
-/// What a fork knows of the branch that it left. The world did not fork with it.
+/// What a turn knows of the other branches of its conversation, since the world did not fork with
+/// it. Every turn has this from the conversation's first fork on.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Fork {
+    /// The original, if this turn begins its branch.
     #[prost(string, tag = "1")]
     pub run_id: String,
-    /// The writes that were made after the fork point.
+    /// The writes that the branch's history does not show.
     #[prost(message, repeated, tag = "2")]
     pub writes: Vec<PastWrite>,
     /// Whether a person has chosen to have them sent anew.
@@ -66,17 +68,40 @@ pub struct Fork {
     /// Whether someone other than the run's user asked for the fork.
     #[prost(bool, tag = "4")]
     pub is_aside: bool,
+    #[prost(string, tag = "5")]
+    pub branch: String,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct PastWrite {
     #[prost(string, tag = "1")]
     pub tool: String,
-    /// As [`crate::text::canonical`] writes them.
+    /// As [`reins_schema::canonical`] writes them.
     #[prost(string, tag = "2")]
     pub arguments: String,
     #[prost(message, required, tag = "3")]
     pub result: CallFinished,
+    /// Set if Reins set part of the call, so that the model's arguments do not identify it.
+    #[prost(bytes = "vec", tag = "4")]
+    pub call_digest: Vec<u8>,
+    /// With that, a digest of its run's variables.
+    #[prost(bytes = "vec", tag = "5")]
+    pub variables_digest: Vec<u8>,
+    /// Whether a note in the branch's history tells the model of it.
+    #[prost(bool, tag = "6")]
+    pub is_told: bool,
+}
+
+impl PastWrite {
+    /// Whether a call is this write again. `call_digest` is absent until the call is authorised.
+    pub fn is_repeated_by(&self, tool: &str, arguments: &str, call_digest: Option<&[u8]>) -> bool {
+        self.tool == tool
+            && match (self.call_digest.as_slice(), call_digest) {
+                ([_, ..], None) => false,
+                (own @ [_, ..], Some(other @ [_, ..])) => own == other,
+                _ => self.arguments == reins_schema::canonical(arguments),
+            }
+    }
 }
 
 /// Where a call that waits as a run of its own was made.
@@ -106,6 +131,25 @@ impl RunMetadata {
 
     pub fn trace_id(&self) -> &str {
         self.traceparent.split('-').nth(1).unwrap_or_default()
+    }
+
+    /// The branch of its conversation that the run is on.
+    pub fn branch(&self) -> &str {
+        self.fork.as_ref().map_or("main", |fork| &fork.branch)
+    }
+
+    /// The result of the same write on another branch, which stands for the call's own.
+    pub fn recorded_result(
+        &self,
+        tool: &str,
+        arguments: &str,
+        call_digest: Option<&[u8]>,
+    ) -> Option<&CallFinished> {
+        let writes = &self.fork.as_ref().filter(|fork| !fork.repeats_writes)?.writes;
+        writes
+            .iter()
+            .find(|it| it.is_repeated_by(tool, arguments, call_digest))
+            .map(|it| &it.result)
     }
 
     /// The same for every attempt at a call, on any replica.

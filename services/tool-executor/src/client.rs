@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reins_address::{AddressRules, Consent, Forbidden, root_cause};
+use reins_proto::v1::Challenge;
 use reins_proto::v1::execute_tool_response::Outcome;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, WWW_AUTHENTICATE};
 use reqwest::{Client, Response};
 use url::Url;
 
@@ -75,6 +76,18 @@ pub fn media_type(response: &Response) -> &str {
 pub fn pause_asked(response: &Response) -> Option<Duration> {
     reins_address::retry_after(response.headers())
         .filter(|_| matches!(response.status().as_u16(), 429 | 503))
+}
+
+/// The server's refusal of a credential, without its text.
+pub fn challenge(response: &Response) -> Option<Challenge> {
+    let values =
+        response.headers().get_all(WWW_AUTHENTICATE).into_iter().filter_map(|it| it.to_str().ok());
+    let status = response.status().as_u16().into();
+    [401, 403].contains(&status).then(|| Challenge {
+        status,
+        header: Vec::from_iter(values).join(", "),
+        text: String::new(),
+    })
 }
 
 /// What became of a request that got no answer. The message leaves out the URL, since a model and

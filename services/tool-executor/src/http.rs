@@ -6,10 +6,10 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reins_address::Consent;
 use reins_proto::v1::execute_tool_response::Outcome;
-use reins_proto::v1::{Effect, ExecuteToolRequest, HttpTool};
+use reins_proto::v1::{Challenge, Effect, ExecuteToolRequest, HttpRequest, HttpResponse, HttpTool};
 use reins_telemetry::{TraceParent, trace};
 use reqwest::header::{
-    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION,
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderValue, LOCATION,
 };
 use reqwest::{Method, Response, StatusCode};
 use url::Url;
@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use crate::client::{self, Clients, Connection};
 use crate::output::{self, Answer, Output, Verdict};
+use crate::reply;
 
 const MAX_REDIRECTS: usize = 5;
 /// The statuses with which a server turns a request away before it acts, or sends it elsewhere.
@@ -32,20 +33,72 @@ const PROXY_FAILURES: [u16; 5] = [502, 503, 504, 520, 524];
 /// Escaped in the caller's identity, along with all that is not ASCII.
 const NOT_IN_HEADERS: &AsciiSet = &CONTROLS.add(b'%').add(b',').add(b' ');
 
-pub async fn perform(clients: &Clients, tool: &HttpTool, call: &ExecuteToolRequest) -> Answer {
+/// The most that is read of a response of which only a part is kept.
+const MAX_SELECTED_BYTES: usize = 16 << 20;
+const MAX_AUTHORISATION_BYTES: usize = 256 << 10;
+
+/// The request that the simpler form of a target stands for.
+pub fn request_of(tool: &HttpTool, call: &ExecuteToolRequest) -> HttpRequest {
+    let HttpTool { method, url, mut headers, idempotency_uuid, .. } = tool.clone();
+    let body = (method != "GET" && method != "DELETE").then(|| call.arguments.clone().into_bytes());
+    if body.is_some() && !headers.keys().any(|name| name.eq_ignore_ascii_case("content-type")) {
+        headers.insert("content-type".into(), "application/json".into());
+    }
+    HttpRequest { method, url, headers, body, idempotency_uuid, response: None }
+}
+
+fn method_of(request: &HttpRequest) -> Result<Method, Outcome> {
+    Method::try_from(request.method.as_str())
+        .map_err(|_| Outcome::Error(format!("`{}` is not an HTTP method", request.method)))
+}
+
+/// Sends a request that is no call of a tool, and returns its status and body.
+pub async fn exchange(
+    clients: &Clients,
+    request: HttpRequest,
+    consent: Consent,
+) -> Result<(StatusCode, Vec<u8>), Outcome> {
+    // A refresh token that is lost on a stale connection may be spent all the same.
+    let (client, url) = clients.reaching(&request.url, consent, Connection::Fresh).await?;
+    let head =
+        client.request(method_of(&request)?, url).headers(client::headers(&request.headers)?);
+    let mut response = head
+        .body(request.body.unwrap_or_default())
+        .send()
+        .await
+        .map_err(|error| client::unanswered(&error))?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| client::unanswered(&error))? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_AUTHORISATION_BYTES {
+            return Err(Outcome::Error("the response is larger than 256 KiB".into()));
+        }
+    }
+    Ok((response.status(), body))
+}
+
+pub async fn perform(
+    clients: &Clients,
+    mut tool: HttpRequest,
+    call: &ExecuteToolRequest,
+) -> Answer {
     let connection = match call.effect() {
         Effect::Read | Effect::IdempotentWrite => Connection::Pooled,
         Effect::Write | Effect::Unspecified => Connection::Fresh,
     };
     let consent = Consent::of(call.applied_by_operator);
     let (client, url) = clients.reaching(&tool.url, consent, connection).await?;
-    let mut method = Method::try_from(tool.method.as_str())
-        .map_err(|_| Outcome::Error(format!("`{}` is not an HTTP method", tool.method)))?;
-
+    let mut method = method_of(&tool)?;
     let mut request = client.request(method.clone(), url);
-    if method != Method::GET && method != Method::DELETE {
-        request = request.header(CONTENT_TYPE, "application/json").body(call.arguments.clone());
+    match tool.body.take() {
+        Some(body) => request = request.body(body),
+        // Some servers answer 411 without it.
+        None if [Method::POST, Method::PUT, Method::PATCH].contains(&method) => {
+            request = request.header(CONTENT_LENGTH, 0)
+        }
+        None => {}
     }
+    let tool = &tool;
     let sent = request.headers(headers(tool, call)?).send().await;
     let mut response = sent.map_err(|error| client::unanswered(&error))?;
 
@@ -63,7 +116,12 @@ pub async fn perform(clients: &Clients, tool: &HttpTool, call: &ExecuteToolReque
     }
     let verdict = verdict(call, response.status(), redirected);
     let pause = client::pause_asked(&response);
-    let mut output = read(response, verdict, call).await?;
+    let challenge = client::challenge(&response).filter(|_| call.has_token && !redirected);
+    let mut output =
+        read(response, verdict, call, &tool.response.clone().unwrap_or_default()).await?;
+    if let Some(challenge) = challenge {
+        return Err(Outcome::Unauthorized(Challenge { text: output.text, ..challenge }));
+    }
     if let Some(pause) = pause {
         output = output.after_pause(call, pause).await;
     }
@@ -87,7 +145,7 @@ fn verdict(call: &ExecuteToolRequest, status: StatusCode, redirected: bool) -> V
 }
 
 /// The definition's headers, then those of Reins, which a definition cannot override.
-fn headers(tool: &HttpTool, call: &ExecuteToolRequest) -> Result<HeaderMap, Outcome> {
+fn headers(tool: &HttpRequest, call: &ExecuteToolRequest) -> Result<HeaderMap, Outcome> {
     let escape = |text: &str| utf8_percent_encode(text, NOT_IN_HEADERS).to_string();
     let roles: Vec<_> = call.roles.iter().map(|role| escape(role)).collect();
     let key = if tool.idempotency_uuid {
@@ -131,15 +189,23 @@ fn may_follow(method: &Method, status: StatusCode, from: &Url, to: &Url) -> bool
     from.origin() == to.origin() && (method == Method::GET || status == StatusCode::SEE_OTHER)
 }
 
-async fn read(mut response: Response, verdict: Verdict, call: &ExecuteToolRequest) -> Answer {
+async fn read(
+    mut response: Response,
+    verdict: Verdict,
+    call: &ExecuteToolRequest,
+    wanted: &HttpResponse,
+) -> Answer {
     let status = response.status();
     if let Some(next) = location(&response) {
         let next = &next[..url::Position::AfterPath];
         let text = format!("HTTP {status}: the redirect to {next} was not followed");
         return Ok(Output::whole(verdict, text));
     }
-    let (mut body, limit) = (Vec::new(), output::limit(call));
-    let is_attachable = |body: &[u8]| verdict == Verdict::Done && output::is_attachable(call, body);
+    let selects = verdict == Verdict::Done && !wanted.keep.is_empty();
+    let (mut body, limit) =
+        (Vec::new(), if selects { MAX_SELECTED_BYTES } else { output::limit(call) });
+    let is_attachable =
+        |body: &[u8]| verdict == Verdict::Done && !selects && output::is_attachable(call, body);
     while body.len() <= limit || (is_attachable(&body) && body.len() <= output::MAX_ATTACHED_BYTES)
     {
         match response.chunk().await.map_err(|error| client::unanswered(&error))? {
@@ -156,12 +222,26 @@ async fn read(mut response: Response, verdict: Verdict, call: &ExecuteToolReques
         return Ok(Output::attached(body));
     }
     body.truncate(limit);
-    let text = match output::text(client::media_type(&response), &body) {
+    let mut text = match output::text(client::media_type(&response), &body) {
         text if text.is_empty() => format!("HTTP {status}"),
+        // The tool's author may have meant to keep the rest from the model.
+        text if selects => reply::keep(&text, &wanted.keep).unwrap_or_else(|| {
+            truncated = false;
+            format!("HTTP {status}: [the response is not JSON of up to 16 MiB, and is not shown]")
+        }),
         text if status.is_success() => text.into_owned(),
         text => format!("HTTP {status}: {text}"),
     };
-    Ok(Output { truncated, ..Output::whole(verdict, text) })
+    let more = reply::more(&response, &text).filter(|_| status.is_success());
+    if selects && text.len() > output::limit(call) {
+        text.truncate(text.floor_char_boundary(output::limit(call)));
+        truncated = true;
+    }
+    let (has_more, notes) = (
+        more.is_some(),
+        [reply::headers(&response, &wanted.headers), Vec::from_iter(more)].concat().join("\n"),
+    );
+    Ok(Output { truncated, notes, has_more, ..Output::whole(verdict, text) })
 }
 
 /// Some servers compress although they were asked not to. Unpacking stops just past `limit`.

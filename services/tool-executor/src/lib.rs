@@ -9,6 +9,7 @@ mod command;
 mod http;
 mod mcp;
 mod output;
+mod reply;
 mod service;
 mod size;
 

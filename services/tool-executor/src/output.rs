@@ -22,6 +22,9 @@ pub struct Output {
     pub verdict: Verdict,
     pub truncated: bool,
     pub attachments: Vec<Attachment>,
+    /// Lines that follow the text.
+    pub notes: String,
+    pub has_more: bool,
 }
 
 /// What an answer says of its call.
@@ -45,7 +48,14 @@ impl Verdict {
 impl Output {
     /// An answer that is short enough to be passed on whole.
     pub fn whole(verdict: Verdict, text: impl Into<String>) -> Self {
-        Self { text: text.into(), verdict, truncated: false, attachments: Vec::new() }
+        Self {
+            text: text.into(),
+            verdict,
+            truncated: false,
+            attachments: Vec::new(),
+            notes: String::new(),
+            has_more: false,
+        }
     }
 
     /// An answer that is nothing but an image or a PDF.
@@ -77,13 +87,13 @@ impl Output {
 }
 
 impl From<Output> for ExecuteToolResponse {
-    fn from(Output { text, verdict, truncated, attachments }: Output) -> Self {
+    fn from(Output { text, verdict, truncated, attachments, notes, has_more }: Output) -> Self {
         let outcome = match verdict {
             Verdict::Done => Outcome::Output(text),
             Verdict::Failed => Outcome::Error(text),
             Verdict::InDoubt => Outcome::Unknown(text),
         };
-        Self { outcome: Some(outcome), truncated, attachments }
+        Self { outcome: Some(outcome), truncated, attachments, notes, has_more }
     }
 }
 
@@ -124,7 +134,7 @@ pub async fn diagnostics(mut stream: impl AsyncRead + Unpin) -> String {
     let refusals = ["Permission denied", "EACCES", "Operation not permitted", "EPERM"];
     if refusals.iter().any(|refusal| text.contains(refusal)) {
         text += "\n(It runs in a sandbox, and reaches only what `sandbox.read`, `sandbox.write` \
-                 and `sandbox.network` grant. No grant lets it change modes or owners.)";
+                 and `sandbox.network` grant. It can change modes only in its working folder.)";
     }
     text
 }

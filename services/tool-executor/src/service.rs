@@ -3,23 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use reins_address::Consent;
 use reins_fair::{FairSemaphore, Flow, Permit};
+use reins_mesh::error;
 use reins_proto::time;
 use reins_proto::v1::execute_tool_request::Target;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::tool_executor_service_server::ToolExecutorService;
 use reins_proto::v1::{
     DescribeToolsRequest, DescribeToolsResponse, EndSessionsRequest, EndSessionsResponse,
-    ExecuteToolRequest, ExecuteToolResponse,
+    ExecuteToolRequest, ExecuteToolResponse, SendRequestRequest, SendRequestResponse,
 };
 use reins_sandbox::Sandbox;
 use reins_telemetry::metrics::{Counter, Gauge};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use crate::client::Clients;
-use crate::output::Answer;
+use crate::output::{Answer, Output, Verdict};
 use crate::{Config, command, http, mcp};
 
 static IN_FLIGHT: Gauge<0> =
@@ -79,7 +81,11 @@ impl Executor {
         let _slot = (admit(&self.calls, call, "--max-calls")?, IN_FLIGHT.hold([]));
         match &call.target {
             Some(Target::Http(tool)) => {
-                within(deadline, http::perform(&self.clients, tool, call)).await
+                within(deadline, http::perform(&self.clients, http::request_of(tool, call), call))
+                    .await
+            }
+            Some(Target::Request(request)) => {
+                within(deadline, http::perform(&self.clients, request.clone(), call)).await
             }
             Some(Target::Command(tool)) => {
                 let _slot = (admit(&self.commands, call, "--max-commands")?, COMMANDS.hold([]));
@@ -124,7 +130,24 @@ impl ToolExecutorService for Executor {
     ) -> Result<Response<DescribeToolsResponse>, Status> {
         let DescribeToolsRequest { tenant, mcp } = request.into_inner();
         let (listing, max_age) = match mcp {
-            Some(target) => (self.servers.tools(&tenant, &target).await?, MCP_TOOLS_MAX_AGE),
+            Some(target) => match self.servers.tools(&tenant, &target).await {
+                Ok(listing) => (listing, MCP_TOOLS_MAX_AGE),
+                Err(Outcome::Unauthorized(challenge))
+                    if target.server.is_some_and(|it| it.oauth.is_some()) =>
+                {
+                    return Ok(Response::new(DescribeToolsResponse {
+                        challenge: Some(challenge),
+                        ..Default::default()
+                    }));
+                }
+                Err(failure) => {
+                    return Err(error::status(
+                        Code::FailedPrecondition,
+                        "MCP_SERVER_FAILED",
+                        mcp::reason(failure),
+                    ));
+                }
+            },
             None => (Arc::default(), OWN_TOOLS_MAX_AGE),
         };
         let (tools, warnings) = (listing.tools.clone(), listing.warnings.clone());
@@ -132,6 +155,7 @@ impl ToolExecutorService for Executor {
             tools,
             warnings,
             max_age: time::duration_field(max_age),
+            challenge: None,
         }))
     }
 
@@ -142,13 +166,47 @@ impl ToolExecutorService for Executor {
         let call = request.into_inner();
         tracing::Span::current().record("tenant", &call.tenant).record("run_id", &call.run_id);
         let deadline = (call.deadline.as_ref().map(time::millis))
-            .ok_or_else(|| reins_mesh::error::invalid("deadline", "is required"))?;
+            .ok_or_else(|| error::invalid("deadline", "is required"))?;
         let left = u64::try_from(deadline.saturating_sub(time::now())).unwrap_or(0);
         let answer = self.execute(&call, Instant::now() + Duration::from_millis(left)).await;
         Ok(Response::new(match answer {
             Ok(output) => output.into(),
+            Err(Outcome::Unauthorized(challenge)) if !call.has_token => {
+                Output::whole(Verdict::Failed, challenge.text).into()
+            }
             Err(outcome) => ExecuteToolResponse { outcome: Some(outcome), ..Default::default() },
         }))
+    }
+
+    async fn send_request(
+        &self,
+        request: Request<SendRequestRequest>,
+    ) -> Result<Response<SendRequestResponse>, Status> {
+        let SendRequestRequest { request, applied_by_operator, tenant } = request.into_inner();
+        let _slot = self
+            .calls
+            .try_acquire(Flow::new(&tenant, ""))
+            .ok_or_else(|| Status::unavailable("the executor is full"))?;
+        match http::exchange(
+            &self.clients,
+            request.unwrap_or_default(),
+            Consent::of(applied_by_operator),
+        )
+        .await
+        {
+            Ok((status, body)) => {
+                Ok(Response::new(SendRequestResponse { status: status.as_u16().into(), body }))
+            }
+            Err(Outcome::Error(cause)) => Err(error::status(
+                Code::FailedPrecondition,
+                "OAUTH_FAILED",
+                format!("the authorisation server: {cause}"),
+            )),
+            Err(failure) => Err(Status::unavailable(format!(
+                "the authorisation server: {}",
+                mcp::reason(failure)
+            ))),
+        }
     }
 
     async fn end_sessions(

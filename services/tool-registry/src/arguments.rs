@@ -1,11 +1,10 @@
 //! Reads the arguments that a model wrote.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 const MAX_BYTES: usize = 1 << 20;
 
@@ -23,29 +22,6 @@ pub fn parse(written: &str) -> Result<Value, String> {
     serde_json::from_str::<Unambiguous>(text(written)).map_err(invalid)?;
     let arguments: Value = serde_json::from_str(text(written)).map_err(invalid)?;
     if arguments.is_object() { Ok(arguments) } else { Err("they must be a JSON object".into()) }
-}
-
-/// The `parsed` arguments for a URL: each number among them is a string of the digits that were
-/// `written`. Rounded to a float, a long id would name another resource.
-pub fn spelled_out(parsed: &Value, written: &str) -> Value {
-    fn spell(value: &mut Value, written: &RawValue) {
-        match value {
-            Value::Number(_) => *value = written.get().into(),
-            Value::Array(items) => {
-                let written: Vec<&RawValue> =
-                    serde_json::from_str(written.get()).unwrap_or_default();
-                let numbers = items.iter_mut().zip(written).filter(|(item, _)| item.is_number());
-                numbers.for_each(|(item, written)| spell(item, written));
-            }
-            _ => {}
-        }
-    }
-    let mut arguments = parsed.clone();
-    let written: HashMap<String, &RawValue> = serde_json::from_str(written).unwrap_or_default();
-    for (name, written) in written {
-        spell(&mut arguments[name], written);
-    }
-    arguments
 }
 
 /// JSON in which no object repeats a key. With a repeat, a rule could judge one value and the
@@ -115,16 +91,6 @@ mod tests {
     fn nothing_counts_as_an_empty_object() {
         assert_eq!(parse(" "), Ok(json!({})));
         assert!(parse(r#"{"a": [null, true, -1, 1, 1.5, "张", {"a": {}}]}"#).is_ok());
-    }
-
-    #[test]
-    fn numbers_for_a_url_keep_their_digits() {
-        let written =
-            r#"{"id": 12345678901234567890123, "n": [ 1.50 , "a", {"b": 1}], "no": null}"#;
-        assert_eq!(
-            spelled_out(&parse(written).unwrap(), written),
-            json!({"id": "12345678901234567890123", "n": ["1.50", "a", {"b": 1}], "no": null})
-        );
     }
 
     #[test]

@@ -6,8 +6,11 @@ use std::collections::{BTreeMap, HashMap};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reins_catalog::{Report, Values, placeholders, references, sole_reference};
 use reins_proto::v1::{self, Attachment};
+use ring::digest::{SHA256, digest};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
+
+use crate::request::content;
 
 #[derive(Default)]
 pub struct Binding {
@@ -97,43 +100,67 @@ impl Binding {
         Ok(bound)
     }
 
-    /// The arguments that name attachments, with the content of each in place of its id. The error
-    /// tells the model which id it cannot use.
-    pub fn attach(
-        &self,
+    /// The attachments that the arguments name, each with its argument. The error tells the model
+    /// which id it cannot use.
+    pub fn files<'a>(
+        &'a self,
         arguments: &Value,
-        held: &[Attachment],
-    ) -> Result<Map<String, Value>, String> {
-        let mut attached = Map::new();
-        for (name, is_bare) in &self.attachments {
-            let content = |id: &Value| {
-                let Some(Attachment { media_type, data, text, .. }) =
-                    held.iter().find(|it| *id == *it.id)
-                else {
-                    return Err(format!(
-                        "`{name}`: {:.80} is the id of no attachment",
-                        id.to_string()
-                    ));
-                };
-                let encoded =
-                    BASE64_STANDARD.encode(if data.is_empty() { text.as_bytes() } else { data });
-                Ok(Value::from(if *is_bare {
-                    encoded
-                } else {
-                    format!("data:{media_type};base64,{encoded}")
-                }))
-            };
-            let value = match &arguments[name] {
+        held: &'a [Attachment],
+    ) -> Result<Vec<(&'a str, &'a Attachment)>, String> {
+        let mut files = Vec::new();
+        for (name, _) in &self.attachments {
+            let ids = match &arguments[name] {
                 Value::Null => continue,
                 Value::Array(ids) if ids.len() > held.len() => {
                     return Err(format!("`{name}` must name each attachment once, by its id"));
                 }
-                Value::Array(ids) => ids.iter().map(content).collect::<Result<_, _>>()?,
-                id => content(id)?,
+                Value::Array(ids) => ids.as_slice(),
+                id => std::slice::from_ref(id),
             };
-            attached.insert(name.clone(), value);
+            for id in ids {
+                let file = held.iter().find(|it| *id == *it.id);
+                let file = file.ok_or_else(|| {
+                    format!("`{name}`: {:.80} is the id of no attachment", id.to_string())
+                })?;
+                files.push((name.as_str(), file));
+            }
         }
-        Ok(attached)
+        Ok(files)
+    }
+
+    /// The arguments that name `files`, with the content of each in place of its id.
+    pub fn attach(&self, arguments: &Value, files: &[(&str, &Attachment)]) -> Map<String, Value> {
+        let mut attached = Map::new();
+        for (name, is_bare) in &self.attachments {
+            let mut contents =
+                files.iter().filter(|(argument, _)| argument == name).map(|(_, file)| {
+                    let encoded = BASE64_STANDARD.encode(content(file));
+                    Value::from(if *is_bare {
+                        encoded
+                    } else {
+                        format!("data:{};base64,{encoded}", file.media_type)
+                    })
+                });
+            let value =
+                if arguments[name].is_array() { Some(contents.collect()) } else { contents.next() };
+            attached.extend(value.map(|value| (name.clone(), value)));
+        }
+        attached
+    }
+}
+
+impl Bound {
+    /// Identifies a call by all that its tool will be told. It is empty if Reins sets none of that.
+    pub fn call_digest(&self, written: &str) -> Vec<u8> {
+        if self.arguments.is_empty() && self.values.is_empty() {
+            return Vec::new();
+        }
+        let told = format!(
+            "[{},{}]",
+            with_members(written, &self.arguments),
+            Value::from(self.values.clone())
+        );
+        digest(&SHA256, reins_schema::canonical(&told).as_bytes()).as_ref().to_vec()
     }
 }
 

@@ -36,6 +36,19 @@ pub fn unreserved(scope: &ToolScope) -> impl Iterator<Item = &'static Arc<Tool>>
     listed.into_iter().flatten().chain(scope.knowledge.then_some(knowledge))
 }
 
+/// Stands for an MCP server's tools until the user has given access to it.
+pub fn request_access(server: &str, roles: &[String]) -> Arc<Tool> {
+    let description = format!(
+        "Ask the user for access to `{server}`. Its tools are offered once they have given it. Use it when you need them."
+    );
+    let spec = v1::Tool {
+        roles: roles.to_vec(),
+        effect: Effect::Read.into(),
+        ..spec(&description, json!({}), &[])
+    };
+    build(&format!("{server}_request_access"), &spec, Performer::Access)
+}
+
 fn ask_user() -> Arc<Tool> {
     let spec = spec(
         "Ask the user a question, and wait for the answer. Use it when you cannot go on without.",

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use reins_catalog::{Catalog, Entry, Secrets, Snapshot};
-use reins_proto::v1::ResourceKind;
+use reins_proto::v1::{Caller, ProvidedTool, Resource, ResourceKind};
 use tonic::Status;
 
 use crate::builtin;
+use crate::decision::Held;
 use crate::definition::{Definition, Definitions};
 use crate::name::Pattern;
+use crate::oauth::{Client, Tokens};
 use crate::pool::Pools;
 use crate::provided::{Provided, Source};
-use crate::tool::Tool;
+use crate::tool::{Server, Tool};
 
 const MAX_WARNINGS: usize = 20;
 
@@ -21,9 +23,9 @@ pub struct Inventory {
     provided: Arc<Provided>,
 }
 
-/// One tenant's tools, with its resources as of one revision.
+/// One caller's tools, with the tenant's resources as of one revision.
 pub struct ToolSet<'a> {
-    tenant: &'a str,
+    pub caller: &'a Caller,
     snapshot: Arc<Snapshot<Definition>>,
     provided: &'a Arc<Provided>,
 }
@@ -38,8 +40,8 @@ pub struct Selection {
 }
 
 impl Inventory {
-    pub fn new(catalog: Catalog<Definitions>, pools: Arc<Pools>) -> Self {
-        Self { provided: Provided::new(catalog.clone(), pools), catalog }
+    pub fn new(catalog: Catalog<Definitions>, pools: Arc<Pools>, tokens: Tokens) -> Self {
+        Self { provided: Provided::new(catalog.clone(), pools, tokens), catalog }
     }
 
     pub fn secrets(&self) -> &Secrets {
@@ -49,14 +51,14 @@ impl Inventory {
     /// Revision zero is the current one.
     pub async fn tool_set<'a>(
         &'a self,
-        tenant: &'a str,
+        caller: &'a Caller,
         revision: i64,
     ) -> Result<ToolSet<'a>, Status> {
         let snapshot = match revision {
-            0 => self.catalog.current(tenant).await?,
-            _ => self.catalog.at(tenant, revision).await?,
+            0 => self.catalog.current(&caller.tenant).await?,
+            _ => self.catalog.at(&caller.tenant, revision).await?,
         };
-        Ok(ToolSet { tenant, snapshot, provided: &self.provided })
+        Ok(ToolSet { caller, snapshot, provided: &self.provided })
     }
 }
 
@@ -72,7 +74,7 @@ impl ToolSet<'_> {
         }
         for source in self.sources(&[Pattern(name)]) {
             // A source that was never asked may hold the tool that goes first.
-            let tools = self.provided.known(self.tenant, &source)?.tools.clone();
+            let tools = self.provided.known(self.caller, &source)?.tools.clone();
             if let Ok(index) = tools.binary_search_by(|tool| tool.name.as_str().cmp(name)) {
                 return Some(tools[index].clone());
             }
@@ -93,10 +95,11 @@ impl ToolSet<'_> {
         let is_known = |name: &str| builtin::get(name).or_else(|| self.declared(name)).is_some();
         let open: Vec<_> =
             patterns.into_iter().filter(|one| !(one.is_literal() && is_known(one.0))).collect();
-        let asked = self.sources(&open).map(|source| self.provided.current(self.tenant, source));
+        let asked = self.sources(&open).map(|source| self.provided.current(self.caller, source));
         for listing in join_all(asked.collect::<Vec<_>>()).await {
             let found = open.iter().flat_map(|pattern| pattern.select(&listing.tools, |t| &t.name));
             selection.tools.extend(found.cloned());
+            selection.tools.extend(listing.access.clone());
             selection.warnings.extend(
                 listing.failure.iter().chain(&listing.rejected).chain(&listing.warnings).cloned(),
             );
@@ -111,6 +114,71 @@ impl ToolSet<'_> {
         });
         selection.warnings.truncate(MAX_WARNINGS);
         selection
+    }
+
+    /// The tool with this name in the catalogue, whatever an agent lists.
+    pub async fn named(&self, name: &str) -> Result<Option<Arc<Tool>>, Held> {
+        if let Some(tool) = self.known(name) {
+            return Ok(Some(tool));
+        }
+        let patterns = [name.to_owned()];
+        let tools = self.select(&patterns).await.tools;
+        let is_closed =
+            |(_, access): &(_, Arc<Tool>)| tools.iter().any(|tool| Arc::ptr_eq(tool, access));
+        match self
+            .servers_with_grants(&patterns)
+            .into_iter()
+            .find(is_closed)
+            .and_then(|(server, _)| server.oauth.clone())
+        {
+            Some(client) => Err(Held::NeedsConsent(client.consent_needed())),
+            None => Ok(tools.into_iter().find(|tool| tool.name == name)),
+        }
+    }
+
+    /// The MCP servers that `patterns` reach and that need a user's grant, each with the tool that asks for it.
+    pub fn servers_with_grants(&self, patterns: &[String]) -> Vec<(Arc<Server>, Arc<Tool>)> {
+        let patterns = Vec::from_iter(patterns.iter().map(|pattern| Pattern(pattern)));
+        let with_access = |source| match source {
+            Source::Server(server) => Some((server.clone(), server.access.clone()?)),
+            Source::Pool(_) => None,
+        };
+        self.sources(&patterns).filter_map(with_access).collect()
+    }
+
+    /// The client of the Tool or McpServer that takes users' grants under this name, and the challenge
+    /// with which such a server refuses to list its tools.
+    pub async fn client_of(&self, resource: &str) -> Option<(Arc<Client>, String)> {
+        if let Some(client) = self
+            .declared(resource)
+            .and_then(|tool| tool.oauth.clone())
+            .filter(|it| it.is_for_users())
+        {
+            return Some((client, String::new()));
+        }
+        let server = self.server(resource)?;
+        let client = server.oauth.clone().filter(|it| it.is_for_users())?;
+        Some((
+            client,
+            self.provided.current(self.caller, Source::Server(server)).await.challenge.clone(),
+        ))
+    }
+
+    /// What the stored MCP server of a resource's name says of its tools, if that is a server's.
+    pub async fn described_by(&self, resource: &Resource) -> Arc<[ProvidedTool]> {
+        match self.server(&resource.name).filter(|_| resource.kind() == ResourceKind::McpServer) {
+            Some(server) => {
+                self.provided.current(self.caller, Source::Server(server)).await.described.clone()
+            }
+            None => Arc::default(),
+        }
+    }
+
+    fn server(&self, name: &str) -> Option<Arc<Server>> {
+        match &self.snapshot.get(ResourceKind::McpServer, name)?.compiled {
+            Definition::Server(server) => Some(server.clone()),
+            Definition::Tool(_) => None,
+        }
     }
 
     fn declared(&self, name: &str) -> Option<&Arc<Tool>> {

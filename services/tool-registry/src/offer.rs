@@ -11,7 +11,7 @@ use tonic::Status;
 use crate::inventory::{Selection, ToolSet};
 use crate::name::Pattern;
 use crate::search::PATIENCE;
-use crate::tool::Tool;
+use crate::tool::{Performer, Tool};
 use crate::{Registry, builtin};
 
 const DEFAULT_THRESHOLD: usize = 32;
@@ -26,12 +26,14 @@ impl Registry {
     ) -> Result<ResolveToolsResponse, Status> {
         let (scope, discovery) =
             (request.scope.take().unwrap_or_default(), request.discovery.unwrap_or_default());
-        let tool_set = self.inventory.tool_set(&caller.tenant, scope.revision).await?;
+        let tool_set = self.inventory.tool_set(caller, scope.revision).await?;
         let Selection { mut tools, mut warnings, failure } = tool_set.select(&scope.patterns).await;
         let unreserved = builtin::unreserved(&scope)
             .filter(|builtin| tools.iter().all(|it| it.name != builtin.name));
         let unreserved = Vec::from_iter(unreserved.cloned());
-        if failure.is_none() {
+        if failure.is_none()
+            && !tools.iter().any(|tool| matches!(tool.performer, Performer::Access))
+        {
             warnings.extend(unmatched(&scope.patterns, &tools, &unreserved));
         }
         tools.retain(|tool| tool.policy.admits(caller));

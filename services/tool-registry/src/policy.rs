@@ -9,7 +9,8 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 /// What a rule's condition can refer to.
-pub const VARIABLES: [&str; 6] = ["args", "vars", "caller", "agent", "tool", "untrusted"];
+pub const VARIABLES: [&str; 7] =
+    ["args", "vars", "lookups", "caller", "agent", "tool", "untrusted"];
 
 #[derive(Clone)]
 pub struct Policy {
@@ -18,6 +19,7 @@ pub struct Policy {
     pub approval: ApprovalPolicy,
     pub approver_role: String,
     pub approval_timeout: Duration,
+    pub other_approver: bool,
 }
 
 /// What a policy looks at.
@@ -27,6 +29,7 @@ pub struct Facts<'a> {
     pub tool: &'a str,
     pub arguments: &'a Value,
     pub variables: &'a Value,
+    pub lookups: &'a Value,
     pub untrusted: bool,
 }
 
@@ -46,6 +49,11 @@ impl Policy {
     /// The keys that the rules may look at.
     pub fn named_keys(&self) -> impl Iterator<Item = &str> {
         self.rules.iter().flat_map(|(condition, _)| condition.keys()).map(String::as_str)
+    }
+
+    /// Whether a rule refers to a variable, such as `vars`.
+    pub fn uses(&self, variable: &str) -> bool {
+        self.rules.iter().any(|(condition, _)| uses(condition, variable))
     }
 
     /// Decides on a call by a caller whom the policy admits.
@@ -87,18 +95,34 @@ impl Policy {
         let Caller { tenant, user, roles, .. } = facts.caller;
         let caller = json!({"tenant": tenant, "user": user, "roles": roles});
         let (agent, tool) = (facts.agent.into(), facts.tool.into());
-        let values =
-            [facts.arguments, facts.variables, &caller, &agent, &tool, &facts.untrusted.into()];
+        let values = [
+            facts.arguments,
+            facts.variables,
+            facts.lookups,
+            &caller,
+            &agent,
+            &tool,
+            &facts.untrusted.into(),
+        ];
         let variables: Vec<_> = VARIABLES.into_iter().zip(values).collect();
         for (condition, rule) in self.rules.iter() {
-            let failed =
-                |error| format!("the rule `{}` failed to evaluate: {error:.300}", rule.when);
+            let failed = |error: String| {
+                // Other errors quote the values, and the model must not read those of lookups.
+                let may_quote = error.starts_with("No such key") || !uses(condition, "lookups");
+                let error =
+                    if may_quote { &error } else { "a value has another type than it expects" };
+                format!("the rule `{}` failed to evaluate: {error:.300}", rule.when)
+            };
             if condition.evaluate(&variables).map_err(failed)? {
                 return Ok(Some(rule));
             }
         }
         Ok(None)
     }
+}
+
+fn uses(condition: &Condition, variable: &str) -> bool {
+    condition.variables().iter().any(|name| name == variable)
 }
 
 /// Whether a person approved this very call, with these arguments, for this version of the tool.
@@ -125,7 +149,7 @@ mod tests {
         };
         let rules = rules.iter().map(rule).collect();
         let (roles, approver_role, approval_timeout) = Default::default();
-        Policy { roles, rules, approval, approver_role, approval_timeout }
+        Policy { roles, rules, approval, approver_role, approval_timeout, other_approver: false }
     }
 
     fn decide(policy: &Policy, role: &str, arguments: Value, untrusted: bool) -> ToolRuleAction {
@@ -136,6 +160,7 @@ mod tests {
             tool: "t",
             arguments: &arguments,
             variables: &json!({}),
+            lookups: &json!({}),
             untrusted,
         };
         match policy.decide(&facts) {
@@ -181,7 +206,12 @@ mod tests {
     #[test]
     fn an_approval_covers_one_call_one_version_and_those_exact_arguments() {
         let arguments_digest = digest(&SHA256, br#"{"n":1}"#).as_ref().to_vec();
-        let approval = Some(Approval { call_id: "c1".into(), tool_version: 3, arguments_digest });
+        let approval = Some(Approval {
+            call_id: "c1".into(),
+            tool_version: 3,
+            arguments_digest,
+            ..Default::default()
+        });
         let call = |id: &str, arguments: &str| Invocation {
             call_id: id.into(),
             arguments: arguments.into(),

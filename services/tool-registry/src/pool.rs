@@ -11,7 +11,7 @@ use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::tool_executor_service_client::ToolExecutorServiceClient;
 use reins_proto::v1::{
     Caller, DescribeToolsRequest, DescribeToolsResponse, EndSessionsRequest, ExecuteToolRequest,
-    ExecuteToolResponse,
+    ExecuteToolResponse, SendRequestRequest, SendRequestResponse,
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::{Code, Status};
@@ -23,6 +23,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Longer than an executor waits for an MCP server to start.
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(90);
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Pools(BTreeMap<String, Channel>);
 
@@ -132,6 +134,24 @@ impl Pools {
                 return ends(Outcome::NotStarted(format!("pool `{pool}`: {reason}")));
             }
             sleep(pause).await;
+        }
+    }
+
+    /// Has one executor send a request to an authorisation server.
+    pub async fn send_request(
+        &self,
+        pool: &str,
+        request: SendRequestRequest,
+    ) -> Result<SendRequestResponse, Status> {
+        let mut client = client(self.channel(pool).map_err(Status::failed_precondition)?.clone());
+        match timeout(REQUEST_TIMEOUT, client.send_request(request)).await {
+            Ok(Err(status)) if status.code() == Code::Unimplemented => {
+                Err(Status::failed_precondition(format!(
+                    "the executors of the pool `{pool}` do not serve SendRequest, which `oauth` needs"
+                )))
+            }
+            Ok(response) => Ok(response?.into_inner()),
+            Err(_) => Err(Status::unavailable("the authorisation server did not answer in time")),
         }
     }
 

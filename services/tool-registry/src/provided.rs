@@ -12,14 +12,17 @@ use prost::Message;
 use reins_catalog::{Catalog, Report};
 use reins_proto::time;
 use reins_proto::v1::{
-    self, ApprovalPolicy, DescribeToolsRequest, DescribeToolsResponse, Effect, ProvidedTool,
+    self, ApprovalPolicy, Caller, DescribeToolsRequest, DescribeToolsResponse, Effect, McpTarget,
+    ProvidedTool,
 };
 use ring::digest::{SHA256, digest};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::builtin;
+use crate::decision::Held;
 use crate::definition::{self, Definitions};
+use crate::oauth::Tokens;
 use crate::policy::Policy;
 use crate::pool::Pools;
 use crate::target::Disclosed;
@@ -53,7 +56,10 @@ pub struct Listing {
     pub warnings: Vec<String>,
     /// Why it could not be asked just now. The tools are then those that it had before.
     pub failure: Option<String>,
-    described: Arc<[ProvidedTool]>,
+    /// Set in place of the tools, until the user has given access. The server's challenge goes with it.
+    pub access: Option<Arc<Tool>>,
+    pub challenge: String,
+    pub described: Arc<[ProvidedTool]>,
 }
 
 #[derive(Clone)]
@@ -63,18 +69,26 @@ struct State {
     asking_since: Option<Instant>,
 }
 
-/// A tenant, a source's name, and for a server its version and the time at which that was applied.
-type Key = (String, String, Option<(i64, i64)>);
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    tenant: String,
+    /// Set for a server that is asked with each user's own token.
+    user: Option<String>,
+    name: String,
+    /// For a server, its version and the time at which that was applied.
+    version: Option<(i64, i64)>,
+}
 
 pub struct Provided {
     catalog: Catalog<Definitions>,
     pools: Arc<Pools>,
+    tokens: Tokens,
     sources: Mutex<HashMap<Key, watch::Sender<State>>>,
 }
 
 impl Provided {
-    pub fn new(catalog: Catalog<Definitions>, pools: Arc<Pools>) -> Arc<Self> {
-        Arc::new(Self { catalog, pools, sources: Mutex::default() })
+    pub fn new(catalog: Catalog<Definitions>, pools: Arc<Pools>, tokens: Tokens) -> Arc<Self> {
+        Arc::new(Self { catalog, pools, tokens, sources: Mutex::default() })
     }
 
     pub fn pools(&self) -> impl Iterator<Item = Source> {
@@ -82,26 +96,27 @@ impl Provided {
     }
 
     /// The source's last list, if it is recent enough to find a call's tool in.
-    pub fn known(&self, tenant: &str, source: &Source) -> Option<Arc<Listing>> {
+    pub fn known(&self, caller: &Caller, source: &Source) -> Option<Arc<Listing>> {
         let State { listing, expires, .. } =
-            self.sources.lock().get(&source.key(tenant))?.borrow().clone();
+            self.sources.lock().get(&source.key(caller))?.borrow().clone();
         if expires.elapsed() < KNOWN_PAST_EXPIRY { listing } else { None }
     }
 
     /// The source's list, asked for again if it has aged.
-    pub async fn current(self: &Arc<Self>, tenant: &str, source: Source) -> Arc<Listing> {
-        let (state, now) = (self.state(source.key(tenant)), Instant::now());
+    pub async fn current(self: &Arc<Self>, caller: &Caller, source: Source) -> Arc<Listing> {
+        let (state, now) = (self.state(source.key(caller)), Instant::now());
         let is_refresher = state.send_if_modified(|state| {
             let due = state.asking_since.is_none() && state.expires <= now;
             state.asking_since = state.asking_since.or(due.then_some(now));
             due
         });
         if is_refresher {
-            tokio::spawn(self.clone().refresh(tenant.to_owned(), source.clone(), state.clone()));
+            tokio::spawn(self.clone().refresh(caller.clone(), source.clone(), state.clone()));
         }
         let State { listing, asking_since, .. } = state.borrow().clone();
         if let Some(since) = asking_since {
-            let time_limit = if listing.is_some() { LATER_WAIT } else { FIRST_WAIT };
+            let time_limit =
+                if listing.is_some_and(|it| it.access.is_none()) { LATER_WAIT } else { FIRST_WAIT };
             let mut changes = state.subscribe();
             let answered = changes.wait_for(|state| state.asking_since.is_none());
             drop(timeout_at(since + time_limit, answered).await);
@@ -118,16 +133,28 @@ impl Provided {
         if let Some(state) = sources.get(&key) {
             return state.clone();
         }
-        sources.retain(|_, state| state.borrow().expires + LONGEST_MAX_AGE > now);
+        let lifetime =
+            |key: &Key| if key.user.is_some() { KNOWN_PAST_EXPIRY } else { LONGEST_MAX_AGE };
+        sources.retain(|key, state| state.borrow().expires + lifetime(key) > now);
         let state = watch::Sender::new(State { listing: None, expires: now, asking_since: None });
         sources.insert(key, state.clone());
         state
     }
 
-    async fn refresh(self: Arc<Self>, tenant: String, source: Source, state: watch::Sender<State>) {
+    async fn refresh(self: Arc<Self>, caller: Caller, source: Source, state: watch::Sender<State>) {
         let mut listing = state.borrow().listing.as_deref().cloned().unwrap_or_default();
-        let max_age = match self.describe(tenant, &source).await {
-            Ok(DescribeToolsResponse { tools, max_age, warnings }) => {
+        let max_age = match self.describe(&caller, &source).await {
+            // The user may give access at any moment.
+            Ok(DescribeToolsResponse { challenge: Some(challenge), .. }) => {
+                listing = Listing {
+                    access: source.access(),
+                    challenge: challenge.header,
+                    ..Listing::default()
+                };
+                Duration::ZERO
+            }
+            Ok(DescribeToolsResponse { tools, max_age, warnings, challenge: None }) => {
+                listing.access = None;
                 let warnings =
                     warnings.iter().map(|it| format!("{}: {it}", source.title())).collect();
                 listing.failure = None;
@@ -149,30 +176,81 @@ impl Provided {
 
     async fn describe(
         &self,
-        tenant: String,
+        caller: &Caller,
         source: &Source,
     ) -> Result<DescribeToolsResponse, String> {
-        match source {
+        let tenant = caller.tenant.clone();
+        let server = match source {
             Source::Pool(pool) => {
-                self.pools.describe(pool, DescribeToolsRequest { tenant, mcp: None }).await
+                return self.pools.describe(pool, DescribeToolsRequest { tenant, mcp: None }).await;
             }
-            Source::Server(server) => {
-                let secrets = Disclosed::fetch(self.catalog.secrets(), &tenant, &server.secrets);
-                let secrets = secrets.await.map_err(|status| status.message().to_owned())?;
-                let request = DescribeToolsRequest { tenant, mcp: Some(secrets.server(server)) };
-                self.pools.describe(&server.pool, request).await.map_err(|text| secrets.hide(text))
+            Source::Server(server) => server,
+        };
+        let secrets = Disclosed::fetch(self.catalog.secrets(), &tenant, &server.secrets);
+        let mut secrets = secrets.await.map_err(|status| status.message().to_owned())?;
+        // Without a grant the server is asked all the same, since some list their tools to anyone.
+        let or_none = |held| match held {
+            Held::Failed(status) => Err(status.message().to_owned()),
+            _ => Ok(None),
+        };
+        let mut token = match &server.oauth {
+            Some(client) => {
+                self.tokens.get(client, caller, None).await.map(Some).or_else(or_none)?
+            }
+            None => None,
+        };
+        let mut is_second_try = false;
+        loop {
+            let user = if token.is_some() && server.access.is_some() {
+                caller.user.clone()
+            } else {
+                String::new()
+            };
+            token.take().into_iter().for_each(|token| secrets.set_token(token));
+            let request = DescribeToolsRequest {
+                tenant: tenant.clone(),
+                mcp: Some(McpTarget { user, ..secrets.server(server) }),
+            };
+            let response = self
+                .pools
+                .describe(&server.pool, request)
+                .await
+                .map_err(|text| secrets.hide(text))?;
+            let Some(challenge) = &response.challenge else { return Ok(response) };
+            if let Some(client) = server.oauth.as_ref().filter(|_| !secrets.token().is_empty()) {
+                token = self
+                    .tokens
+                    .replace(client, caller, secrets.token(), challenge, is_second_try)
+                    .await
+                    .or_else(or_none)?;
+            }
+            match token {
+                Some(_) => is_second_try = true,
+                None if server.access.is_some() => return Ok(response),
+                None => return Err(secrets.hide(challenge.text.clone())),
             }
         }
     }
 }
 
 impl Source {
-    fn key(&self, tenant: &str) -> Key {
+    fn key(&self, Caller { tenant, user, .. }: &Caller) -> Key {
+        let (tenant, user) = (tenant.clone(), self.access().map(|_| user.clone()));
         match self {
-            Self::Pool(pool) => (tenant.into(), pool.clone(), None),
-            Self::Server(server) => {
-                (tenant.into(), server.name.clone(), Some((server.version, server.create_time)))
-            }
+            Self::Pool(pool) => Key { tenant, user, name: pool.clone(), version: None },
+            Self::Server(server) => Key {
+                tenant,
+                user,
+                name: server.name.clone(),
+                version: Some((server.version, server.create_time)),
+            },
+        }
+    }
+
+    fn access(&self) -> Option<Arc<Tool>> {
+        match self {
+            Self::Pool(_) => None,
+            Self::Server(server) => server.access.clone(),
         }
     }
 
@@ -225,7 +303,12 @@ fn pool_tool(pool: &str, name: &str, mut spec: v1::Tool, report: &mut Report) ->
 }
 
 /// Of what a server says, only the description and the schema count, unless it is trusted.
-fn server_tool(server: &Arc<Server>, name: &str, claimed: v1::Tool, report: &mut Report) -> Tool {
+pub fn server_tool(
+    server: &Arc<Server>,
+    name: &str,
+    claimed: v1::Tool,
+    report: &mut Report,
+) -> Tool {
     let settings = server.spec.tools.get(name).cloned().unwrap_or_default();
     let effect = match settings.effect() {
         Effect::Unspecified if server.spec.trusted => claimed.effect(),
@@ -243,6 +326,7 @@ fn server_tool(server: &Arc<Server>, name: &str, claimed: v1::Tool, report: &mut
         timeout: server.spec.timeout,
         trusted_output: server.spec.trusted_output,
         bind: settings.bind,
+        lookups: settings.lookups,
         defer_approval: settings.defer_approval,
         ..Default::default()
     };
@@ -251,7 +335,12 @@ fn server_tool(server: &Arc<Server>, name: &str, claimed: v1::Tool, report: &mut
     let name = format!("{}_{name}", server.name);
     let tool = definition::tool(&name, version(&spec, server.version), &spec, performer, report);
     let policy = Policy { approval: tool.policy.approval, ..server.policy.clone() };
-    Tool { policy, applied_by_operator: server.applied_by_operator, ..tool }
+    Tool {
+        policy,
+        applied_by_operator: server.applied_by_operator,
+        oauth: server.oauth.clone(),
+        ..tool
+    }
 }
 
 /// Servers that wrap a REST API often pass its schemas on in OpenAPI's dialect.
@@ -265,10 +354,14 @@ fn json_schema(claimed: String) -> String {
 /// arrives at the same, and it is small enough for JavaScript.
 fn version(spec: &v1::Tool, source_version: i64) -> i64 {
     // A map has no fixed encoding.
-    let mut defined = v1::Tool { bind: HashMap::new(), ..spec.clone() }.encode_to_vec();
+    let mut defined =
+        v1::Tool { bind: HashMap::new(), lookups: HashMap::new(), ..spec.clone() }.encode_to_vec();
     defined.extend(source_version.to_be_bytes());
     for binding in BTreeMap::from_iter(&spec.bind) {
         defined.extend(format!("{binding:?}").bytes());
+    }
+    for lookup in BTreeMap::from_iter(&spec.lookups) {
+        defined.extend(format!("{lookup:?}").bytes());
     }
     digest(&SHA256, &defined).as_ref()[..6].iter().fold(0, |sum, byte| sum << 8 | i64::from(*byte))
 }

@@ -1,4 +1,4 @@
-//! Deletes the stored vectors and filter rules that are no longer needed.
+//! Deletes the stored vectors, filter rules, OAuth records and leases that are no longer needed.
 
 use std::time::Duration;
 
@@ -33,6 +33,8 @@ async fn prune(db: &Db, now: i64) -> Result<()> {
          )",
         params![now - RULES_GRACE],
     );
+    batch.execute("DELETE FROM oauth_records WHERE expire_time < $1", params![now]);
+    batch.execute("DELETE FROM leases WHERE expire_time < $1", params![now - DAY]);
     db.commit(batch).await.map(drop)
 }
 

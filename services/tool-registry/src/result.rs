@@ -20,6 +20,23 @@ pub struct Answer {
     pub text: String,
     pub truncated: bool,
     pub attachments: Vec<Attachment>,
+    /// Lines that follow the text.
+    pub notes: String,
+    /// Whether the text is one page of several.
+    pub has_more: bool,
+}
+
+impl Answer {
+    pub fn whole(status: CallStatus, text: String) -> Self {
+        Self {
+            status,
+            text,
+            truncated: false,
+            attachments: Vec::new(),
+            notes: String::new(),
+            has_more: false,
+        }
+    }
 }
 
 /// A result that Reins itself words.
@@ -37,11 +54,14 @@ pub async fn review(tool: &Tool, filter: &Filter, mut answer: Answer) -> ToolRes
 
 /// The answer as the filter leaves it, with a marker if it was cut.
 pub async fn filtered(filter: &Filter, answer: Answer) -> ToolResult {
-    let Answer { status, mut text, truncated, mut attachments } = answer;
+    let Answer { status, mut text, truncated, mut attachments, notes, .. } = answer;
     if truncated {
         // No rule would match the first half of a key.
         let tail = text.floor_char_boundary(text.len().saturating_sub(MAX_SPLIT_BYTES));
         text.truncate(tail + filter.safe_prefix_len(&text[tail..]));
+    }
+    if !notes.is_empty() {
+        text += &format!("\n{notes}");
     }
     // Neither PostgreSQL nor some model APIs take NUL in text.
     if text.contains('\0') {
@@ -75,7 +95,9 @@ fn memories(output: &str) -> Vec<String> {
     struct Declared {
         memories: Vec<String>,
     }
-    let declared = serde_json::from_str(output).map_or(Vec::new(), |all: Declared| all.memories);
+    // Notes may follow the JSON.
+    let declared = serde_json::Deserializer::from_str(output).into_iter::<Declared>().next();
+    let declared = declared.and_then(Result::ok).map_or(Vec::new(), |all| all.memories);
     let fits = |fact: &String| !fact.trim().is_empty() && fact.len() <= MAX_MEMORY_BYTES;
     declared.into_iter().filter(fits).take(MAX_MEMORIES).collect()
 }
@@ -91,12 +113,7 @@ mod tests {
     async fn reviewed(spec: v1::Tool, text: &str) -> ToolResult {
         let tool =
             crate::definition::tool("t", 1, &spec, Performer::Search, &mut Default::default());
-        let answer = Answer {
-            status: CallStatus::Succeeded,
-            text: text.into(),
-            truncated: false,
-            attachments: Vec::new(),
-        };
+        let answer = Answer::whole(CallStatus::Succeeded, text.into());
         review(&tool, Rules::defaults().select(FilterStage::ToolResult, None), answer).await
     }
 

@@ -1,4 +1,4 @@
-//! The registry's gRPC services.
+//! `ToolRegistryService` and `ToolService`.
 
 use std::time::Duration;
 
@@ -7,22 +7,20 @@ use reins_mesh::{caller, error, page};
 use reins_proto::role;
 use reins_proto::v1::authorize_call_response::Verdict;
 use reins_proto::v1::call_tool_response::Outcome;
-use reins_proto::v1::erasure_service_server::ErasureService;
 use reins_proto::v1::tool_registry_service_server::ToolRegistryService;
 use reins_proto::v1::tool_service_server::ToolService;
 use reins_proto::v1::{
     AuthorizeCallRequest, AuthorizeCallResponse, CallStatus, CallToolRequest, CallToolResponse,
-    Caller, EndSessionsRequest, EraseUserRequest, EraseUserResponse, ListToolsRequest,
-    ListToolsResponse, PutFilterRulesRequest, PutFilterRulesResponse, ReadUserRequest,
-    ReadUserResponse, ResolveToolsRequest, ResolveToolsResponse, SearchToolsRequest,
-    SearchToolsResponse, ToolHit, ToolScope,
+    Caller, JudgeCallsRequest, JudgeCallsResponse, ListToolsRequest, ListToolsResponse,
+    PutFilterRulesRequest, PutFilterRulesResponse, ResolveToolsRequest, ResolveToolsResponse,
+    SearchToolsRequest, SearchToolsResponse, ToolHit, ToolScope,
 };
 use tonic::{Request, Response, Status};
 
-use crate::call::{self, Held};
+use crate::decision::{Held, count_refusal};
 use crate::inventory::Selection;
 use crate::result::verdict;
-use crate::{Registry, builtin};
+use crate::{Registry, backtest, builtin};
 
 /// Keeps a page under the 4 MiB that gRPC clients accept by default.
 const MAX_PAGE_BYTES: usize = 2 << 20;
@@ -32,7 +30,7 @@ const MAX_HITS: usize = 100;
 /// How long a search waits for the tools to be embedded, before it makes do with their words.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-type Reply<T> = Result<Response<T>, Status>;
+pub type Reply<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl ToolRegistryService for Registry {
@@ -50,24 +48,66 @@ impl ToolRegistryService for Registry {
         let caller = caller(&request)?;
         let mut call = request.into_inner().invocation.unwrap_or_default();
         let scope = call.scope.take().unwrap_or_default();
-        let tool_set = self.inventory.tool_set(&caller.tenant, scope.revision).await?;
-        let verdict = match call::authorize(&caller, &tool_set, &scope, &call).await {
-            Ok(allowed) => Verdict::Allowed(allowed.tool.resolved()),
-            Err(Held::NeedsApproval(needed)) => Verdict::ApprovalNeeded(needed),
-            Err(Held::Refused(result)) => Verdict::Refused(result),
-            Err(Held::Unavailable(reason)) => Verdict::Refused(verdict(CallStatus::Failed, reason)),
+        let tool_set = self.inventory.tool_set(&caller, scope.revision).await?;
+        let decided = async {
+            let valid = self.admit(&tool_set, &scope, &call).await?;
+            Ok(AuthorizeCallResponse {
+                lookups: self.decide(&tool_set, &scope, &call, &valid).await?,
+                call_digest: valid.bound.call_digest(&valid.written),
+                verdict: Some(Verdict::Allowed(valid.tool.resolved())),
+            })
         };
-        Ok(Response::new(AuthorizeCallResponse { verdict: Some(verdict) }))
+        let verdict = match decided.await {
+            Ok(allowed) => return Ok(Response::new(allowed)),
+            Err(Held::NeedsApproval(needed)) => Verdict::ApprovalNeeded(*needed),
+            Err(Held::NeedsConsent(needed)) => Verdict::ConsentNeeded(needed),
+            Err(Held::Refused(reason, result)) => {
+                count_refusal(reason);
+                Verdict::Refused(*result)
+            }
+            Err(Held::Unavailable(reason)) => Verdict::Refused(verdict(CallStatus::Failed, reason)),
+            Err(Held::Failed(status)) => {
+                Verdict::Refused(verdict(CallStatus::Failed, status.message().into()))
+            }
+        };
+        Ok(Response::new(AuthorizeCallResponse { verdict: Some(verdict), ..Default::default() }))
     }
 
     async fn call_tool(&self, request: Request<CallToolRequest>) -> Reply<CallToolResponse> {
-        let outcome = self.call(&caller(&request)?, request.into_inner()).await;
-        // An error status would leave the runtime in doubt about a call that was never sent.
-        let outcome = outcome.unwrap_or_else(|status| match status.message().to_owned() {
-            reason if error::is_transient(&status) => Outcome::NotStarted(reason),
-            reason => Outcome::Result(verdict(CallStatus::Failed, reason)),
-        });
+        let outcome =
+            self.call(&caller(&request)?, request.into_inner()).await.unwrap_or_else(|held| {
+                match held {
+                    Held::NeedsApproval(needed) => Outcome::ApprovalNeeded(*needed),
+                    Held::NeedsConsent(needed) => Outcome::ConsentNeeded(needed),
+                    Held::Refused(reason, result) => {
+                        count_refusal(reason);
+                        Outcome::Result(*result)
+                    }
+                    Held::Unavailable(reason) => Outcome::NotStarted(reason),
+                    // An error status would leave the runtime in doubt about a call that was never sent.
+                    Held::Failed(status) if error::is_transient(&status) => {
+                        Outcome::NotStarted(status.message().into())
+                    }
+                    Held::Failed(status) => {
+                        Outcome::Result(verdict(CallStatus::Failed, status.message().into()))
+                    }
+                }
+            });
         Ok(Response::new(CallToolResponse { outcome: Some(outcome) }))
+    }
+
+    async fn judge_calls(&self, request: Request<JudgeCallsRequest>) -> Reply<JudgeCallsResponse> {
+        let (caller, mut request) = (caller(&request)?, request.into_inner());
+        let listed = self
+            .inventory
+            .tool_set(&caller, 0)
+            .await?
+            .described_by(request.resource.get_or_insert_default())
+            .await;
+        let rulings = tokio::task::spawn_blocking(move || backtest::judge(request, &listed));
+        Ok(Response::new(JudgeCallsResponse {
+            rulings: rulings.await.map_err(|error| Status::internal(error.to_string()))??,
+        }))
     }
 
     async fn put_filter_rules(
@@ -142,27 +182,13 @@ impl ToolService for Registry {
     }
 }
 
-/// The registry itself holds nothing about users, but its executors' MCP sessions do.
-#[tonic::async_trait]
-impl ErasureService for Registry {
-    async fn erase_user(&self, request: Request<EraseUserRequest>) -> Reply<EraseUserResponse> {
-        let (tenant, user) = (caller(&request)?.tenant, request.into_inner().user);
-        self.pools.end_sessions(&EndSessionsRequest { tenant, user }).await?;
-        Ok(Response::new(EraseUserResponse { done: true }))
-    }
-
-    async fn read_user(&self, request: Request<ReadUserRequest>) -> Reply<ReadUserResponse> {
-        caller(&request).map(|_| Response::new(ReadUserResponse::default()))
-    }
-}
-
 impl Registry {
     /// The current tools that match a public request's patterns. None means all.
     async fn select(&self, caller: &Caller, patterns: &[String]) -> Result<Selection, Status> {
         if patterns.len() > MAX_PATTERNS {
             return Err(error::invalid("patterns", format!("may be at most {MAX_PATTERNS}")));
         }
-        let tool_set = self.inventory.tool_set(&caller.tenant, 0).await?;
+        let tool_set = self.inventory.tool_set(caller, 0).await?;
         let all = ["*".to_owned()];
         Ok(tool_set.select(if patterns.is_empty() { &all } else { patterns }).await)
     }

@@ -3,22 +3,25 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use reins_catalog::{Revealed, Secrets};
+use reins_catalog::Secrets;
 use reins_proto::v1::execute_tool_request::Target;
-use reins_proto::v1::{CommandTarget, HttpTool, McpServer, McpTarget};
-use serde_json::{Map, Value};
+use reins_proto::v1::{CommandTarget, HttpRequest, HttpTool, McpServer, McpTarget};
+use serde_json::Value;
 use tonic::Status;
 
-use crate::arguments::spelled_out;
+use crate::request::{Filling, basic_credentials};
 use crate::template::{self, SecretNames};
 use crate::tool::{Action, Server};
 
 /// A shorter value would be found in ordinary words.
 const MIN_HIDDEN_BYTES: usize = 4;
 
-/// The values of the secrets that one call uses.
+/// The credentials that one call uses, each with its name.
 #[derive(Default)]
-pub struct Disclosed(Vec<(String, Revealed)>);
+pub struct Disclosed {
+    values: Vec<(String, String)>,
+    token: String,
+}
 
 impl Disclosed {
     pub async fn fetch(
@@ -28,9 +31,12 @@ impl Disclosed {
     ) -> Result<Self, Status> {
         let mut values = Vec::new();
         for name in &wanted.names {
-            values.push((name.clone(), store.reveal(tenant, name, &wanted.host).await?));
+            values.push((
+                name.clone(),
+                store.reveal(tenant, name, &wanted.host).await?.expose().to_owned(),
+            ));
         }
-        Ok(Self(values))
+        Ok(Self { values, token: String::new() })
     }
 
     /// As [`Self::fetch`], for the secrets of `action`.
@@ -40,51 +46,63 @@ impl Disclosed {
         action: &Action,
     ) -> Result<Self, Status> {
         match action {
-            Action::Http { secrets, .. } | Action::Command { secrets, .. } => {
-                Self::fetch(store, tenant, secrets).await
+            Action::Http(request) => {
+                let mut disclosed = Self::fetch(store, tenant, &request.secrets).await?;
+                let basic = request
+                    .spec
+                    .basic
+                    .as_ref()
+                    .map(|it| basic_credentials(it, |name| disclosed.value(name)));
+                disclosed.values.extend(basic.map(|encoded| ("basic".into(), encoded)));
+                Ok(disclosed)
             }
+            Action::Command { secrets, .. } => Self::fetch(store, tenant, secrets).await,
             Action::Mcp { server, .. } => Self::fetch(store, tenant, &server.secrets).await,
             Action::Own => Ok(Self::default()),
         }
     }
 
-    /// `values` are those of the run that the definition refers to.
-    pub fn target(
-        &self,
-        action: &Action,
-        arguments: &Value,
-        written: &str,
-        values: &Map<String, Value>,
-    ) -> Option<Target> {
-        Some(match action {
-            Action::Http { method, url, headers, idempotency_uuid, .. } => {
-                let as_query = method == "GET" || method == "DELETE";
-                let in_url = as_query || url.arguments().next().is_some();
-                let arguments = if in_url { spelled_out(arguments, written) } else { Value::Null };
-                let header = |(name, text): (&String, &String)| {
-                    (name.clone(), template::fill_header(text, values, |name| self.value(name)))
-                };
-                Target::Http(HttpTool {
-                    method: method.clone(),
-                    url: url.expand(&arguments, values, as_query, |name| self.value(name)),
-                    headers: headers.iter().map(header).collect(),
-                    idempotency_uuid: *idempotency_uuid,
-                    ..Default::default()
-                })
+    /// Adds the OAuth token to send, in place of any before it.
+    pub fn set_token(&mut self, token: String) {
+        self.values.push(("oauth".into(), token.clone()));
+        self.token = token;
+    }
+
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    pub fn target(&self, action: &Action, call: Filling<'_>) -> Result<Option<Target>, String> {
+        Ok(Some(match action {
+            Action::Http(request) => {
+                let mut target = request.build(call, |name| self.value(name))?;
+                if let Target::Http(HttpTool { headers, .. })
+                | Target::Request(HttpRequest { headers, .. }) = &mut target
+                    && !self.token.is_empty()
+                {
+                    headers.insert("authorization".into(), format!("Bearer {}", self.token));
+                }
+                target
             }
             Action::Command { target, .. } => {
                 Target::Command(CommandTarget { env: self.fill(&target.env), ..(**target).clone() })
             }
             Action::Mcp { server, .. } => Target::Mcp(self.server(server)),
-            Action::Own => return None,
-        })
+            Action::Own => return Ok(None),
+        }))
     }
 
     pub fn server(&self, server: &Server) -> McpTarget {
         let Server { name, connection, applied_by_operator, .. } = server;
         let (env, headers) = (self.fill(&connection.env), self.fill(&connection.headers));
         let server = Some(McpServer { env, headers, ..connection.clone() });
-        McpTarget { name: name.clone(), server, applied_by_operator: *applied_by_operator }
+        McpTarget {
+            name: name.clone(),
+            server,
+            applied_by_operator: *applied_by_operator,
+            access_token: self.token.clone(),
+            user: String::new(),
+        }
     }
 
     /// Replaces each value that a tool echoed, as it is or escaped for a URL or for JSON.
@@ -116,8 +134,8 @@ impl Disclosed {
     /// may hold another.
     fn forms(&self) -> Vec<(&str, String)> {
         let mut forms = Vec::new();
-        for (name, value) in self.0.iter().filter(|it| it.1.expose().len() >= MIN_HIDDEN_BYTES) {
-            let value = value.expose();
+        for (name, value) in self.values.iter().filter(|it| it.1.len() >= MIN_HIDDEN_BYTES) {
+            let value = value.as_str();
             let quoted = Value::from(value).to_string();
             let spellings = [value, &template::escape(value), &quoted[1..quoted.len() - 1]];
             forms.extend(spellings.map(|form| (name.as_str(), form.to_owned())));
@@ -132,6 +150,6 @@ impl Disclosed {
     }
 
     fn value(&self, name: &str) -> &str {
-        self.0.iter().find(|(known, _)| known == name).map_or("", |(_, value)| value.expose())
+        self.values.iter().find(|(known, _)| known == name).map_or("", |(_, value)| value)
     }
 }

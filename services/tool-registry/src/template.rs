@@ -8,8 +8,6 @@ use reins_catalog::references;
 use serde_json::{Map, Value};
 use url::Url;
 
-use crate::lookalike::fold;
-
 const SECRET: &str = "${secret:";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -55,6 +53,11 @@ pub fn secrets(text: &str) -> impl Iterator<Item = &str> {
         Part::Secret(name) => Some(name),
         _ => None,
     })
+}
+
+/// Whether `text` is one secret and nothing else.
+pub fn is_secret(text: &str) -> bool {
+    secrets(text).next().is_some_and(|name| secret(name) == text)
 }
 
 /// `text` with its secrets' values in place.
@@ -143,48 +146,42 @@ impl UrlTemplate {
         })
     }
 
-    /// Whether `arguments` can fill the path.
-    pub fn check(&self, arguments: &Value, values: &Map<String, Value>) -> Result<(), String> {
-        for segment in &self.segments {
-            let Some(Part::Argument(name) | Part::Value(name)) =
-                segment.iter().find(|part| matches!(part, Part::Argument(_) | Part::Value(_)))
-            else {
-                continue;
-            };
-            // No escape keeps these from meaning another resource.
-            if let "" | "." | ".." = render(segment, arguments, values, |_| "secret")?.as_str() {
-                return Err(format!("`{name}` must not be empty, `.` or `..`"));
-            }
-        }
-        Ok(())
-    }
-
-    /// The URL for arguments that passed [`Self::check`]. A pair whose argument is absent is left
-    /// out. With `rest_as_query`, the arguments that have no placeholder are added.
+    /// The URL up to its query, and the pairs of that. `argument` writes an argument as a part of a
+    /// URL. A pair whose argument is absent is left out.
     pub fn expand<'a>(
         &self,
-        arguments: &Value,
+        argument: impl Fn(&str) -> Result<Option<String>, String>,
         values: &Map<String, Value>,
-        rest_as_query: bool,
         secret: impl Fn(&str) -> &'a str,
-    ) -> String {
-        let fill = |parts: &Vec<_>| render(parts, arguments, values, &secret).ok();
-        let path: Vec<_> = self.segments.iter().filter_map(fill).collect();
-        let mut pairs: Vec<_> = self.pairs.iter().filter_map(fill).collect();
-        // An argument cannot override a parameter that the definition fixes.
-        let query = pairs.join("&");
-        let fixed: Vec<_> =
-            url::form_urlencoded::parse(query.as_bytes()).map(|pair| fold(&pair.0)).collect();
-        let rest = if rest_as_query { arguments.as_object() } else { None };
-        for (name, value) in rest.into_iter().flatten() {
-            if !fixed.contains(&fold(name)) && !self.arguments().any(|used| used == name) {
-                let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-                let pair = |text: Cow<str>| format!("{}={}", escape(name), escape(&text));
-                pairs.extend(values.iter().filter_map(plain).map(pair));
-            }
+    ) -> Result<(String, Vec<String>), String> {
+        let render = |parts: &[Part<String>]| {
+            let piece = |part: &Part<String>| match part {
+                Part::Text(text) => Ok(Some(text.clone())),
+                Part::Secret(name) => Ok(Some(escape(secret(name)).into())),
+                Part::Value(path) => {
+                    Ok(Some(escape(&values.get(path).and_then(plain).unwrap_or_default()).into()))
+                }
+                Part::Argument(name) => argument(name),
+            };
+            parts.iter().map(piece).collect::<Result<Option<String>, String>>()
+        };
+        let mut path = Vec::new();
+        for segment in &self.segments {
+            let filled = segment.iter().find_map(|part| match part {
+                Part::Argument(name) | Part::Value(name) => Some(name),
+                _ => None,
+            });
+            path.push(match (render(segment)?, filled) {
+                (None, Some(name)) => return Err(format!("`{name}` is required")),
+                // No escape keeps these from meaning another resource.
+                (Some(text), Some(name)) if ["", ".", ".."].contains(&text.as_str()) => {
+                    return Err(format!("`{name}` must not be empty, `.` or `..`"));
+                }
+                (text, _) => text.unwrap_or_default(),
+            });
         }
-        let mark = if pairs.is_empty() { "" } else { "?" };
-        format!("{}{}{mark}{}", self.origin, path.join("/"), pairs.join("&"))
+        let pairs = self.pairs.iter().filter_map(|pair| render(pair).transpose());
+        Ok((format!("{}{}", self.origin, path.join("/")), pairs.collect::<Result<_, _>>()?))
     }
 }
 
@@ -209,30 +206,6 @@ fn parse_parts(text: &str) -> Result<Vec<Part<String>>, String> {
     Ok(parts)
 }
 
-fn render<'a>(
-    parts: &[Part<String>],
-    arguments: &Value,
-    values: &Map<String, Value>,
-    secret: impl Fn(&str) -> &'a str,
-) -> Result<String, String> {
-    let mut rendered = String::new();
-    for part in parts {
-        match part {
-            Part::Text(text) => rendered += text,
-            Part::Secret(name) => rendered += &escape(secret(name)),
-            Part::Value(path) => {
-                rendered += &escape(&values.get(path).and_then(plain).unwrap_or_default())
-            }
-            Part::Argument(name) => {
-                let value =
-                    plain(&arguments[name]).ok_or_else(|| format!("`{name}` is required"))?;
-                rendered += &escape(&value);
-            }
-        }
-    }
-    Ok(rendered)
-}
-
 /// A string without its quotes, nothing for null, and JSON for the rest.
 fn plain(value: &Value) -> Option<Cow<'_, str>> {
     match value {
@@ -244,47 +217,12 @@ fn plain(value: &Value) -> Option<Cow<'_, str>> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
 
-    fn expand(template: &str, arguments: Value) -> Result<String, String> {
-        let template = UrlTemplate::parse(template)?;
-        let values = Map::from_iter([("vars.id".to_owned(), json!("a/b?c"))]);
-        template.check(&arguments, &values)?;
-        Ok(template.expand(&arguments, &values, true, |_| "s/3"))
-    }
-
     #[test]
-    fn arguments_and_secrets_are_escaped_and_the_rest_join_the_query() {
-        let arguments = json!({"id": "张/1", "tag": ["a b", 2], "none": null, "Team": "other"});
-        assert_eq!(
-            expand("http://h.test/o/{id}?team=a&q={q}&key=${secret:k}", arguments).unwrap(),
-            "http://h.test/o/%E5%BC%A0%2F1?team=a&key=s%2F3&tag=a%20b&tag=2"
-        );
-    }
-
-    #[test]
-    fn an_argument_cannot_name_a_secret() {
-        let url = expand("http://h.test/{id}", json!({"id": "${secret:k}"})).unwrap();
-        assert_eq!(url, "http://h.test/%24%7Bsecret%3Ak%7D");
-    }
-
-    #[test]
-    fn a_path_cannot_be_shortened_by_an_argument() {
-        for id in [json!(".."), json!("."), json!(""), json!(null)] {
-            assert!(
-                expand("http://h.test/o/{id}", json!({"id": id})).unwrap_err().contains("`id`")
-            );
-        }
-    }
-
-    #[test]
-    fn a_value_stays_text_in_a_url_and_in_a_header() {
-        let url = expand("http://h.test/{{vars.id}}?c={{ vars.id }}", json!({"c": "other"}));
-        assert_eq!(url.unwrap(), "http://h.test/a%2Fb%3Fc?c=a%2Fb%3Fc");
+    fn a_value_stays_text_in_a_header() {
         let values = Map::from_iter([("vars.id".to_owned(), json!("张\r\nX: ${secret:k}"))]);
         let header = fill_header("${secret:k} {{vars.id}}", &values, |_| "{{vars.id}}");
         assert_eq!(header, "{{vars.id}} %E5%BC%A0%0D%0AX: ${secret:k}");
@@ -301,19 +239,5 @@ mod tests {
     #[test]
     fn headers_take_secrets_and_keep_other_braces() {
         assert_eq!(fill("{a} ${secret:k} ${HOME}", |_| "v"), "{a} v ${HOME}");
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..Default::default() })]
-
-        #[test]
-        fn no_argument_changes_the_shape_of_the_url(text in r"[./\\@:?#&=%2eE{} \t查]{0,8}") {
-            if let Ok(url) = expand("http://h.test/{a}/end?q={a}", json!({"a": text})) {
-                let url = Url::parse(&url).unwrap();
-                prop_assert_eq!(url.host_str(), Some("h.test"));
-                prop_assert_eq!(url.path_segments().unwrap().count(), 2);
-                prop_assert_eq!(Vec::from_iter(url.query_pairs()), [("q".into(), text.into())]);
-            }
-        }
     }
 }

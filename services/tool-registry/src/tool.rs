@@ -1,6 +1,5 @@
 //! A tool in its checked form, wherever its definition came from.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,8 +12,12 @@ use reins_schema::Schema;
 use serde_json::Value;
 
 use crate::binding::{Binding, Bound};
+use crate::lookalike::fold;
+use crate::lookup::{self, Lookup};
+use crate::oauth::Client;
 use crate::policy::Policy;
-use crate::template::{SecretNames, UrlTemplate};
+use crate::request::RequestTemplate;
+use crate::template::SecretNames;
 use crate::{arguments, lookalike};
 
 pub struct Tool {
@@ -26,6 +29,9 @@ pub struct Tool {
     pub policy: Policy,
     pub performer: Performer,
     pub binding: Binding,
+    pub lookups: Vec<Lookup>,
+    /// The client whose token its calls carry.
+    pub oauth: Option<Arc<Client>>,
     pub defers_approval: bool,
     pub trusted_output: bool,
     pub declares_memories: bool,
@@ -50,17 +56,13 @@ pub enum Performer {
     Builtin(Builtin),
     /// The registry.
     Search,
+    /// Nobody: it stands for the tools of an MCP server to which the user has yet to give access.
+    Access,
 }
 
 /// What an executor is asked to do.
 pub enum Action {
-    Http {
-        method: String,
-        url: Box<UrlTemplate>,
-        headers: HashMap<String, String>,
-        idempotency_uuid: bool,
-        secrets: SecretNames,
-    },
+    Http(Box<RequestTemplate>),
     Command {
         target: Box<CommandTarget>,
         secrets: SecretNames,
@@ -86,6 +88,9 @@ pub struct Server {
     pub connection: McpServer,
     pub secrets: SecretNames,
     pub policy: Policy,
+    pub oauth: Option<Arc<Client>>,
+    /// With each user's own token: the tool through which a model asks for it.
+    pub access: Option<Arc<Tool>>,
 }
 
 impl Tool {
@@ -101,20 +106,30 @@ impl Tool {
             Ok((serde_json::from_str(text).unwrap_or_default(), Schema::compile(text)?))
         };
         let (source, schema) = self.schema.get_or_init(compile).as_ref().map_err(String::clone)?;
-        let mut named: Vec<&str> = self.policy.named_keys().chain(self.binding.names()).collect();
-        if let Performer::Pool { action: Action::Http { url, .. }, .. } = &self.performer {
-            named.extend(url.arguments());
+        let keys = || arguments.as_object().into_iter().flat_map(|members| members.keys());
+        // The usual complaint would tell the model how the hidden argument is spelled.
+        if let Some(key) =
+            keys().find(|key| self.binding.names().any(|name| fold(name) == fold(key)))
+        {
+            return Err(format!("`{key:.80}` is none of the parameters"));
         }
+        let mut named: Vec<&str> = self
+            .policy
+            .named_keys()
+            .chain(self.lookups.iter().flat_map(Lookup::named_keys))
+            .collect();
+        named.extend(self.request().into_iter().flat_map(RequestTemplate::named_arguments));
         lookalike::check(&arguments, source, &named)?;
         schema.check(&arguments)?;
         bound.arguments.iter().for_each(|(name, value)| arguments[name] = value.clone());
-        if let Performer::Pool { action: Action::Http { method, url, .. }, .. } = &self.performer {
-            url.check(&arguments, &bound.values)?;
-            if method == "DELETE" {
-                check_filters_arrive(&arguments)?;
-            }
-        }
         Ok(arguments)
+    }
+
+    pub fn request(&self) -> Option<&RequestTemplate> {
+        match &self.performer {
+            Performer::Pool { action: Action::Http(request), .. } => Some(request),
+            _ => None,
+        }
     }
 
     /// The tool as the runtime needs it.
@@ -124,7 +139,12 @@ impl Tool {
             Performer::Builtin(builtin) => {
                 (Some(resolved_tool::Performer::Builtin((*builtin).into())), Some(self.timeout))
             }
-            Performer::Pool { .. } | Performer::Search => (None, Some(self.timeout)),
+            _ if !self.lookups.is_empty() => {
+                (None, Some(self.timeout + self.timeout.min(lookup::TIMEOUT)))
+            }
+            Performer::Pool { .. } | Performer::Search | Performer::Access => {
+                (None, Some(self.timeout))
+            }
         };
         ResolvedTool {
             name: self.name.clone(),
@@ -133,6 +153,7 @@ impl Tool {
             effect: self.effect.into(),
             timeout: timeout.and_then(time::duration_field),
             performer,
+            has_lookups: !self.lookups.is_empty(),
             approver_role: self.policy.approver_role.clone(),
         }
     }
@@ -142,7 +163,9 @@ impl Tool {
         let (source, pool) = match &self.performer {
             Performer::Pool { pool, action } => (action.source(), pool.clone()),
             Performer::Agent(_) => (ToolSource::Agent, String::new()),
-            Performer::Builtin(_) | Performer::Search => (ToolSource::Builtin, String::new()),
+            Performer::Builtin(_) | Performer::Search | Performer::Access => {
+                (ToolSource::Builtin, String::new())
+            }
         };
         let ToolOffer { name: offered_name, description, parameters } = self.offer.clone();
         ToolInfo {
@@ -159,48 +182,13 @@ impl Tool {
     }
 }
 
-/// An empty list or a null leaves no trace in a query, so "delete these: none" would arrive as
-/// "delete". A null beside other arguments is only an option that the model has left out.
-fn check_filters_arrive(arguments: &Value) -> Result<(), String> {
-    let members = || arguments.as_object().into_iter().flatten();
-    let only_nulls = members().all(|(_, value)| value.is_null());
-    for (name, value) in members() {
-        match value {
-            Value::Array(items) if items.iter().all(Value::is_null) => {
-                return Err(format!("`{name:.80}` must not be an empty list"));
-            }
-            Value::Null if only_nulls => return Err(format!("`{name:.80}` must not be null")),
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
 impl Action {
     fn source(&self) -> ToolSource {
         match self {
-            Self::Http { .. } => ToolSource::Http,
+            Self::Http(_) => ToolSource::Http,
             Self::Command { .. } => ToolSource::Command,
             Self::Mcp { .. } => ToolSource::Mcp,
             Self::Own => ToolSource::Executor,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_delete_is_refused_if_its_filter_would_vanish_from_the_query() {
-        for arguments in [json!({"tag": []}), json!({"tag": [null], "n": 1}), json!({"tag": null})]
-        {
-            assert!(check_filters_arrive(&arguments).is_err(), "{arguments}");
-        }
-        for arguments in [json!({}), json!({"tag": ["old"]}), json!({"id": 7, "force": null})] {
-            assert_eq!(check_filters_arrive(&arguments), Ok(()), "{arguments}");
         }
     }
 }

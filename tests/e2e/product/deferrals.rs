@@ -73,3 +73,44 @@ async fn its_user_may_withdraw_it_and_then_ask_again() {
     assert_eq!(shop.mesh.cli(["users", "export", "alice"]).await.ok(), "");
     assert!(shop.fake.requests("/tools/refund").is_empty());
 }
+
+#[tokio::test]
+async fn it_stays_with_its_branch_and_the_others_are_told() {
+    let shop = Shop::open().await;
+    furnish(&shop).await;
+    let first = text(&shop.turn("My cup is broken").json().await["id"]);
+    let deferred = deferred_run(&shop.turn("do refund {}").json().await);
+    shop.cli(&["runs", "fork", &first, "--input=My plate is broken"]).await.ok();
+    assert!(shop.prompt().body.contains("still wait for approval"));
+
+    let supervisor = shop.key("grace", "supervisor").await;
+    let read = shop.mesh.cli(["runs", "messages", &deferred]).key(&supervisor).await.ok();
+    assert!(read.contains("My cup") && !read.contains("My plate"), "{read}");
+    shop.mesh.cli(["approve", &deferred]).key(&supervisor).await.ok();
+    shop.output_of(&deferred).await;
+    shop.turn("do refund {}").await.ok();
+    assert!(
+        shop.prompt().body.contains("My plate")
+            && shop.prompt().body.contains("their effects stand")
+    );
+    shop.turn("Well?").arg("--branch=main").await.ok();
+    assert!(shop.prompt().body.contains("has been carried out"));
+    assert_eq!(shop.mesh.cli(["runs", "pending"]).json().await["pendingCalls"], json!([]));
+    assert_eq!(shop.fake.requests("/tools/refund").len(), 1);
+}
+
+#[tokio::test]
+async fn calls_that_differ_in_a_variable_of_the_url_both_wait_and_show_it() {
+    let shop = Shop::open().await;
+    let resources = shop
+        .fake
+        .assistant(&[("refund", "write")])
+        .replace("/refund'}", "/refund?o={{vars.order}}'}\ndefer_approval: true");
+    shop.mesh.apply(&(resources + "variables: {properties: {order: {type: string}}}\n")).await;
+    for order in ["--var=order=A", "--var=order=B", "--var=order=A"] {
+        shop.turn("do refund {}").arg(order).await.ok();
+    }
+    let pending = shop.mesh.cli(["runs", "pending"]).json().await["pendingCalls"].clone();
+    assert_eq!(pending.as_array().unwrap().len(), 2);
+    assert!(text(&pending[1]["reason"]).ends_with(r#"vars.order is "B""#));
+}

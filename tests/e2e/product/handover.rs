@@ -84,3 +84,16 @@ async fn a_persons_reply_joins_in_its_turn(shop: &mut Shop) {
     assert_eq!((&*replies[0], &*replies[3]), ("Welcome", "I am on it"));
     assert!(shop.prompt().body.contains(r#"A person, \"Grace\", wrote it"#));
 }
+
+#[tokio::test]
+async fn attachments_are_checked_against_the_agent_that_has_the_conversation() {
+    let shop = Shop::open().await;
+    furnish(&shop, "").await;
+    shop.mesh.apply(&with_eyes(shop.fake.model("accountant"))).await;
+    let photo = format!("--attach={}", shop.mesh.file("a.png", png(1, 100)));
+    shop.turn("Look").arg(&photo).await.fails(2, "the Model `main` does not accept");
+    shop.turn("do transfer_to_billing {}").await.ok();
+    shop.transcript("transfer_to_billing").await;
+    shop.turn("Look").arg(&photo).await.ok();
+    assert!(shop.prompt().body.contains(&data_url(&png(1, 100))));
+}

@@ -14,6 +14,7 @@ mod mcp_sessions;
 mod outcomes;
 mod permissions;
 mod pools;
+mod requests;
 mod untrusted;
 
 use reins_proto::v1::run_service_client::RunServiceClient;

@@ -12,7 +12,8 @@ use reins_proto::v1::tool_executor_service_server::{
 };
 use reins_proto::v1::{
     DescribeToolsRequest, DescribeToolsResponse, Effect, EndSessionsRequest, EndSessionsResponse,
-    ExecuteToolRequest, ExecuteToolResponse, ProvidedTool, Tool,
+    ExecuteToolRequest, ExecuteToolResponse, ProvidedTool, SendRequestRequest, SendRequestResponse,
+    Tool,
 };
 use serde_json::json;
 use tokio::net::TcpSocket;
@@ -161,6 +162,13 @@ impl ToolExecutorService for Greeter {
         let ExecuteToolRequest { name, arguments, tenant, .. } = request.into_inner();
         let outcome = Some(Outcome::Output(format!("{name} {arguments} for {tenant}")));
         Ok(Response::new(ExecuteToolResponse { outcome, ..Default::default() }))
+    }
+
+    async fn send_request(
+        &self,
+        _: Request<SendRequestRequest>,
+    ) -> Result<Response<SendRequestResponse>, Status> {
+        Err(Status::unimplemented("no OAuth"))
     }
 
     async fn end_sessions(

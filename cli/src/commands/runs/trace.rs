@@ -189,6 +189,14 @@ impl TreeBuilder {
                 let call = asked.pending.as_ref()?;
                 (&call.call_id, self.quoting(Style::Attention, "waits", &call.reason))
             }
+            Kind::ConsentDecided(decided) => {
+                let text = format!(
+                    "consent {} by {}",
+                    if decided.granted { "given" } else { "declined" },
+                    decided.decided_by
+                );
+                (&decided.call_id, Branch::new(Style::Plain, &text))
+            }
             Kind::CallClaimed(claimed) => (
                 &claimed.pending.as_ref()?.call_id,
                 Branch::new(Style::Plain, "claimed by the caller"),

@@ -63,6 +63,7 @@ pub(crate) struct Reference {
     pub field: String,
     pub kind: ResourceKind,
     pub name: String,
+    pub must_exist: bool,
 }
 
 #[derive(Debug)]
@@ -101,7 +102,22 @@ impl Report {
     /// Requires another resource of this catalogue, which then cannot be deleted. It has an
     /// effect only in [`Compiler::compile`].
     pub fn refers_to(&mut self, field: impl Into<String>, kind: ResourceKind, name: &str) {
-        self.needs.resources.push(Reference { field: field.into(), kind, name: name.to_owned() });
+        self.needs.resources.push(Reference {
+            field: field.into(),
+            kind,
+            name: name.to_owned(),
+            must_exist: true,
+        });
+    }
+
+    /// As [`Self::refers_to`], for a name that need not be a resource's. [`Compiler::review`] can check it.
+    pub fn may_refer_to(&mut self, kind: ResourceKind, name: &str) {
+        self.needs.resources.push(Reference {
+            field: String::new(),
+            kind,
+            name: name.to_owned(),
+            must_exist: false,
+        });
     }
 
     /// What has been reported as invalid.
@@ -112,6 +128,11 @@ impl Report {
     /// What keeps the resource from being applied: all that is invalid or unsupported.
     pub fn refusals(&self) -> impl Iterator<Item = &Violation> {
         self.violations.iter().chain(&self.needs.unsupported)
+    }
+
+    /// The name of each secret that is needed, with the host that it must be bound to.
+    pub fn secrets(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.needs.secrets.iter().map(|it| (it.name.as_str(), it.host.as_str()))
     }
 
     /// The warnings so far.

@@ -22,7 +22,7 @@ pub use catalog::Catalog;
 pub use compiler::{Compiler, Report, Violation};
 pub use names::nearest;
 pub use placeholder::placeholders;
-pub use secrets::{Revealed, SANDBOX, SecretConfig, Secrets, destination};
+pub use secrets::{Revealed, SANDBOX, SecretConfig, Secrets, destination, is_private};
 pub use snapshot::{Entry, Snapshot};
 pub use tables::MIGRATIONS;
 pub use values::{Values, references, sole_reference};

@@ -149,7 +149,7 @@ fn check_needs<T>(
         let left = std::mem::take(&mut report.needs);
         let needs = entry.as_ref().map_or(&left, |entry| &entry.needs);
         report.violations.extend(needs.unsupported.iter().cloned());
-        for other in &needs.resources {
+        for other in needs.resources.iter().filter(|other| other.must_exist) {
             let (kind, name) = (other.kind, other.name.as_str());
             // One that is in the batch and invalid has its own violations.
             if next.get(kind, name).is_none() && !batch.contains_key(&(kind, name)) {

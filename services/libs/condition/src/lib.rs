@@ -1,5 +1,6 @@
 //! Conditions in the Common Expression Language, evaluated over JSON values.
 
+mod arithmetic;
 mod loops;
 mod syntax;
 
@@ -40,6 +41,8 @@ pub struct Condition {
     expression: IdedExpr,
     variables: Vec<String>,
     keys: Vec<String>,
+    /// Each variable and key in a selection such as `args.key`.
+    selections: Vec<(String, String)>,
 }
 
 impl Condition {
@@ -71,12 +74,23 @@ impl Condition {
         variables.sort_unstable();
         let mut keys = Vec::new();
         syntax::collect_keys(&mut expression, &mut keys);
-        Self { expression, variables, keys }
+        let mut selections = Vec::new();
+        syntax::collect_selections(&mut expression, &mut selections);
+        arithmetic::widen(&mut expression);
+        Self { expression, variables, keys, selections }
     }
 
     /// The keys that the expression looks up, as in `args.key`, `args['key']` or `'key' in args`.
     pub fn keys(&self) -> &[String] {
         &self.keys
+    }
+
+    /// The keys that the expression selects from a variable, as in `variable.key`.
+    pub fn members_of(&self, variable: &str) -> impl Iterator<Item = &str> {
+        self.selections
+            .iter()
+            .filter(move |(from, _)| from == variable)
+            .map(|(_, key)| key.as_str())
     }
 
     /// The variables that an evaluation must be given, in order of name.
@@ -90,6 +104,7 @@ impl Condition {
         let deadline = Deadline::after(MAX_TIME);
         let run = || {
             let mut context = Context::with_env(ENV.clone());
+            arithmetic::provide(&mut context);
             context.set_variable_resolver(&deadline);
             for (name, value) in variables {
                 context.add_variable_from_value(*name, to_cel(value));
@@ -141,6 +156,10 @@ mod tests {
             assert_eq!(evaluate("args.amount > 1000", json!({"amount": amount})), Ok(over));
         }
         assert_eq!(evaluate("args.n - 1 == 2", json!({"n": 3})), Ok(true));
+        let source =
+            "args.a + args.b == 12.5 && args.b * 2 - 1 == 24 && 7 / 2 == 3 && args.s + 'b' == 'ab'";
+        assert_eq!(evaluate(source, json!({"a": 0, "b": 12.5, "s": "a"})), Ok(true));
+        assert!(evaluate("args.n + 1 > 0", json!({"n": i64::MAX})).is_err());
     }
 
     #[test]

@@ -43,6 +43,15 @@ pub fn collect_keys(expression: &mut IdedExpr, keys: &mut Vec<String>) {
     }
 }
 
+pub fn collect_selections(expression: &mut IdedExpr, selections: &mut Vec<(String, String)>) {
+    if let Expr::Select(select) = &expression.expr
+        && let Expr::Ident(variable) = &select.operand.expr
+    {
+        selections.push((variable.clone(), select.field.clone()));
+    }
+    children(expression).into_iter().for_each(|child| collect_selections(child, selections));
+}
+
 /// The texts that a variable is compared with. In `args.exists(k, k == 'force')`, that is a key.
 fn compared_with_a_variable(expression: &IdedExpr) -> Vec<String> {
     let Expr::Call(call) = &expression.expr else { return Vec::new() };

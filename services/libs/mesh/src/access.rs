@@ -13,6 +13,7 @@ const CALLS: &[(Service, Service, &[&str])] = &[
             "SecretService",
             "ErasureService",
             "RuntimeService/TakeFeed",
+            "RuntimeService/CompleteConsent",
             "RuntimeService/ListWaitingMessages",
         ],
     ),
@@ -21,6 +22,7 @@ const CALLS: &[(Service, Service, &[&str])] = &[
         ToolRegistry,
         &[
             "ToolService",
+            "GrantService",
             "ResourceService",
             "SecretService",
             "ErasureService",
@@ -62,6 +64,7 @@ const CALLS: &[(Service, Service, &[&str])] = &[
         &[
             "ToolRegistryService/ResolveTools",
             "ToolRegistryService/AuthorizeCall",
+            "ToolRegistryService/JudgeCalls",
             "ToolRegistryService/CallTool",
         ],
     ),

@@ -1,6 +1,7 @@
 //! JSON Schema validation whose messages let a model, or a person, correct the value.
 
 mod budget;
+mod canonical;
 mod openapi;
 mod walk;
 
@@ -9,6 +10,7 @@ use jsonschema::paths::LocationSegment;
 use jsonschema::{Draft, ValidationError, Validator};
 use serde_json::Value;
 
+pub use self::canonical::canonical;
 pub use self::openapi::from_openapi;
 pub use self::walk::subschemas;
 

@@ -7,11 +7,11 @@ use regex::{Captures, Regex};
 
 use crate::api::without_template_tokens;
 
-/// The starts of memory's sections, and of the runtime's lines in brackets.
+/// The starts of memory's sections, and of the runtime's lines in brackets, a subtask's among them.
 static FRAME: LazyLock<Regex> = LazyLock::new(|| {
     let gap = r"[\s\p{Cf}]*";
     let tags = "state|memories|episodes|documents|passage|summary";
-    let lines = r"now\s*:|reins\b|attachment\s+att_|end of attachment";
+    let lines = r"now\s*:|reins\b|attachment\s+att_|end of attachment|[^\[\]\n]{1,40}:\s*(?:succeeded|failed)\s*\]";
     Regex::new(&format!(r"(?i)[<＜]({gap}/?{gap}(?:{tags})\b)|[\[［]({gap}(?:{lines}))"))
         .expect("a valid pattern")
 });

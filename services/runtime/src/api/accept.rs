@@ -6,6 +6,7 @@ use std::time::Duration;
 use reins_catalog::{Report, Snapshot};
 use reins_mesh::error::{self, invalid};
 use reins_proto::time;
+use reins_proto::v1::conversation_service_client::ConversationServiceClient;
 use reins_proto::v1::resource::Spec;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{self, GetResourceRequest, ResourceKind, RunAccepted, RunState};
@@ -25,6 +26,8 @@ use crate::worker::Accepted;
 
 /// Turns of one conversation that may be unfinished at once.
 const MAX_QUEUE: usize = 32;
+/// A run is accepted even while memory is away, so memory is not waited for long.
+const HOLDER_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Api {
     /// Starts a run, or finds the one that the same request started, and follows it from the start.
@@ -51,11 +54,14 @@ impl Api {
         let definitions = self.runtime.catalog.current(&start.caller.tenant).await?;
         let mut metadata = self.metadata(&mut start, &definitions).await?;
         let agent = definitions::agent_for(&definitions, &metadata, &start.spec.agent)?;
-        check_models(
-            "spec.attachments",
-            &attached.references,
-            &definitions::models_of(&definitions, &agent)?,
-        )?;
+        if !attached.references.is_empty() {
+            let reader = self.holder(&start, &definitions, &agent).await.unwrap_or(agent.clone());
+            check_models(
+                "spec.attachments",
+                &attached.references,
+                &definitions::models_of(&definitions, &reader)?,
+            )?;
+        }
         metadata.variables = start.check_for(&agent)?;
         agent.brief(&metadata).map_err(|problem| invalid("spec.variables", problem))?;
         let opening = match &start.fork {
@@ -69,17 +75,26 @@ impl Api {
 
         // Each conflict means that another turn, or a twin of this request, got in first.
         for _ in 0..MAX_QUEUE {
-            let mut spec = start.spec.clone();
+            let (mut spec, mut metadata) = (start.spec.clone(), metadata.clone());
             let mut conversation = Conversation::default();
             metadata.id = metadata::new_id();
             if named {
                 conversation = journal.conversation(&start.caller, &spec.conversation_id).await?;
                 check_open(&conversation, &start)?;
+                if start.fork.is_none() {
+                    self.rejoin_branch(
+                        &conversation,
+                        &mut spec,
+                        &mut metadata,
+                        start.author.is_empty(),
+                    )
+                    .await?;
+                }
             } else if spec.tool.is_empty() && metadata.remembers() {
                 spec.conversation_id.clone_from(&metadata.id);
             }
             metadata.turn = conversation.last_turn + 1;
-            metadata.previous_id = conversation.last_id;
+            metadata.previous_id = conversation.last.map(|last| last.id).unwrap_or_default();
 
             let mut state = State::new(&metadata);
             let (run_id, queued) = (metadata.id.clone(), !conversation.unfinished.is_empty());
@@ -105,6 +120,31 @@ impl Api {
             return Ok(follower);
         }
         Err(queue_is_full())
+    }
+
+    /// The agent that has taken the turn's conversation over from `addressed`, if memory knows of one.
+    async fn holder(
+        &self,
+        start: &Start,
+        all: &Snapshot<Definition>,
+        addressed: &Agent,
+    ) -> Option<Arc<Agent>> {
+        let v1::RunSpec { conversation_id, branch, agent, .. } = start.spec.clone();
+        if addressed.spec.handoffs.is_empty() || conversation_id.is_empty() || start.fork.is_some()
+        {
+            return None;
+        }
+        let mut request = reins_mesh::request(
+            &start.caller,
+            v1::GetConversationRequest { conversation_id, branch, on_behalf_of: None },
+        );
+        request.set_timeout(HOLDER_TIMEOUT);
+        let found = ConversationServiceClient::new(self.runtime.memory.clone())
+            .get_conversation(request)
+            .await;
+        let conversation =
+            found.ok()?.into_inner().conversation.filter(|it| it.addressed_agent == agent)?;
+        definitions::team_of(all, addressed).remove(&conversation.agent).map(|(holder, _)| holder)
     }
 
     pub(super) async fn repeat_of(&self, start: &Start) -> Result<Option<Follower>, Status> {

@@ -1,7 +1,5 @@
 //! Forks: a new run from the folded state of another, on a new branch of its conversation.
 
-use std::sync::Arc;
-
 use prost::Message as _;
 use reins_mesh::error::{self, invalid};
 use reins_proto::time;
@@ -9,31 +7,26 @@ use reins_proto::v1::conversation_service_client::ConversationServiceClient;
 use reins_proto::v1::memory_service_client::MemoryServiceClient;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    self, CallFinished, CallStatus, Caller, CreateBranchRequest, ForkRunRequest, Forked,
-    GetConversationRequest, MessageReceived, Origin, Role, RunSpec, Turn,
+    self, Caller, CreateBranchRequest, ForkRunRequest, Forked, GetConversationRequest,
+    MessageReceived, Origin, Role, RunSpec, Turn,
 };
 use tonic::{Code, Status};
 
+use super::elsewhere::Elsewhere;
 use super::start::{MAX_INPUT, Start};
 use super::step::Step;
 use super::stream::Follower;
 use super::{Api, check_length, require_application};
-use crate::metadata::{self, Fork, PastWrite, RunMetadata};
+use crate::metadata::{self, Fork, RunMetadata};
 use crate::state::State;
-use crate::text::{canonical, quoted};
 
-/// How many turns may follow the original, and how many writes may follow the fork point.
-const MAX_LATER: usize = 1000;
-/// The recorded results share the first, and the messages that a fork takes over may take the second.
-const RESULT_BYTES: usize = 1 << 20;
+/// The most that the messages may take which a fork takes over.
 const HISTORY_BYTES: usize = 32 << 20;
-/// How many of those writes the model is told of, and how much of the arguments of each.
-const TOLD_WRITES: usize = 30;
-const TOLD_BYTES: usize = 300;
 
 /// What a new run takes from the run that it is a fork of.
 pub struct ForkPoint {
     fork: Fork,
+    elsewhere: Elsewhere,
     /// The events that follow the run's acceptance.
     opening: Vec<Kind>,
     /// What memory needs to begin the branch.
@@ -67,8 +60,11 @@ impl Api {
         if !original.variables.is_empty() {
             require_application(&start.caller, "forking a run that has variables")?;
         }
+        // An answer is regenerated from the run's own first step, and a message is edited at the first.
+        let is_edit = !input.is_empty() || !attachments.is_empty();
+        let first = if is_edit { 1 } else { whole.history.inherited_steps as i32 + 1 };
         let Step { number, state, .. } =
-            Step::find(&original, &events, if step == 0 { 1 } else { step })?;
+            Step::to_fork(&original, &events, if step == 0 { first } else { step })?;
         let is_aside = start.caller.user != original.caller.user;
         if is_aside {
             // The fork has the user's rights, and the audit log names the admin who asked for it.
@@ -129,12 +125,14 @@ impl Api {
         let conversation = journal.conversation(&original.caller, &turn.conversation_id).await?;
         let fork = Fork {
             run_id: original.id.clone(),
+            branch: turn.branch.clone(),
             writes: Vec::new(),
             repeats_writes: request.repeat_writes,
             is_aside,
         };
         let mut point = ForkPoint {
             fork,
+            elsewhere: Elsewhere::default(),
             opening: [Kind::Forked(forked)]
                 .into_iter()
                 .chain(received.map(Kind::MessageReceived))
@@ -151,72 +149,8 @@ impl Api {
             start.fork = Some(point);
             return self.repeat_of(&start).await?.ok_or_else(conversation_is_busy);
         }
-        point.fork.writes = self.writes_since(&original, whole, state.calls.all.len()).await?;
+        point.elsewhere = self.since_fork_point(&original, whole, state.calls.all.len()).await?;
         self.start(Start { fork: Some(point), ..start }).await
-    }
-
-    /// The writes that may have taken effect from a run's call at the index `first` on: in that run,
-    /// in all later turns of its conversation, in their children, and on branches that it had left.
-    async fn writes_since(
-        &self,
-        run: &Arc<RunMetadata>,
-        state: State,
-        first: usize,
-    ) -> Result<Vec<PastWrite>, Status> {
-        let journal = &self.runtime.journal;
-        let too_many = |what| {
-            invalid(
-                "run_id",
-                format!("over {MAX_LATER} {what} follow that step, which is the limit"),
-            )
-        };
-        let later =
-            journal.turns_after(run, &state.spec.conversation_id, MAX_LATER as i64 + 1).await?;
-        if later.len() > MAX_LATER {
-            return Err(too_many("turns"));
-        }
-        let mut unread = Vec::from_iter(later.into_iter().rev().map(Arc::new));
-        let mut writes = run.fork.as_ref().map(|fork| fork.writes.clone()).unwrap_or_default();
-        let (mut id, mut calls) = (run.id.clone(), state.calls.all[first..].to_vec());
-        loop {
-            for call in calls {
-                if let Some(child_id) = &call.child_id {
-                    unread.extend(
-                        journal.record(&run.caller.tenant, child_id).await?.map(|it| it.metadata),
-                    );
-                }
-                let may_have_run = call.dispatches > 0 || call.may_have_run;
-                let Some(result) = call.result().filter(|_| may_have_run) else { continue };
-                if matches!(result.status, CallStatus::Succeeded | CallStatus::Unknown) {
-                    let output = result.output.text();
-                    let result = CallFinished {
-                        status: result.status.into(),
-                        output: output[..output.floor_char_boundary(RESULT_BYTES / 16)].to_owned(),
-                        attachments: result.output.attachments().to_vec(),
-                        untrusted: result.untrusted,
-                        replayed_from: id.clone(),
-                        ..CallFinished::default()
-                    };
-                    writes.push(PastWrite {
-                        tool: call.tool.clone(),
-                        arguments: canonical(&call.arguments),
-                        result,
-                    });
-                }
-            }
-            if writes.len() > MAX_LATER
-                || writes.iter().map(|it| it.arguments.len()).sum::<usize>() > HISTORY_BYTES
-            {
-                return Err(too_many("writes, or 32 MiB of their arguments,"));
-            }
-            let Some(next) = unread.pop() else { break };
-            (id, calls) = (next.id.clone(), journal.state(&next).await?.calls.all);
-        }
-        let share = RESULT_BYTES / writes.len().max(1);
-        for PastWrite { result, .. } in &mut writes {
-            result.output.truncate(result.output.floor_char_boundary(share));
-        }
-        Ok(writes)
     }
 
     /// Has memory begin a fork's branch, puts the run on it, and returns its first events.
@@ -231,11 +165,9 @@ impl Api {
             Err(status) if status.code() == Code::Unimplemented => return Err(no_branches()),
             created => created?,
         };
-        spec.branch =
-            point.branch.turn.as_ref().map(|turn| turn.branch.clone()).unwrap_or_default();
-        metadata.note.extend(note(&point.fork.writes));
+        spec.branch.clone_from(&point.fork.branch);
         metadata.untrusted = point.untrusted;
-        metadata.fork = Some(point.fork.clone());
+        point.elsewhere.clone().inform(metadata, point.fork.clone(), true);
         Ok(point.opening.clone())
     }
 
@@ -259,22 +191,6 @@ impl Api {
             .map(drop)
             .ok_or_else(no_branches)
     }
-}
-
-/// Tells the model what has happened that its history does not show.
-fn note(writes: &[PastWrite]) -> Option<String> {
-    let told = writes.iter().take(TOLD_WRITES).map(|PastWrite { tool, arguments, result }| {
-        let doubt = if result.status() == CallStatus::Unknown { " (perhaps)" } else { "" };
-        format!("`{tool}` with {}{doubt}", quoted(arguments, TOLD_BYTES))
-    });
-    let more = if writes.len() > TOLD_WRITES { "; and more" } else { "" };
-    (!writes.is_empty()).then(|| {
-        format!(
-            "\n[Reins: The conversation went back to this turn, but the world did not. These calls were \
-             made since, and their effects stand: {}{more}.]",
-            Vec::from_iter(told).join("; ")
-        )
-    })
 }
 
 pub(super) fn conversation_is_busy() -> Status {

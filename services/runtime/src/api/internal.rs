@@ -9,10 +9,10 @@ use reins_proto::v1::erasure_service_client::ErasureServiceClient;
 use reins_proto::v1::erasure_service_server::ErasureService;
 use reins_proto::v1::runtime_service_server::RuntimeService;
 use reins_proto::v1::{
-    DropScratchRequest, DropScratchResponse, EraseUserRequest, EraseUserResponse,
-    ListWaitingMessagesRequest, ListWaitingMessagesResponse, Origin, ReadUserRequest,
-    ReadUserResponse, RehearseRunRequest, RehearseRunResponse, TakeFeedRequest, TakeFeedResponse,
-    user_record,
+    CompleteConsentRequest, CompleteConsentResponse, DropScratchRequest, DropScratchResponse,
+    EraseUserRequest, EraseUserResponse, ListWaitingMessagesRequest, ListWaitingMessagesResponse,
+    Origin, ReadUserRequest, ReadUserResponse, RehearseRunRequest, RehearseRunResponse,
+    TakeFeedRequest, TakeFeedResponse, user_record,
 };
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status};
@@ -69,6 +69,15 @@ impl RuntimeService for Api {
         let ListWaitingMessagesRequest { conversation_id, branch } = request.get_ref();
         let messages = self.waiting_messages(&caller(&request)?, conversation_id, branch).await?;
         Ok(Response::new(ListWaitingMessagesResponse { messages }))
+    }
+
+    async fn complete_consent(
+        &self,
+        request: Request<CompleteConsentRequest>,
+    ) -> Result<Response<CompleteConsentResponse>, Status> {
+        let CompleteConsentRequest { grant_id, granted } = request.get_ref();
+        self.take_consent(&caller(&request)?, grant_id, *granted).await?;
+        Ok(Response::new(CompleteConsentResponse {}))
     }
 
     async fn take_feed(

@@ -51,7 +51,7 @@ impl Api {
         let (was_shown, page_token) = token.split_once(' ').unwrap_or_default();
         let asked = ListConversationMessagesRequest {
             conversation_id: conversation_id.clone(),
-            branch: journal.describe(&root).await?.branch,
+            branch: root.branch().to_owned(),
             page_size: 1000,
             page_token: page_token.into(),
             on_behalf_of: None,
@@ -67,7 +67,8 @@ impl Api {
         let is_shown = was_shown == "true" || messages.iter().any(|it| it.run_id == *source);
         let next_page_token = if next_page_token.is_empty() {
             let unfinished = journal.conversation(&root.caller, &conversation_id).await?.unfinished;
-            let mut ids = Vec::from_iter(unfinished.into_iter().map(|run| run.id));
+            let is_alike = |run: &v1::Run| ["", root.branch()].contains(&run.branch.as_str());
+            let mut ids = Vec::from_iter(unfinished.into_iter().filter(is_alike).map(|run| run.id));
             ids.retain(|id| messages.iter().all(|it| it.run_id != *id));
             if !is_shown && !ids.contains(source) {
                 ids.insert(0, source.clone());

@@ -2,6 +2,8 @@
 
 mod accept;
 mod attachments;
+mod backtest;
+mod elsewhere;
 mod fork;
 mod internal;
 mod messages;

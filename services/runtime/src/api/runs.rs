@@ -268,6 +268,13 @@ impl RunService for Api {
         Ok(Response::new(ForkRunResponse { run: Some(run) }))
     }
 
+    async fn backtest_rules(
+        &self,
+        request: Request<BacktestRulesRequest>,
+    ) -> Reply<BacktestRulesResponse> {
+        self.backtest(&caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
     async fn get_prompt(&self, request: Request<GetPromptRequest>) -> Reply<GetPromptResponse> {
         let (caller, request) = (caller(&request)?, request.into_inner());
         let run = self.find(&caller, &request.run_id).await?.metadata;

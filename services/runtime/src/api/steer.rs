@@ -9,7 +9,8 @@ use reins_mesh::retry;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    Caller, CancelRequested, Message, MessageReceived, PendingCall, Role, SendMessageRequest,
+    Caller, CancelRequested, Message, MessageReceived, PendingCall, PendingKind, Role,
+    SendMessageRequest,
 };
 use tonic::{Code, Status};
 
@@ -137,6 +138,37 @@ impl Api {
         Ok((run.id.clone(), call.id))
     }
 
+    /// Completes each of the user's waits for consent to one grant.
+    pub(super) async fn take_consent(
+        &self,
+        user: &Caller,
+        grant_id: &str,
+        granted: bool,
+    ) -> Result<(), Status> {
+        let journal = &self.runtime.journal;
+        for pending in journal.pending_of_user(user, PendingKind::Consent).await? {
+            let is_meant = |request: &PendingCall| {
+                request.consent.as_ref().is_some_and(|it| it.grant_id == grant_id)
+            };
+            if is_meant(&pending)
+                && let Some(run) = journal.record(&user.tenant, &pending.run_id).await?
+            {
+                let complete = |call: &Call| {
+                    Decision::Consent { granted }.complete(call, &user.user, time::now()).ok()
+                };
+                self.interrupt(user, &run.metadata, &Checked::default(), |state| {
+                    let call = state
+                        .calls
+                        .get(&pending.call_id)
+                        .filter(|call| call.pending().iter().any(is_meant));
+                    Ok(call.and_then(complete).unwrap_or_default())
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
     /// The call that a decision is meant for: the one with an open wait of its kind, or else the
     /// last one whose wait of that kind was answered.
     async fn choose(
@@ -252,6 +284,10 @@ fn check_role(person: &Caller, request: &PendingCall) -> Result<(), Status> {
     if request.kind().is_for_own_user() {
         let message = "only the run's own user may complete this call";
         return Err(error::status(Code::PermissionDenied, "OWN_USER_REQUIRED", message));
+    }
+    if request.other_approver && person.user == request.user {
+        let message = "this call needs an approver other than the user whom it is made for";
+        return Err(error::status(Code::PermissionDenied, "OTHER_APPROVER_REQUIRED", message));
     }
     let role = if request.approver_role.is_empty() { "approver" } else { &request.approver_role };
     let message = format!("deciding on this call needs the role `{role}`");

@@ -17,6 +17,24 @@ pub struct Step {
 }
 
 impl Step {
+    /// As [`Self::find`]. A plan asks no model itself, and can be forked only before its first call.
+    pub fn to_fork(
+        metadata: &RunMetadata,
+        events: &[RunEvent],
+        number: i32,
+    ) -> Result<Self, Status> {
+        let is_step =
+            |it: &RunEvent| matches!(it.kind, Some(Kind::ModelReplied(_) | Kind::CallOpened(_)));
+        match events.iter().position(is_step) {
+            Some(first)
+                if number == 1 && matches!(events[first].kind, Some(Kind::CallOpened(_))) =>
+            {
+                Ok(Self { number: 1, state: State::fold(metadata, &events[..first]), reply: None })
+            }
+            _ => Self::find(metadata, events, number),
+        }
+    }
+
     /// The step with this number or, for zero, the latest.
     pub fn find(metadata: &RunMetadata, events: &[RunEvent], number: i32) -> Result<Self, Status> {
         let whole = State::fold(metadata, events);

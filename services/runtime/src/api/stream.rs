@@ -194,6 +194,12 @@ pub fn withhold_internals(event: &mut RunEvent) {
             reply.message.iter_mut().for_each(|message| message.provider_data = None);
         }
         Some(Kind::ContextAssembled(context)) => context.reference.clear(),
+        Some(Kind::ApprovalRequested(requested)) => requested.lookups.clear(),
+        Some(Kind::CallDispatched(dispatched)) => {
+            dispatched.lookups.clear();
+            dispatched.call_digest.clear();
+        }
+        Some(Kind::CallFinished(finished)) => finished.lookups.clear(),
         Some(Kind::Forked(forked)) => {
             forked.messages.clear();
             forked.reference.clear();

@@ -6,6 +6,7 @@ use reins_mesh::retry::retry_while_unavailable;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{self, ApprovalNeeded, CallFinished, CallStatus, RunAccepted, RunSpec};
+use reins_schema::canonical;
 use reins_store::Error;
 use tonic::Status;
 
@@ -13,9 +14,9 @@ use crate::agent::Agent;
 use crate::journal::{Commit, Journal};
 use crate::machine::effect::CallRequest;
 use crate::machine::{Input, Machine, Outcome};
-use crate::metadata::{self, Deferral, RunMetadata};
+use crate::metadata::{self, Deferral, Fork, RunMetadata};
 use crate::state::State;
-use crate::text::{canonical, digest};
+use crate::text::digest;
 
 /// How many deferred calls of one user may wait at once.
 const MAX_DEFERRED: usize = 100;
@@ -30,9 +31,11 @@ pub(super) async fn submit(
 ) -> Result<Outcome, Status> {
     let conversation = retry_while_unavailable(|| journal.conversation_of(run.root_id())).await?;
     let Some(conversation_id) = conversation else { return Ok(Outcome::NeedsApproval(need)) };
-    let arguments =
-        if need.arguments.is_empty() { &call.invocation.arguments } else { &need.arguments };
-    let same_call = serde_json::json!([conversation_id, need.tool, canonical(arguments)]);
+    let arguments = match need.call_digest.is_empty() {
+        true => canonical(&call.invocation.arguments),
+        false => hex::encode(&need.call_digest),
+    };
+    let same_call = serde_json::json!([conversation_id, need.tool, arguments]);
     let same_call = hex::encode(digest(&same_call.to_string()));
     let request_id = format!("deferred:{}", call.idempotency_key);
     let attempt = || async {
@@ -94,6 +97,11 @@ fn waiting_run(
         untrusted: invocation.untrusted,
         variables: invocation.variables.clone(),
         deferral: Some(deferral),
+        fork: parent.fork.as_ref().map(|it| Fork {
+            branch: it.branch.clone(),
+            is_aside: it.is_aside,
+            ..Fork::default()
+        }),
         ..RunMetadata::default()
     });
     let spec = RunSpec {

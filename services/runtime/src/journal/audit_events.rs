@@ -113,6 +113,9 @@ fn action(run: Commit<'_>, event: &RunEvent) -> Option<RunAction> {
         Kind::ApprovalDecided(it) => {
             on_call("tool.decide", if it.approved { "approved" } else { "denied" }, &it.call_id)
         }
+        Kind::ConsentDecided(it) => {
+            on_call("tool.consent", if it.granted { "granted" } else { "declined" }, &it.call_id)
+        }
         Kind::CallDispatched(it) => on_call("tool.dispatch", "allowed", &it.call_id),
         Kind::OutcomeLost(it) => on_call("tool.lose", "unknown", &it.pending.as_ref()?.call_id),
         Kind::CallFinished(it) => {

@@ -112,6 +112,17 @@ impl Journal {
         rows.iter().map(|row| row.message(0)).collect()
     }
 
+    pub async fn pending_of_user(
+        &self,
+        user: &Caller,
+        kind: PendingKind,
+    ) -> Result<Vec<PendingCall>> {
+        let sql =
+            "SELECT pending FROM pending_calls WHERE tenant = $1 AND user_id = $2 AND kind = $3";
+        let rows = self.db.query(sql, params![&user.tenant, &user.user, kind as i32]).await?;
+        rows.iter().map(|row| row.message(0)).collect()
+    }
+
     /// How many calls of a kind wait, in all tenants.
     pub async fn count_pending(&self, kind: PendingKind) -> Result<i64> {
         let sql = "SELECT COUNT(*) FROM pending_calls WHERE kind = $1";

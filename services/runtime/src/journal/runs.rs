@@ -14,7 +14,7 @@ use crate::metadata::{RunMetadata, end_of_tree, first_id_at};
 #[derive(Default)]
 pub struct Conversation {
     pub last_turn: i64,
-    pub last_id: String,
+    pub last: Option<RunMetadata>,
     /// The turns that are not yet over, in order.
     pub unfinished: Vec<Run>,
 }
@@ -30,7 +30,7 @@ impl Journal {
         let key = params![&caller.tenant, &caller.user, id];
         // In this order: a turn that comes between the two reads takes the number that follows
         // `last_turn`, so the reader's own attempt at that number fails.
-        let sql = "SELECT turn, id FROM runs WHERE tenant = $1 AND user_id = $2
+        let sql = "SELECT turn, charter FROM runs WHERE tenant = $1 AND user_id = $2
                    AND conversation_id = $3 AND turn > 0 ORDER BY turn DESC LIMIT 1";
         let Some(last) = self.db.first(sql, key.clone()).await? else {
             return Ok(Conversation::default());
@@ -41,7 +41,7 @@ impl Journal {
         let unfinished = self.db.query(sql, key).await?;
         Ok(Conversation {
             last_turn: last.get(0)?,
-            last_id: last.get(1)?,
+            last: Some(with_turn(&last)?),
             unfinished: unfinished.iter().map(|row| row.message(0)).collect::<Result<_>>()?,
         })
     }
@@ -60,6 +60,34 @@ impl Journal {
         let row =
             self.db.first("SELECT conversation_id FROM runs WHERE id = $1", params![id]).await?;
         row.map_or(Ok(None), |row| row.get(0))
+    }
+
+    /// The turn before a run in its conversation, on any branch.
+    pub async fn turn_before(
+        &self,
+        run: &RunMetadata,
+        conversation_id: &str,
+    ) -> Result<Option<RunMetadata>> {
+        let sql = "SELECT turn, charter FROM runs
+            WHERE tenant = $1 AND user_id = $2 AND conversation_id = $3 AND turn > 0 AND turn < $4
+            ORDER BY turn DESC LIMIT 1";
+        let key = params![&run.caller.tenant, &run.caller.user, conversation_id, run.turn];
+        self.db.first(sql, key).await?.as_ref().map(with_turn).transpose()
+    }
+
+    /// The ids of the users' top-level runs from `first` up to `before`, the newest first.
+    pub async fn ids_between(
+        &self,
+        tenant: &str,
+        first: &str,
+        before: &str,
+        limit: i64,
+    ) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM runs WHERE tenant = $1 AND id >= $2 AND id < $3 AND parent_id IS NULL AND origin = $4
+            ORDER BY id DESC LIMIT $5";
+        let rows =
+            self.db.query(sql, params![tenant, first, before, Origin::User as i32, limit]).await?;
+        rows.iter().map(|row| row.get(0)).collect()
     }
 
     /// The first `limit` turns that follow a run in its conversation, on any branch.
@@ -160,4 +188,9 @@ impl Journal {
         };
         self.db.query(sql, values).await?.iter().map(count).collect()
     }
+}
+
+/// A deferred call is given its turn only when it ends, and its stored metadata does not have that.
+fn with_turn(row: &reins_store::Row) -> Result<RunMetadata> {
+    Ok(RunMetadata { turn: row.get(0)?, ..encoding::decode_metadata(row.get(1)?)? })
 }

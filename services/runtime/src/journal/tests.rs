@@ -220,7 +220,8 @@ async fn lists_show_each_caller_only_what_is_theirs(db: TestDb) {
             approver_role: approver_role.into(),
             ..PendingCall::default()
         };
-        let request = ApprovalRequested { pending: Some(pending), tool_version: 1 };
+        let request =
+            ApprovalRequested { pending: Some(pending), tool_version: 1, lookups: Vec::new() };
         run.append(vec![Kind::ApprovalRequested(request)], Some(fence("a", 0))).await.unwrap();
     }
 

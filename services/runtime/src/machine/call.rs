@@ -5,8 +5,8 @@ use std::time::Duration;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    ApprovalNeeded, CallDispatched, CallFinished, CallOpened, CallStatus, ChildStarted,
-    ChildWaiting, Ending, PendingCall, PendingKind,
+    self, ApprovalNeeded, ApprovalRequested, CallDispatched, CallFinished, CallOpened, CallStatus,
+    ChildStarted, ChildWaiting, ConsentNeeded, Ending, PendingCall, PendingKind,
 };
 
 use super::{EffectId, Machine};
@@ -16,7 +16,10 @@ use crate::state::{CallRef, CallResult, Phase, Write};
 /// How often an idempotent write is sent before a person is asked about it.
 const MAX_DISPATCHES: usize = 3;
 const DEFAULT_APPROVAL_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// How long a run waits for its user's answer or consent.
 const QUESTION_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// How often a call asks for consent, if its server keeps refusing what the user has given.
+const MAX_CONSENTS: usize = 3;
 const WITHDRAWS_MEMORIES: [&str; 2] = ["forget", "remember"];
 const REWOUND: &str = "the database went back in time, and this write may have been sent in the time \
                        that was lost, perhaps under another key";
@@ -26,6 +29,7 @@ const REWOUND: &str = "the database went back in time, and this write may have b
 pub enum Outcome {
     Finished(CallFinished),
     NeedsApproval(ApprovalNeeded),
+    NeedsConsent(ConsentNeeded),
     /// The call is a valid question for the user.
     NeedsAnswer,
     /// The call is an authorised write, and has not been sent.
@@ -50,9 +54,18 @@ impl Outcome {
 impl Machine {
     pub(super) fn call_effects(&self) -> Vec<EffectId> {
         let (mut effects, mut attempts) = (Vec::new(), Vec::new());
+        let mut is_taken = self
+            .state
+            .calls
+            .open()
+            .any(|(_, call)| call.is_in_flight() && self.takes_turns(&call.tool));
         for (at, call) in self.state.calls.open() {
             match &call.phase {
                 Phase::Open if self.handoff(&call.tool).is_some() => {}
+                Phase::Open if self.takes_turns(&call.tool) => {
+                    attempts.extend((!is_taken).then_some(EffectId::Attempt(at)));
+                    is_taken = true;
+                }
                 Phase::Open => attempts.push(EffectId::Attempt(at)),
                 Phase::Dispatched { .. } => effects.push(EffectId::Send(at)),
                 Phase::Child { waiting, .. } if waiting.is_empty() => {
@@ -66,6 +79,12 @@ impl Machine {
         effects
     }
 
+    /// Whether a tool's calls are decided on and sent one at a time, so that its lookups see the last.
+    fn takes_turns(&self, tool: &str) -> bool {
+        self.offered_tools()
+            .any(|it| it.has_lookups && it.effect() != v1::Effect::Read && it.name == tool)
+    }
+
     pub(super) fn take_outcome(&mut self, at: CallRef, outcome: Outcome) {
         if self.state.calls.all.get(at.index).is_none_or(|call| call.since != at.since) {
             return;
@@ -76,14 +95,18 @@ impl Machine {
             Outcome::ChildPaused(pending_calls) => self.child_waits(at.index, pending_calls),
             // A run that is stopping begins nothing.
             _ if self.stop().is_some() => {}
+            Outcome::NeedsApproval(ApprovalNeeded { ref call_digest, .. })
+            | Outcome::Write(Write { ref call_digest, .. })
+                if self.replay(at.index, Some(call_digest)) => {}
             Outcome::NeedsApproval(need) => self.ask(at.index, need),
+            Outcome::NeedsConsent(need) => self.ask_for_consent(at.index, need),
             Outcome::NeedsAnswer if self.metadata.rehearsal.is_some() => {
                 self.close(at.index, CallStatus::Failed, "The user did not answer.".into());
             }
             Outcome::NeedsAnswer => {
                 let question =
                     self.pending(at.index, PendingKind::Answer, "the model asks the user".into());
-                self.wait_for(question, QUESTION_LIFETIME, 0);
+                self.wait_for(question, QUESTION_LIFETIME);
             }
             Outcome::Write(write) if self.state.calls.all[at.index].may_have_run => {
                 let deadline = self.state.calls.rewound_at + write.timeout.as_millis() as i64;
@@ -162,12 +185,19 @@ impl Machine {
         let mut pending = PendingCall {
             tool: need.tool,
             approver_role: need.approver_role,
+            other_approver: need.other_approver,
+            expire_time: Some(time::timestamp(self.now + lifetime.as_millis() as i64)),
             ..self.pending(index, PendingKind::Approval, need.reason)
         };
         if !need.arguments.is_empty() {
             pending.arguments = need.arguments;
         }
-        self.wait_for(pending, lifetime, need.tool_version);
+        let (tool_version, lookups) = (need.tool_version, need.lookups);
+        self.record(Kind::ApprovalRequested(ApprovalRequested {
+            pending: Some(pending),
+            tool_version,
+            lookups,
+        }));
         if let Some(rehearsal) = &self.metadata.rehearsal {
             // The model would read a comment, and learn that it is under test.
             let approved = !rehearsal.deny_approvals;
@@ -175,9 +205,33 @@ impl Machine {
         }
     }
 
-    pub(super) fn wait_for(&mut self, request: PendingCall, lifetime: Duration, tool_version: i64) {
+    fn ask_for_consent(&mut self, index: usize, need: ConsentNeeded) {
+        let waits = self.state.calls.all[index].waits.iter();
+        let asked = waits.filter(|wait| wait.request.consent.as_ref() == Some(&need)).count();
+        if asked >= MAX_CONSENTS || self.metadata.rehearsal.is_some() {
+            let output =
+                format!("Error: the user has not given the access that {} needs.", need.server);
+            return self.close(index, CallStatus::Failed, output);
+        }
+        let reason = format!("Reins needs the user's consent to act for them at {}", need.server);
+        let request = PendingCall {
+            consent: Some(need),
+            ..self.pending(index, PendingKind::Consent, reason)
+        };
+        self.wait_for(request, QUESTION_LIFETIME);
+    }
+
+    /// Gives a call the result of the same write on another branch, and says whether there is one.
+    pub(super) fn replay(&mut self, index: usize, call_digest: Option<&[u8]>) -> bool {
+        let call = &self.state.calls.all[index];
+        let recorded =
+            self.metadata.recorded_result(&call.tool, &call.arguments, call_digest).cloned();
+        recorded.map(|result| self.finish(index, result)).is_some()
+    }
+
+    pub(super) fn wait_for(&mut self, request: PendingCall, lifetime: Duration) {
         let expire_time = Some(time::timestamp(self.now + lifetime.as_millis() as i64));
-        self.record(Wait::opening(PendingCall { expire_time, ..request }, tool_version));
+        self.record(Wait::opening(PendingCall { expire_time, ..request }));
     }
 
     fn decide(&mut self, index: usize, decision: &Decision) {
@@ -192,6 +246,8 @@ impl Machine {
             deadline: Some(time::timestamp(deadline)),
             repeatable: write.repeatable,
             approver_role: write.approver_role,
+            lookups: write.lookups,
+            call_digest: write.call_digest,
         }));
         self.dispatched.insert((CallRef { index, since: self.state.sequence }, deadline));
     }
@@ -220,7 +276,7 @@ impl Machine {
                 resolve_after_time: Some(time::timestamp(deadline)),
                 ..self.pending(index, PendingKind::UnknownOutcome, cause.to_owned())
             };
-            self.record(Wait::opening(pending, 0));
+            self.record(Wait::opening(pending));
         }
     }
 
@@ -253,6 +309,10 @@ impl Machine {
         if WITHDRAWS_MEMORIES.contains(&call.tool.as_str()) {
             // Memory leaves what is gone out of the context that it restores.
             self.prompt.window = None;
+        }
+        if call.answer(PendingKind::Consent).is_some_and(|answer| answer.affirmed) {
+            // An MCP server lists its tools only to a user who has given access.
+            self.tools = None;
         }
         let took = Duration::from_millis((self.now - call.started_at).max(0) as u64);
         let duration = result.duration.or(time::duration_field(took));

@@ -40,7 +40,7 @@ impl Machine {
             needs_claim: tool.effect() != Effect::Read,
             ..self.pending(index, PendingKind::Result, "the caller runs this tool".into())
         };
-        self.wait_for(pending, time::duration(tool.timeout).unwrap_or(DEFAULT_TIMEOUT), 0);
+        self.wait_for(pending, time::duration(tool.timeout).unwrap_or(DEFAULT_TIMEOUT));
     }
 }
 

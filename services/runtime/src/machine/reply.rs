@@ -2,15 +2,12 @@
 
 use reins_proto::v1::resolved_tool::Performer;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{
-    AnswerRejected, Builtin, CallFinished, CallOpened, Ending, ModelReplied, ToolCall,
-};
+use reins_proto::v1::{AnswerRejected, Builtin, CallOpened, Ending, ModelReplied, ToolCall};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Machine, plan};
-use crate::text::canonical;
 
 /// A run's owner holds its whole history in memory.
 const MAX_HISTORY_BYTES: usize = 256 << 20;
@@ -50,9 +47,8 @@ impl Machine {
         let first = self.state.calls.all.len();
         calls.into_iter().for_each(|call| self.record(Kind::CallOpened(call)));
         for index in first..self.state.calls.all.len() {
-            match self.recorded_result(index) {
-                Some(result) => self.finish(index, result),
-                None => self.ask_caller(index),
+            if !self.replay(index, None) {
+                self.ask_caller(index);
             }
         }
 
@@ -77,15 +73,6 @@ impl Machine {
                 );
             }
         }
-    }
-
-    /// In a fork, the result of the same write on the branch that was left.
-    fn recorded_result(&self, index: usize) -> Option<CallFinished> {
-        let fork = self.metadata.fork.as_ref().filter(|fork| !fork.repeats_writes)?;
-        let call = &self.state.calls.all[index];
-        let arguments = canonical(&call.arguments);
-        let same = fork.writes.iter().find(|it| it.tool == call.tool && it.arguments == arguments);
-        same.map(|write| write.result.clone())
     }
 
     /// The call that the model means: under the tool's own name, and out of its `call_tool`.

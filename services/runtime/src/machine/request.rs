@@ -3,7 +3,7 @@
 use reins_models::{Message, Size};
 use reins_proto::v1::{
     self, Approval, AssembleContextRequest, Attachment, CallFinished, CallStatus, Invocation,
-    PendingKind, Rehearsal, ResolveToolsRequest, RunSpec, ToolOffer, ToolScope,
+    LookupSource, PendingKind, Rehearsal, ResolveToolsRequest, RunSpec, ToolOffer, ToolScope,
 };
 use serde::Deserialize;
 
@@ -187,10 +187,21 @@ impl Machine {
             untrusted: call.after_untrusted,
             variables: self.briefing.variables.clone(),
             attachments: Vec::new(),
+            conversation_id: self.state.conversation_id(&self.metadata).to_owned(),
+            rehearsal: self.metadata.rehearsal.as_ref().map(|rehearsal| {
+                let has_lookups = self
+                    .offered_tools()
+                    .find(|it| it.name == call.tool)
+                    .is_none_or(|it| it.has_lookups);
+                let results =
+                    if has_lookups { rehearsal.canned_results.clone() } else { Vec::new() };
+                LookupSource { results, offline: rehearsal.offline }
+            }),
             approval: approved.map(|wait| Approval {
                 call_id: call.id.clone(),
                 tool_version: wait.tool_version,
                 arguments_digest: digest(&call.arguments),
+                approver_role: wait.request.approver_role.clone(),
             }),
         };
         CallRequest { at, invocation, idempotency_key: self.metadata.idempotency_key(at.index + 1) }

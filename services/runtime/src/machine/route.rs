@@ -42,6 +42,7 @@ pub fn route(
             timeout,
             repeatable: effect == Effect::IdempotentWrite,
             approver_role: tool.approver_role.clone(),
+            ..Write::default()
         }),
     }
 }

@@ -20,13 +20,15 @@ const CANCELLED: &str =
 impl Machine {
     /// How memory knows this run.
     pub fn turn(&self) -> Turn {
-        let agents = &self.state.agents;
+        let (agents, is_deferred) = (&self.state.agents, self.metadata.deferral.is_some());
         Turn {
             run_id: self.metadata.id.clone(),
             conversation_id: self.state.conversation_id(&self.metadata).to_owned(),
-            branch: self.state.spec.branch.clone(),
-            is_aside: self.metadata.parent_id().is_none()
-                && self.metadata.fork.as_ref().is_some_and(|it| it.is_aside),
+            branch: if is_deferred { self.metadata.branch() } else { &self.state.spec.branch }
+                .to_owned(),
+            is_aside: is_deferred
+                || self.metadata.parent_id().is_none()
+                    && self.metadata.fork.as_ref().is_some_and(|it| it.is_aside),
             agent: agents.current.clone(),
             addressed_agent: Some(&agents.addressed)
                 .filter(|it| **it != agents.current)

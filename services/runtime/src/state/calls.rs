@@ -7,7 +7,7 @@ use reins_models::Content;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    CallDispatched, CallFinished, CallOpened, CallStatus, PendingCall, PendingKind,
+    CallDispatched, CallFinished, CallOpened, CallStatus, CannedResult, PendingCall, PendingKind,
 };
 
 use super::wait::{Answer, Wait};
@@ -48,6 +48,10 @@ pub struct Call {
     pub may_have_run: bool,
     pub child_id: Option<String>,
     pub deferred_run_id: Option<String>,
+    /// The run on another branch whose result it was given.
+    pub replayed_from: Option<String>,
+    /// As in its dispatch.
+    pub digest: Vec<u8>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -77,6 +81,9 @@ pub struct Write {
     pub repeatable: bool,
     /// Who resolves it if its outcome is lost, unless its approval named another role.
     pub approver_role: String,
+    /// What its dispatch records of the decision.
+    pub call_digest: Vec<u8>,
+    pub lookups: Vec<CannedResult>,
 }
 
 #[derive(Clone, Debug)]
@@ -175,6 +182,7 @@ impl Calls {
 fn call_id(kind: &Kind) -> Option<&str> {
     Some(match kind {
         Kind::ApprovalDecided(decision) => &decision.call_id,
+        Kind::ConsentDecided(decision) => &decision.call_id,
         Kind::CallDispatched(dispatch) => &dispatch.call_id,
         Kind::ChildStarted(child) => &child.call_id,
         Kind::ChildWaiting(child) => &child.call_id,
@@ -186,6 +194,12 @@ fn call_id(kind: &Kind) -> Option<&str> {
 impl Call {
     fn apply(&mut self, kind: &Kind, now: i64) {
         if let Some(wait) = Wait::opened_by(kind) {
+            // The registry has stopped a write that needs an approval or a consent after all.
+            if matches!(self.phase, Phase::Dispatched { .. })
+                && wait.request.kind() != PendingKind::UnknownOutcome
+            {
+                self.dispatches -= 1;
+            }
             self.waits.push(wait);
             self.phase = Phase::Waiting;
         }
@@ -193,12 +207,16 @@ impl Call {
             wait.answer = Some(answer);
         }
         match kind {
-            Kind::ApprovalDecided(_) => {
+            Kind::ApprovalDecided(_) | Kind::ConsentDecided(_) => {
                 self.phase = Phase::Open;
                 self.started_at = now;
             }
             Kind::CallDispatched(CallDispatched {
-                deadline, repeatable, approver_role, ..
+                deadline,
+                repeatable,
+                approver_role,
+                call_digest,
+                ..
             }) => {
                 let deadline = deadline.as_ref().map_or(now, time::millis);
                 let timeout = Duration::from_millis((deadline - now).max(0) as u64);
@@ -206,9 +224,13 @@ impl Call {
                     timeout,
                     repeatable: *repeatable,
                     approver_role: approver_role.clone(),
+                    ..Write::default()
                 };
                 self.phase = Phase::Dispatched { deadline, write };
                 self.dispatches += 1;
+                if !call_digest.is_empty() {
+                    self.digest.clone_from(call_digest);
+                }
             }
             Kind::ChildStarted(child) => {
                 self.phase = Phase::Child { agent: child.agent.clone(), waiting: Vec::new() };
@@ -222,6 +244,8 @@ impl Call {
             Kind::CallClaimed(_) => self.dispatches += 1,
             Kind::CallFinished(finished) => {
                 self.phase = Phase::Finished(finished.into());
+                self.replayed_from =
+                    Some(finished.replayed_from.clone()).filter(|id| !id.is_empty());
                 self.deferred_run_id =
                     Some(finished.deferred_run_id.clone()).filter(|id| !id.is_empty());
             }

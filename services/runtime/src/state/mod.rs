@@ -49,7 +49,8 @@ impl State {
     /// The state before any event.
     pub fn new(metadata: &RunMetadata) -> Self {
         Self {
-            history: History::new(&metadata.note),
+            // A brief holds the note already.
+            history: History::new(if metadata.is_briefed { "" } else { &metadata.note }),
             untrusted: metadata.untrusted,
             ..Self::default()
         }

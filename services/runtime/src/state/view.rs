@@ -53,6 +53,7 @@ impl State {
             .fork
             .as_ref()
             .map(|it| &it.run_id)
+            .filter(|id| !id.is_empty())
             .or(metadata.deferral.as_ref().map(|it| &it.run_id));
         Run {
             id: metadata.id.clone(),
@@ -97,6 +98,7 @@ fn summarize(call: &Call) -> CallSummary {
         decided_by: approval.and_then(|answer| answer.by.clone()).unwrap_or_default(),
         approved: approval.is_some_and(|answer| answer.affirmed),
         child_run_id: call.child_id.clone().unwrap_or_default(),
+        replayed_from: call.replayed_from.clone().unwrap_or_default(),
         deferred_run_id: call.deferred_run_id.clone().unwrap_or_default(),
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a program that is not trusted, without needing any privilege.
 //!
-//! Landlock decides which files it reaches, seccomp takes away what Landlock leaves open, and
+//! Landlock decides which files it reaches, seccomp takes away or supervises what Landlock leaves open, and
 //! resource limits bound each process. The program and its descendants are one process group
 //! that they cannot leave, so they all end together.
 
@@ -54,7 +54,7 @@ pub struct Options {
 pub struct Program {
     /// The program's name or absolute path, and its arguments.
     pub command: Vec<String>,
-    /// Added to `PATH`, `HOME`, `TMPDIR` and `LANG`. Nothing is inherited.
+    /// Added to `PATH`, `HOME`, `TMPDIR`, `LANG` and a setting for git. Nothing is inherited.
     pub env: HashMap<String, String>,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
@@ -155,17 +155,20 @@ impl Sandbox {
         let mut command = Command::new(&executable);
         command.args(&program.command[1..]).current_dir(folder.path()).process_group(0);
         command.env_clear().env("PATH", path).env("LANG", "C.UTF-8");
+        // Git gives up on a file of settings that exists and cannot be read.
+        command.env("GIT_CONFIG_NOSYSTEM", "1");
         command.env("HOME", folder.path()).env("TMPDIR", folder.path()).envs(&program.env);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         process::limit(&mut command, program.limits);
-        let watchdog = kernel.map(|kernel| kernel.confine(&mut command, &grants, program.network));
-        let watchdog = watchdog.transpose()?;
+        let guard = kernel
+            .map(|kernel| kernel.confine(&mut command, folder.path(), &grants, program.network));
+        let guard = guard.transpose()?;
 
         let child = command.spawn().map_err(|source| match source.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => Error::Setup(source),
             _ => Error::Exec { program: executable, source },
         })?;
-        Ok(Process::new(child, program, folder, watchdog, &self.monitor)?)
+        Ok(Process::new(child, program, folder, guard, &self.monitor)?)
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
 use crate::folder::Folder;
-use crate::kernel::{self, Watchdog};
+use crate::kernel::{self, Guard};
 use crate::totals::{Monitor, Watched};
 use crate::{Limits, Program};
 
@@ -51,7 +51,7 @@ pub struct Process {
     group: Option<Pid>,
     limits: Limits,
     watched: Option<Arc<Watched>>,
-    _watchdog: Option<Watchdog>,
+    _guard: Option<Guard>,
     _folder: Folder,
 }
 
@@ -60,7 +60,7 @@ impl Process {
         mut child: Child,
         program: &Program,
         folder: Folder,
-        watchdog: Option<Watchdog>,
+        guard: Option<Guard>,
         monitor: &Monitor,
     ) -> io::Result<(Self, Pipes)> {
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
@@ -76,14 +76,8 @@ impl Process {
             })
         });
         watched.iter().for_each(|watched| monitor.watch(watched));
-        let process = Self {
-            child,
-            group,
-            limits: program.limits,
-            watched,
-            _watchdog: watchdog,
-            _folder: folder,
-        };
+        let process =
+            Self { child, group, limits: program.limits, watched, _guard: guard, _folder: folder };
         match streams {
             (Some(stdin), Some(stdout), Some(stderr)) => {
                 Ok((process, Pipes { stdin, stdout, stderr }))

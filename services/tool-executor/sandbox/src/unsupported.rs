@@ -9,14 +9,20 @@ use crate::grants::Grant;
 
 pub enum Kernel {}
 
-pub enum Watchdog {}
+pub enum Guard {}
 
 impl Kernel {
     pub fn detect() -> Result<Self, String> {
         Err(format!("Landlock and seccomp need Linux, and this is {}", std::env::consts::OS))
     }
 
-    pub fn confine(&self, _: &mut Command, _: &[Grant], _network: bool) -> io::Result<Watchdog> {
+    pub fn confine(
+        &self,
+        _: &mut Command,
+        _folder: &std::path::Path,
+        _: &[Grant],
+        _network: bool,
+    ) -> io::Result<Guard> {
         match *self {}
     }
 }

@@ -110,7 +110,7 @@ async fn the_environment_holds_only_what_was_given() {
         machine.succeeds(&Program { command: vec!["env".into()], env, ..Default::default() }).await;
     let mut names: Vec<_> = printed.lines().map(|line| line.split('=').next().unwrap()).collect();
     names.sort_unstable();
-    assert_eq!(names, ["GIVEN", "HOME", "LANG", "PATH", "TMPDIR"]);
+    assert_eq!(names, ["GIT_CONFIG_NOSYSTEM", "GIVEN", "HOME", "LANG", "PATH", "TMPDIR"]);
 }
 
 #[tokio::test]
@@ -180,9 +180,72 @@ async fn modes_and_times_of_other_files_cannot_be_changed() {
     let before = fs::metadata(machine.path("keys/tls.key")).unwrap();
     machine.fails(&machine.script("chmod 777 $1/keys/tls.key"), "chmod: ").await;
     machine.fails(&machine.script("touch -d 2001-01-01 $1/keys/tls.key"), "touch: ").await;
+    machine.fails(&machine.script("ln -s $1/keys/tls.key k; chmod 777 k"), "chmod: ").await;
+    machine.fails(&machine.script("chmod 777 .."), "chmod: ").await;
+    for script in ["chmod 777 $1/data/note", "ln $1/data/note n; chmod 777 n"] {
+        machine
+            .fails(
+                &Program { write: vec![machine.path("data")], ..machine.script(script) },
+                "not permitted",
+            )
+            .await;
+    }
     let after = fs::metadata(machine.path("keys/tls.key")).unwrap();
     assert_eq!(after.permissions().mode(), before.permissions().mode());
     assert_eq!(after.modified().unwrap(), before.modified().unwrap());
+}
+
+#[tokio::test]
+async fn modes_and_times_change_in_the_programs_own_folder() {
+    let machine = Machine::new();
+    let script = "mkdir d; echo 'echo ran' > d/a; chmod 4750 d/a; touch -d @1000 d/a; ln -s a d/b
+        tar cf t d; rm -r d; tar xpf t; cp -a d e; e/b; stat -c '%a %Y' e/a";
+    assert_eq!(
+        machine.succeeds(&machine.script(&format!("set -e; {script}"))).await,
+        "ran\n750 1000\n"
+    );
+    machine.fails(&machine.script("touch a; chown 12345 a"), "not permitted").await;
+}
+
+#[tokio::test]
+async fn each_program_has_shared_memory_of_its_own() {
+    let (machine, name) = (Machine::new(), format!("/dev/shm/reins-test-{}", std::process::id()));
+    let script = format!("cat <>{name}; echo once 1<>{name}; cat <>{name}");
+    for _ in 0..2 {
+        assert_eq!(machine.succeeds(&machine.script(&script)).await, "once\n");
+    }
+    assert!(!Path::new(&name).exists());
+    machine
+        .fails(&machine.script("ln -s $1/keys .shm; cat <>/dev/shm/tls.key"), "symbolic links")
+        .await;
+    machine
+        .fails(
+            &machine.script("mkdir .shm; ln -s $1/keys/tls.key .shm/k; cat <>/dev/shm/k"),
+            "symbolic links",
+        )
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs git, a compiler and Python"]
+async fn ordinary_programs_work() {
+    let machine = Machine::new();
+    let python = "
+import multiprocessing as mp, shutil
+from multiprocessing import shared_memory
+if __name__ == '__main__':
+    shutil.copytree('repo', 'copy'); shutil.copy2('a.c', 'b.c'); shutil.rmtree('copy')
+    for way in 'fork', 'spawn':
+        with mp.get_context(way).Pool(2) as pool:
+            print(sum(pool.map(abs, [-1, -2])), mp.Value('i', 4).value)
+    block = shared_memory.SharedMemory(create=True, size=8); block.close(); block.unlink()
+";
+    let script = format!(
+        "set -e; echo 'int main() {{ return 0; }}' > a.c; cc a.c; ./a.out
+        git init -q repo; cp a.c repo; git -C repo add .; git -C repo -c user.name=a -c user.email=a@b commit -qm a
+        git clone -q repo clone; cat > main.py <<'END'{python}END\npython3 main.py"
+    );
+    assert_eq!(machine.succeeds(&machine.script(&script)).await, "3 4\n3 4\n");
 }
 
 #[tokio::test]

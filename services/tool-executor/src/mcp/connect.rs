@@ -10,7 +10,7 @@ use reins_sandbox::{Program, Sandbox};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::http::Http;
+use super::http::{Http, Token};
 use super::message::Failure;
 use super::peer::{Peer, Transport};
 use super::session::Session;
@@ -33,12 +33,19 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub async fn open(self, key: Key, target: McpTarget) -> Result<Arc<Session>, Outcome> {
+    pub async fn open(
+        self,
+        key: Key,
+        target: McpTarget,
+        token: Token,
+    ) -> Result<Arc<Session>, Outcome> {
         let (server, by_operator) = (target.server.unwrap_or_default(), target.applied_by_operator);
         let opening = async {
             let peer = match server.url.is_empty() {
                 true => Peer::greet(self.start(key, &server, by_operator)?).await,
-                false => greet_remote(self.http(&server, Consent::of(by_operator)).await?).await,
+                false => {
+                    greet_remote(self.http(&server, Consent::of(by_operator), token).await?).await
+                }
             };
             let session = Session::new(peer.map_err(refusal)?, server.no_effect_errors.clone());
             // The list says which arguments the server wants in headers too.
@@ -63,10 +70,11 @@ impl Connector {
         &self,
         server: &McpServer,
         consent: Consent,
+        token: Token,
     ) -> Result<impl Fn() -> Http + use<>, Outcome> {
         let (client, url) = self.clients.reaching(&server.url, consent, Connection::Pooled).await?;
         let (client, headers) = (client.clone(), client::headers(&server.headers)?);
-        Ok(move || Http::new(client.clone(), url.clone(), headers.clone()))
+        Ok(move || Http::new(client.clone(), url.clone(), headers.clone(), token.clone()))
     }
 }
 
@@ -85,9 +93,7 @@ async fn greet_remote(http: impl Fn() -> Http) -> Result<Peer, Failure> {
 
 fn refusal(failure: Failure) -> Outcome {
     match failure {
-        Failure::Status { status: 401 | 403, words, .. } => Outcome::Error(format!(
-            "the MCP server refused the credentials; check its `secret` ({words})"
-        )),
+        _ if let Some(refused) = failure.unauthorized() => refused,
         Failure::Lost(Outcome::Unknown(reason)) => Outcome::NotStarted(reason),
         Failure::Lost(certain) => certain,
         _ => Outcome::NotStarted(format!("the MCP handshake failed: {}", failure.into_words())),

@@ -23,17 +23,21 @@ const MAX_COOKIE_BYTES: usize = 4096;
 /// The wait before a stream is resumed, unless the server names one.
 const RESUME_AFTER: Duration = Duration::from_millis(500);
 
+/// The OAuth token that a session's requests carry now. It is empty if they carry none.
+pub type Token = Arc<Mutex<String>>;
+
 #[derive(Clone)]
 pub struct Http {
     client: Client,
+    token: Token,
     /// Redirects change the URL, and the handshake adds headers.
     target: Arc<Mutex<(Url, HeaderMap)>>,
 }
 
 impl Http {
-    pub fn new(client: Client, url: Url, mut headers: HeaderMap) -> Self {
+    pub fn new(client: Client, url: Url, mut headers: HeaderMap, token: Token) -> Self {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        Self { client, target: Arc::new(Mutex::new((url, headers))) }
+        Self { client, token, target: Arc::new(Mutex::new((url, headers))) }
     }
 
     pub fn set_version(&self, version: &str) {
@@ -155,6 +159,9 @@ impl Http {
             let (url, headers) = self.target.lock().clone();
             let mut request =
                 self.client.request(method.clone(), url).headers(headers).headers(extra.clone());
+            if let Some(token) = Some(self.token.lock().clone()).filter(|it| !it.is_empty()) {
+                request = request.bearer_auth(token);
+            }
             if let Some(body) = &body {
                 request = request.header(CONTENT_TYPE, "application/json").body(body.clone());
             }
@@ -162,6 +169,7 @@ impl Http {
                 request.send().await.map_err(|error| Failure::Lost(client::unanswered(&error)))?;
             keep_cookies(&mut self.target.lock().1, &response);
             let (status, pause) = (response.status(), client::pause_asked(&response));
+            let challenge = client::challenge(&response).map(|it| it.header);
             let words = match location(&response) {
                 None if status.is_success() => return Ok(response),
                 None => message::quote(&self::body(response).await.unwrap_or_default()),
@@ -183,6 +191,7 @@ impl Http {
                 status: status.as_u16(),
                 words: format!("HTTP {status}: {words}"),
                 pause,
+                challenge,
             });
         }
     }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+use reins_proto::v1::Challenge;
 use reins_proto::v1::execute_tool_response::Outcome;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -22,7 +23,7 @@ pub enum Failure {
     /// The server answered with an error.
     Error(RpcError),
     /// An HTTP status that is no success, with the words that came with it.
-    Status { status: u16, words: String, pause: Option<Duration> },
+    Status { status: u16, words: String, pause: Option<Duration>, challenge: Option<String> },
     /// The server answered, but not with anything that can be read.
     Unusable(String),
     /// No answer came, and none will.
@@ -49,6 +50,19 @@ impl Failure {
         Self::Lost(Outcome::Unknown(reason.into()))
     }
 
+    /// The outcome, if the server has refused the credentials.
+    pub fn unauthorized(&self) -> Option<Outcome> {
+        let Self::Status { status, words, challenge: Some(header), .. } = self else { return None };
+        let text = format!(
+            "the MCP server refused the credentials; check its `secret` or `oauth` ({words})"
+        );
+        Some(Outcome::Unauthorized(Challenge {
+            status: (*status).into(),
+            header: header.clone(),
+            text,
+        }))
+    }
+
     pub fn into_words(self) -> String {
         match self {
             Self::Error(RpcError { message, data: Value::Null, .. }) => message,
@@ -66,7 +80,8 @@ pub fn reason(outcome: Outcome) -> String {
     | Outcome::Error(reason)
     | Outcome::NotStarted(reason)
     | Outcome::Unknown(reason)
-    | Outcome::Busy(reason)) = outcome;
+    | Outcome::Busy(reason)
+    | Outcome::Unauthorized(Challenge { text: reason, .. })) = outcome;
     reason
 }
 

@@ -24,15 +24,14 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use reins_mesh::error;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::{Effect, ExecuteToolRequest, McpTarget};
 use reins_sandbox::Sandbox;
 use tokio_util::task::TaskTracker;
-use tonic::{Code, Status};
 
 use self::connect::Connector;
 use self::listing::Listing;
+pub use self::message::reason;
 use self::session::Session;
 use self::table::{Key, Opening, Table};
 use crate::client::Clients;
@@ -52,13 +51,13 @@ impl Servers {
         Self { table, connector: Connector { sandbox, clients, processes: TaskTracker::new() } }
     }
 
-    /// The server's tools as they are now, from a session that is no user's own.
-    pub async fn tools(&self, tenant: &str, target: &McpTarget) -> Result<Arc<Listing>, Status> {
-        let key = Key { tenant: tenant.to_owned(), server: target.name.clone(), user: None };
-        let listed = self.probed(&key, target).await.map_err(|failure| {
-            error::status(Code::FailedPrecondition, "MCP_SERVER_FAILED", message::reason(failure))
-        })?;
-        Ok(listed.1)
+    /// The server's tools as they are now. The session is no user's own, unless the token is.
+    pub async fn tools(&self, tenant: &str, target: &McpTarget) -> Result<Arc<Listing>, Outcome> {
+        let user = Some(target.user.clone()).filter(|user| !user.is_empty());
+        Ok(self
+            .probed(&Key { tenant: tenant.to_owned(), server: target.name.clone(), user }, target)
+            .await?
+            .1)
     }
 
     /// A session over which to send `call`.
@@ -98,14 +97,15 @@ impl Servers {
     ) -> Result<(Arc<Session>, Arc<Listing>), Outcome> {
         let attempt = async |session: Arc<Session>| Ok((session.clone(), session.tools().await?));
         match attempt(self.open(key, target)?.await?).await {
+            refused @ Err(Outcome::Unauthorized(_)) => refused,
             Err(_) => attempt(self.open(key, target)?.await?).await,
             listed => listed,
         }
     }
 
     fn open(&self, key: &Key, target: &McpTarget) -> Result<Opening, Outcome> {
-        self.table.lock().get_or_open(key, target, || {
-            tokio::spawn(self.connector.clone().open(key.clone(), target.clone()))
+        self.table.lock().get_or_open(key, target, |token| {
+            tokio::spawn(self.connector.clone().open(key.clone(), target.clone(), token))
                 .map(|opened| opened.map_err(|error| Outcome::NotStarted(error.to_string()))?)
                 .boxed()
                 .shared()

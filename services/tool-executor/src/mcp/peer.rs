@@ -76,6 +76,7 @@ impl Peer {
         peer.set_version(STATELESS);
         match peer.request("server/discover", Params::default()).await {
             Ok(_) => Ok(peer),
+            Err(failure) if failure.unauthorized().is_some() => Err(failure),
             Err(_) => Err(refusal),
         }
     }

@@ -51,6 +51,7 @@ impl Session {
                 *self.listing.lock() = listing.clone();
                 return Ok(listing);
             }
+            Ok(Err(failure)) if let Some(refused) = failure.unauthorized() => return Err(refused),
             Ok(Err(failure)) => failure.into_words(),
             // Many servers do one thing at a time, so one that is at work on a call is alive.
             Err(_) if Arc::strong_count(&self.calls) > 1 => return Ok(self.listing.lock().clone()),
@@ -130,7 +131,7 @@ impl Session {
         let limit = output::limit(call);
         let truncated = text.len() > limit;
         text.truncate(text.floor_char_boundary(limit));
-        Output { text, verdict, truncated, attachments }
+        Output { truncated, attachments, ..Output::whole(verdict, text) }
     }
 
     /// `has_begun` says that the server had taken an earlier round of this call.
@@ -143,6 +144,12 @@ impl Session {
             };
         let verdict = Verdict::of_failure(call, proves_no_effect);
         match failure {
+            _ if call.has_token
+                && !has_begun
+                && let Some(refused) = failure.unauthorized() =>
+            {
+                Err(refused)
+            }
             Failure::Unusable(words) => Ok(Output::whole(verdict, words)),
             Failure::Status { words, pause: Some(pause), .. } => {
                 Ok(Output::whole(verdict, words).after_pause(call, pause).await)

@@ -12,6 +12,7 @@ use reins_proto::v1::McpTarget;
 use reins_proto::v1::execute_tool_response::Outcome;
 use tokio::time::Instant;
 
+use super::http::Token;
 use super::is_local;
 use super::session::Session;
 
@@ -35,7 +36,9 @@ pub struct Table {
 }
 
 struct Slot {
+    /// Without its token, which changes while the session lasts.
     target: McpTarget,
+    token: Token,
     session: Opening,
     used: Instant,
 }
@@ -50,17 +53,28 @@ impl Table {
         &mut self,
         key: &Key,
         target: &McpTarget,
-        open: impl FnOnce() -> Opening,
+        open: impl FnOnce(Token) -> Opening,
     ) -> Result<Opening, Outcome> {
+        let (token, target) = (
+            target.access_token.clone(),
+            &McpTarget { access_token: String::new(), user: String::new(), ..target.clone() },
+        );
         let current = self.slots.get_mut(key).filter(|it| it.target == *target && it.is_usable());
         if let Some(slot) = current {
             slot.used = Instant::now();
+            *slot.token.lock() = token;
             return Ok(slot.session.clone());
         }
         // Calls in progress keep a replaced session alive until they end.
         self.slots.remove(key);
         self.make_room(&key.tenant, is_local(target))?;
-        let slot = Slot { target: target.clone(), session: open(), used: Instant::now() };
+        let token = Token::new(token.into());
+        let slot = Slot {
+            target: target.clone(),
+            session: open(token.clone()),
+            token,
+            used: Instant::now(),
+        };
         Ok(self.slots.entry(key.clone()).or_insert(slot).session.clone())
     }
 

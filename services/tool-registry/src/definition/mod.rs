@@ -3,10 +3,12 @@
 mod consent;
 mod parameters;
 mod reach;
+mod request;
 #[cfg(test)]
 mod tests;
 mod unsupported;
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -21,10 +23,12 @@ use reins_proto::v1::{
     ToolRuleAction,
 };
 
+pub use self::request::may_be_argument;
 use crate::binding::Binding;
+use crate::oauth::Client;
 use crate::policy::{Policy, VARIABLES};
 use crate::tool::{Performer, Server, Tool};
-use crate::{builtin, name, pool};
+use crate::{builtin, lookup, name, pool};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -64,7 +68,19 @@ impl Compiler for Definitions {
                 // Even a tool with no way to run is checked, so that all faults show at once.
                 let stand_in = Performer::Agent(spec.agent.clone());
                 let tool = tool(name, *version, spec, performer.unwrap_or(stand_in), report);
-                let tool = Tool { applied_by_operator: *applied_by_operator, ..tool };
+                let oauth = tool.request().and_then(|request| {
+                    let origin = request.url.origin.clone();
+                    Some(Arc::new(Client::new(
+                        "http.oauth",
+                        request.spec.oauth.as_ref()?,
+                        resource,
+                        origin,
+                        &spec.pool,
+                        report,
+                    )))
+                });
+                let tool = Tool { applied_by_operator: *applied_by_operator, oauth, ..tool };
+                check_lookups_exist(&tool.policy, &Vec::from_iter(spec.lookups.keys()), report);
                 unsupported::check_tool(spec, report);
                 parameters::advise(&tool, report);
                 Some(Definition::Tool(Arc::new(tool)))
@@ -84,8 +100,21 @@ impl Compiler for Definitions {
         report: &mut Report,
     ) {
         let pool = match &entry.compiled {
-            Definition::Server(server) => &server.pool,
+            Definition::Server(server) => {
+                for (name, settings) in &server.spec.tools {
+                    review_lookups(
+                        &format!("tools.{name}.lookups"),
+                        &settings.lookups,
+                        others,
+                        report,
+                    );
+                }
+                &server.pool
+            }
             Definition::Tool(tool) => {
+                if let Some(Spec::Tool(spec)) = &entry.resource.spec {
+                    review_lookups("lookups", &spec.lookups, others, report);
+                }
                 let offered = &tool.offer.name;
                 if *offered != tool.name && others.get(ResourceKind::Tool, offered).is_some() {
                     let problem = format!("models would see it as `{offered}`, which is taken");
@@ -97,6 +126,46 @@ impl Compiler for Definitions {
         };
         if !self.pools.contains(pool) {
             report.invalid("pool", pool::missing(pool, self.pools.iter().map(String::as_str)));
+        }
+    }
+}
+
+/// A rule that names a missing lookup would deny every call.
+fn check_lookups_exist(policy: &Policy, names: &[&String], report: &mut Report) {
+    for (index, (condition, _)) in policy.rules.iter().enumerate() {
+        if let Some(name) =
+            condition.members_of("lookups").find(|name| !names.iter().any(|it| it == name))
+        {
+            report.invalid(
+                format!("rules[{index}].when"),
+                format!("`{name}` is not among the `lookups`"),
+            );
+        }
+    }
+}
+
+/// The tools of MCP servers and executors are known only when a call is made.
+fn review_lookups(
+    field: &str,
+    lookups: &HashMap<String, v1::Lookup>,
+    others: &Snapshot<Definition>,
+    report: &mut Report,
+) {
+    for (name, v1::Lookup { tool, .. }) in lookups {
+        let field = format!("{field}.{name}.tool");
+        let is_of_server = others
+            .of_kind(ResourceKind::McpServer)
+            .iter()
+            .any(|it| tool.starts_with(&format!("{}_", it.name())));
+        match others.get(ResourceKind::Tool, tool).map(|entry| &entry.compiled) {
+            Some(Definition::Tool(tool)) => {
+                lookup::unfitness(tool).into_iter().for_each(|why| report.invalid(&field, why))
+            }
+            _ if is_of_server => {}
+            _ => report.invalid(
+                field,
+                format!("`{tool:.80}` is neither a Tool nor a tool of an McpServer"),
+            ),
         }
     }
 }
@@ -140,6 +209,8 @@ pub fn tool(
         policy: Policy { approval, ..policy(spec, report) },
         performer,
         binding,
+        lookups: lookup::compile("lookups", &spec.lookups, report),
+        oauth: None,
         defers_approval: spec.defer_approval,
         trusted_output: spec.trusted_output,
         declares_memories: spec.declares_memories,
@@ -161,10 +232,28 @@ fn server(resource: &Resource, spec: &McpServer, report: &mut Report) -> Server 
         rules: spec.rules.clone(),
         approver_role: spec.approver_role.clone(),
         approval_timeout: spec.approval_timeout,
+        other_approver: spec.other_approver,
         ..Default::default()
     };
     timeout(&shared, report);
     let (connection, secrets) = reach::connection(spec, report);
+    let policy = policy(&shared, report);
+    for (name, settings) in &spec.tools {
+        lookup::compile(&format!("tools.{name}.lookups"), &settings.lookups, report);
+    }
+    check_lookups_exist(
+        &policy,
+        &Vec::from_iter(spec.tools.values().flat_map(|it| it.lookups.keys())),
+        report,
+    );
+    let oauth = spec.oauth.as_ref().zip(spec.url.parse().ok());
+    let oauth = oauth.map(|(oauth, url)| {
+        Arc::new(Client::new("oauth", oauth, resource, url, &spec.pool, report))
+    });
+    let has_grants = oauth.as_ref().is_some_and(|client| client.is_for_users());
+    if has_grants && spec.shared {
+        report.invalid("shared", "cannot be set beside `oauth` with each user's own token");
+    }
     Server {
         name: resource.name.clone(),
         version: resource.version,
@@ -174,7 +263,9 @@ fn server(resource: &Resource, spec: &McpServer, report: &mut Report) -> Server 
         pool: pool::or_default(&spec.pool),
         connection,
         secrets,
-        policy: policy(&shared, report),
+        policy,
+        oauth,
+        access: has_grants.then(|| builtin::request_access(&resource.name, &spec.roles)),
     }
 }
 
@@ -193,6 +284,7 @@ fn policy(spec: &v1::Tool, report: &mut Report) -> Policy {
         approval: spec.approval(),
         approver_role: spec.approver_role.clone(),
         approval_timeout: lifetime.unwrap_or(default),
+        other_approver: spec.other_approver,
     }
 }
 

@@ -4,7 +4,7 @@ use reins_catalog::Report;
 use reins_schema::Schema;
 use serde_json::{Value, json};
 
-use crate::tool::{Action, Performer, Tool};
+use crate::tool::Tool;
 
 /// Shorter descriptions seldom say more than the name. Counted in bytes, so that a few Chinese
 /// characters weigh as much as a few English words.
@@ -64,9 +64,7 @@ pub fn advise(tool: &Tool, report: &mut Report) {
 
     let mut needed: Vec<_> =
         schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-    if let Performer::Pool { action: Action::Http { url, .. }, .. } = &tool.performer {
-        needed.extend(url.arguments());
-    }
+    needed.extend(tool.request().into_iter().flat_map(|request| request.url.arguments()));
     let undeclared = needed.into_iter().filter(|name| {
         !properties.contains_key(*name) && tool.binding.names().all(|it| it != *name)
     });

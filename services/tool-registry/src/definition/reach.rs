@@ -4,13 +4,12 @@ use std::collections::HashMap;
 
 use http::{HeaderName, HeaderValue};
 use reins_catalog::{Report, SANDBOX, destination};
-use reins_proto::v1::{self, CommandTarget, HttpTool, McpServer, Sandbox};
+use reins_proto::v1::{self, CommandTarget, McpServer, Sandbox};
 
 use crate::pool;
 use crate::template::{self, SecretNames, UrlTemplate};
 use crate::tool::{Action, Performer};
 
-const METHODS: [&str; 5] = ["GET", "POST", "PUT", "PATCH", "DELETE"];
 /// Reins sets these, and those that start with `x-reins-`. Another `host` would take a secret to
 /// a site that it is not bound to.
 const RESERVED_HEADERS: [&str; 6] = [
@@ -22,12 +21,19 @@ const RESERVED_HEADERS: [&str; 6] = [
     "traceparent",
 ];
 
+/// Whether Reins sets the header with this name, in lower case.
+pub fn is_reserved_header(name: &str) -> bool {
+    RESERVED_HEADERS.contains(&name) || name.starts_with("x-reins-")
+}
+
 pub fn performer(spec: &v1::Tool, report: &mut Report) -> Option<Performer> {
     if spec.command.is_empty() && (spec.sandbox.is_some() || !spec.env.is_empty()) {
         report.invalid("command", "is required with `env` or `sandbox`");
     }
     let action = match (&spec.http, spec.command.as_slice(), spec.agent.as_str()) {
-        (Some(http), [], "") => request(http, report)?,
+        (Some(http), [], "") => {
+            Action::Http(Box::new(super::request::compile(http, &spec.parameters, report)?))
+        }
         (None, [_, ..], "") => {
             let secrets = program(&spec.command, &spec.env, spec.sandbox.as_ref(), report);
             let v1::Tool { command, env, sandbox, .. } = spec.clone();
@@ -52,10 +58,14 @@ pub fn connection(spec: &McpServer, report: &mut Report) -> (McpServer, SecretNa
     let mut connection =
         McpServer { command, env, sandbox, url, no_effect_errors, shared, ..Default::default() };
     let local = !spec.command.is_empty() || !spec.env.is_empty() || spec.sandbox.is_some();
-    let remote = !spec.url.is_empty() || !spec.headers.is_empty() || !spec.secret.is_empty();
+    let remote = !spec.url.is_empty()
+        || !spec.headers.is_empty()
+        || !spec.secret.is_empty()
+        || spec.oauth.is_some();
     let mut secrets = SecretNames::default();
     if local == remote {
-        let choice = "`command` (with `env` and `sandbox`) or `url` (with `headers` and `secret`)";
+        let choice =
+            "`command` (with `env` and `sandbox`) or `url` (with `headers`, `secret` and `oauth`)";
         report.invalid("", format!("give either {choice}"));
     } else if local {
         secrets = program(&spec.command, &spec.env, spec.sandbox.as_ref(), report);
@@ -64,35 +74,22 @@ pub fn connection(spec: &McpServer, report: &mut Report) -> (McpServer, SecretNa
             report.invalid("url", "takes no `{…}`; send a secret with `secret` or `headers`");
         }
         secrets.host = destination(&url.origin);
+        // An executor needs to know only that there is a token.
+        connection.oauth = spec.oauth.as_ref().map(|_| Default::default());
         connection.headers = headers("", &spec.headers, &spec.secret, &mut secrets, report);
+        if spec.oauth.is_some() && connection.headers.contains_key("authorization") {
+            report.invalid("oauth", "sets Authorization, which is set already");
+        }
     }
     (connection, secrets)
 }
 
-fn request(http: &HttpTool, report: &mut Report) -> Option<Action> {
-    let method = if http.method.is_empty() { "POST".into() } else { http.method.to_uppercase() };
-    if !METHODS.contains(&method.as_str()) {
-        report.invalid("http.method", format!("must be one of {}", METHODS.join(", ")));
-    }
-    let url = address("http.url", &http.url, report)?;
-    let mut secrets = SecretNames { host: destination(&url.origin), names: Vec::new() };
-    note_secrets("http.url", &http.url, &mut secrets, report);
-    let headers = headers("http.", &http.headers, &http.secret, &mut secrets, report);
-    Some(Action::Http {
-        method,
-        url: Box::new(url),
-        headers,
-        idempotency_uuid: http.idempotency_uuid,
-        secrets,
-    })
-}
-
-fn address(field: &str, url: &str, report: &mut Report) -> Option<UrlTemplate> {
+pub(super) fn address(field: &str, url: &str, report: &mut Report) -> Option<UrlTemplate> {
     UrlTemplate::parse(url).map_err(|problem| report.invalid(field, problem)).ok()
 }
 
 /// The headers to send, with the bearer token among them.
-fn headers(
+pub(super) fn headers(
     prefix: &str,
     defined: &HashMap<String, String>,
     bearer: &str,
@@ -109,7 +106,7 @@ fn headers(
         let (field, name) = (format!("{prefix}headers.{name}"), name.to_ascii_lowercase());
         if HeaderName::try_from(&name).is_err() || HeaderValue::try_from(value).is_err() {
             report.invalid(&field, "is not a valid HTTP header");
-        } else if RESERVED_HEADERS.contains(&name.as_str()) || name.starts_with("x-reins-") {
+        } else if is_reserved_header(&name) {
             report.invalid(&field, "is set by Reins; remove it");
         } else if headers.insert(name, value.clone()).is_some() {
             report.invalid(&field, "is set twice; note that `secret` sets Authorization");
@@ -168,7 +165,12 @@ fn check_sandbox(sandbox: &Sandbox, report: &mut Report) {
     }
 }
 
-fn note_secrets(field: &str, text: &str, secrets: &mut SecretNames, report: &mut Report) {
+pub(super) fn note_secrets(
+    field: &str,
+    text: &str,
+    secrets: &mut SecretNames,
+    report: &mut Report,
+) {
     for name in template::secrets(text) {
         report.needs_secret(field, name, &secrets.host);
         secrets.names.push(name.to_owned());

@@ -26,21 +26,28 @@ pub const ACCESS: Group = Group::required(
 );
 pub const CALLER: Group = Group::required("mesh", checks![a_call_without_a_caller_is_refused]);
 
-const OPTIONAL: [&str; 16] = [
+const OPTIONAL: [&str; 23] = [
     "AppendTurn",
+    "BeginConsent",
+    "CompleteConsent",
     "CreateBranch",
     "DeleteCollection",
     "DeleteDocuments",
     "EndSessions",
+    "FinishConsent",
     "GetCollection",
+    "JudgeCalls",
     "ListCollections",
     "ListDocuments",
+    "ListGrants",
     "ListWaitingMessages",
     "PutDocuments",
     "ReadUser",
     "Recall",
+    "RevokeGrant",
     "SearchEpisodes",
     "SearchKnowledge",
+    "SendRequest",
     "SetCollection",
     "StoreExtraction",
 ];

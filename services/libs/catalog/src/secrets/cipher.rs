@@ -51,6 +51,10 @@ impl Cipher {
         self.keys.iter().find_map(|key| open_with(key, sealed, context))
     }
 
+    pub fn has_older_keys(&self) -> bool {
+        self.keys.len() > 1
+    }
+
     /// `sealed` under the first key, if it is under a later one.
     pub fn reseal(&self, sealed: &[u8], context: &[u8]) -> Option<Vec<u8>> {
         let value = self.keys.iter().skip(1).find_map(|key| open_with(key, sealed, context))?;

@@ -81,7 +81,7 @@ pub(crate) fn allow(patterns: &[String], destination: &str) -> bool {
 }
 
 /// Whether traffic to `host` stays within the machine or its private network.
-fn is_private(host: &str) -> bool {
+pub fn is_private(host: &str) -> bool {
     match Host::parse(host) {
         Ok(Host::Ipv4(address)) => address.is_loopback() || address.is_private(),
         Ok(Host::Ipv6(address)) => address.is_loopback() || address.is_unique_local(),

@@ -32,8 +32,7 @@ impl<C: Compiler> Catalog<C> {
         self.change(tenant, |now| async move {
             let secret = completed(secret.clone(), secrets.bindings(tenant).await?)?;
             let sealed = match value {
-                Some(value) => (secrets.cipher()?.seal(value, &context(tenant, &secret)))
-                    .ok_or_else(|| Status::internal("the system has no source of randomness"))?,
+                Some(value) => secrets.seal(value, &context(tenant, &secret))?,
                 None => Vec::new(),
             };
             let mut revision = Revision::after(tenant, now.revision());

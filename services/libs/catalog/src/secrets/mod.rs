@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cipher::Cipher;
-pub use hosts::{SANDBOX, destination};
+pub use hosts::{SANDBOX, destination, is_private};
 use moka::sync::Cache;
 use reins_mesh::error;
 use reins_proto::v1::Secret;
@@ -103,6 +103,28 @@ impl Secrets {
             return Err(error::status(Code::FailedPrecondition, "SECRET_NOT_BOUND", message));
         }
         Ok(recent.value.clone())
+    }
+
+    /// Encrypts another credential with the secrets' key. It opens only with the same `context`.
+    pub fn seal(&self, value: &str, context: &[u8]) -> Result<Vec<u8>, Status> {
+        self.cipher()?
+            .seal(value, context)
+            .ok_or_else(|| Status::internal("the system has no source of randomness"))
+    }
+
+    /// What [`Self::seal`] was given, unless its key has left the file.
+    pub fn unseal(&self, sealed: &[u8], context: &[u8]) -> Result<Option<String>, Status> {
+        Ok(self.cipher()?.open(sealed, context))
+    }
+
+    /// Whether the key file has older keys, from which [`Self::reseal`] would move values.
+    pub fn has_older_keys(&self) -> bool {
+        self.cipher.as_ref().is_some_and(Cipher::has_older_keys)
+    }
+
+    /// `sealed` under the first key, if it is under an older one.
+    pub fn reseal(&self, sealed: &[u8], context: &[u8]) -> Option<Vec<u8>> {
+        self.cipher.as_ref()?.reseal(sealed, context)
     }
 
     /// Makes this replica see its own change at once.

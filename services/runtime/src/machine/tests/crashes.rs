@@ -70,6 +70,7 @@ impl World {
                 status: CallStatus::Succeeded.into(),
                 ..CallFinished::default()
             },
+            ..PastWrite::default()
         });
         Self { fork: Some((forked, Fork { writes: writes.collect(), ..Fork::default() })), ..world }
     }

@@ -174,7 +174,13 @@ fn reply(text: &str, calls: &[(&str, &str)]) -> Input {
 
 const fn write(repeatable: bool) -> Outcome {
     let timeout = Duration::from_secs(30);
-    Outcome::Write(Write { timeout, repeatable, approver_role: String::new() })
+    Outcome::Write(Write {
+        timeout,
+        repeatable,
+        approver_role: String::new(),
+        call_digest: Vec::new(),
+        lookups: Vec::new(),
+    })
 }
 
 fn ok(output: &str) -> Outcome {

@@ -1,6 +1,7 @@
 //! What the run's own user gives a call: the result of a tool that their client has run, or the
 //! answer to a question.
 
+use reins_models::without_frames;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
@@ -82,7 +83,7 @@ impl Input {
                 Err(Refusal::Claimed)
             }
             Self::Answer { text, .. }
-                if call.result().is_some_and(|it| it.output.text() != text) =>
+                if call.result().is_some_and(|it| it.output.text() != without_frames(text)) =>
             {
                 Err(Refusal::Conflict(format!("answered otherwise by {by}")))
             }
@@ -100,7 +101,9 @@ impl Input {
             Self::Result { output, attachments, .. } => {
                 (CallStatus::Succeeded, output, attachments, true)
             }
-            Self::Answer { text, attachments } => (CallStatus::Succeeded, text, attachments, false),
+            Self::Answer { text, attachments } => {
+                (CallStatus::Succeeded, &without_frames(text).into_owned(), attachments, false)
+            }
         };
         vec![Kind::CallFinished(CallFinished {
             attachments: attachments.clone(),

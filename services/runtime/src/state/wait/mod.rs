@@ -11,8 +11,8 @@ mod input;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    ApprovalDecided, ApprovalRequested, CallFinished, CallStatus, InputRequested, OutcomeLost,
-    PendingCall, PendingKind,
+    ApprovalDecided, ApprovalRequested, CallFinished, CallStatus, ConsentDecided, InputRequested,
+    OutcomeLost, PendingCall, PendingKind,
 };
 
 pub use self::input::Input;
@@ -40,6 +40,7 @@ pub struct Answer {
 pub enum Decision {
     Approval { approved: bool, comment: String },
     Outcome { happened: bool, output: String },
+    Consent { granted: bool },
     Input(Input),
 }
 
@@ -62,15 +63,18 @@ pub enum Refusal {
 
 impl Wait {
     /// The event that opens a wait.
-    pub fn opening(request: PendingCall, tool_version: i64) -> Kind {
+    pub fn opening(request: PendingCall) -> Kind {
         match request.kind() {
             PendingKind::Approval | PendingKind::Unspecified => {
-                Kind::ApprovalRequested(ApprovalRequested { pending: Some(request), tool_version })
+                Kind::ApprovalRequested(ApprovalRequested {
+                    pending: Some(request),
+                    ..Default::default()
+                })
             }
             PendingKind::UnknownOutcome => {
                 Kind::OutcomeLost(OutcomeLost { pending: Some(request) })
             }
-            PendingKind::Result | PendingKind::Answer => {
+            PendingKind::Result | PendingKind::Answer | PendingKind::Consent => {
                 Kind::InputRequested(InputRequested { pending: Some(request) })
             }
         }
@@ -99,6 +103,7 @@ impl Wait {
     pub fn closed_by(kind: &Kind) -> Option<&str> {
         match kind {
             Kind::ApprovalDecided(decided) => Some(&decided.call_id),
+            Kind::ConsentDecided(decided) => Some(&decided.call_id),
             Kind::CallFinished(finished) => Some(&finished.call_id),
             // One wait takes the place of another.
             Kind::CallClaimed(_) | Kind::OutcomeLost(_) => Some(&Self::request_in(kind)?.call_id),
@@ -111,6 +116,7 @@ impl Answer {
     pub(super) fn given_by(kind: &Kind) -> Option<Self> {
         let (affirmed, by) = match kind {
             Kind::ApprovalDecided(decided) => (decided.approved, &decided.decided_by),
+            Kind::ConsentDecided(decided) => (decided.granted, &decided.decided_by),
             Kind::CallFinished(finished) if !finished.resolved_by.is_empty() => {
                 (finished.status() == CallStatus::Succeeded, &finished.resolved_by)
             }
@@ -135,6 +141,7 @@ pub fn lapse(call: &Call, kind: PendingKind) -> Vec<Kind> {
         // Only a person can say what became of a write.
         PendingKind::UnknownOutcome => return Vec::new(),
         PendingKind::Result => "Error: the application did not run the tool in time.",
+        PendingKind::Consent => "The call did not run, since the user did not give access in time.",
         PendingKind::Answer => "The user did not answer in time.",
     };
     vec![Kind::CallFinished(result(call, CallStatus::Failed, output.into()))]
@@ -181,6 +188,7 @@ impl Decision {
         match self {
             Self::Approval { .. } => PendingKind::Approval,
             Self::Outcome { .. } => PendingKind::UnknownOutcome,
+            Self::Consent { .. } => PendingKind::Consent,
             Self::Input(input) => input.kind(),
         }
     }
@@ -215,6 +223,9 @@ impl Decision {
             Self::Approval { approved: false, .. } => (false, "approved"),
             Self::Outcome { happened: true, .. } => (true, "resolved as failed"),
             Self::Outcome { happened: false, .. } => (false, "resolved as succeeded"),
+            Self::Consent { granted } => {
+                (*granted, if *granted { "declined" } else { "consented to" })
+            }
             Self::Input(input) => return input.check_repeats(call, answer),
         };
         match &answer.by {
@@ -253,6 +264,17 @@ impl Decision {
                 };
                 let result = result(status, format!("{finding} {output}").trim_end().to_owned());
                 vec![Kind::CallFinished(CallFinished { resolved_by: by.to_owned(), ..result })]
+            }
+            Self::Consent { granted } => {
+                let decided = ConsentDecided {
+                    call_id: call.id.clone(),
+                    granted: *granted,
+                    decided_by: by.to_owned(),
+                };
+                let declined = "The call did not run, since the user declined to give access.";
+                let denial = (!granted)
+                    .then(|| Kind::CallFinished(result(CallStatus::Denied, declined.into())));
+                [Kind::ConsentDecided(decided)].into_iter().chain(denial).collect()
             }
             Self::Input(input) => input.events(call, by),
         }

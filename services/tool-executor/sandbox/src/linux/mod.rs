@@ -5,11 +5,13 @@
 
 mod files;
 mod process_count;
+mod supervisor;
 mod syscalls;
 mod watchdog;
 
 use std::io;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -17,12 +19,19 @@ use seccompiler::BpfProgram;
 use tokio::process::Command;
 
 pub use self::process_count::{group_of, outgrows};
-pub use self::watchdog::Watchdog;
+use self::supervisor::Supervisor;
+use self::watchdog::Watchdog;
 use crate::grants::Grant;
 
 /// How many more tasks the user may have before forks fail outright. It slows a fork bomb until
 /// the process_count ends it.
 const TASK_HEADROOM: u64 = 4096;
+
+/// What must last for as long as a confined program runs.
+pub struct Guard {
+    _watchdog: Watchdog,
+    _supervisor: Supervisor,
+}
 
 /// A kernel that has Landlock and seccomp.
 pub struct Kernel {
@@ -55,13 +64,15 @@ impl Kernel {
     pub fn confine(
         &self,
         command: &mut Command,
+        folder: &Path,
         grants: &[Grant],
         network: bool,
-    ) -> io::Result<Watchdog> {
+    ) -> io::Result<Guard> {
         let ruleset = files::ruleset(grants)?;
         let filter = if network { self.online.clone() } else { self.offline.clone() };
         let watchdog = Watchdog::new()?;
         let ends = watchdog.ends();
+        let (supervisor, enrolment) = Supervisor::start(folder, grants)?;
         let hard = getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
         let tasks = process_count::load().map(|load| hard.min(load.tasks + TASK_HEADROOM));
         let enter = move || {
@@ -76,11 +87,12 @@ impl Kernel {
                 check(libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, on_exec))?;
                 check(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))?;
             }
+            enrolment.enrol()?;
             seccompiler::apply_filter(&filter).map_err(|_| io::Error::last_os_error())
         };
         // SAFETY: the closure makes system calls only. It neither allocates nor locks.
         unsafe { command.pre_exec(enter) };
-        Ok(watchdog)
+        Ok(Guard { _watchdog: watchdog, _supervisor: supervisor })
     }
 }
 

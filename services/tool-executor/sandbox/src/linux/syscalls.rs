@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use libc::c_long;
-use seccompiler::SeccompCmpArgLen::{Dword, Qword};
+use seccompiler::SeccompCmpArgLen::Dword;
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -29,21 +29,18 @@ const DENIED: &[c_long] = &[
     libc::SYS_msgrcv, libc::SYS_msgctl, libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop,
     libc::SYS_semctl, libc::SYS_mq_open, libc::SYS_mq_unlink, libc::SYS_add_key,
     libc::SYS_request_key, libc::SYS_keyctl,
-    // Changing or watching files by ways that Landlock does not check.
-    libc::SYS_fchmod, libc::SYS_fchmodat, libc::SYS_fchown, libc::SYS_fchownat,
-    libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, libc::SYS_removexattr,
-    libc::SYS_lremovexattr, libc::SYS_fremovexattr, libc::SYS_inotify_add_watch,
+    // Watching or opening files by ways that Landlock does not check.
+    libc::SYS_inotify_add_watch,
     libc::SYS_fanotify_init, libc::SYS_open_by_handle_at,
     // Parts of the kernel that no tool needs.
     libc::SYS_bpf, libc::SYS_userfaultfd, libc::SYS_syslog,
 ];
 
-/// Older forms of the calls above, which newer architectures never had.
+/// Older ways to set times, which no C library uses and newer architectures never had.
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 const DENIED_LEGACY: &[c_long] = &[
-    libc::SYS_chmod, libc::SYS_chown, libc::SYS_lchown, libc::SYS_utime, libc::SYS_utimes,
-    libc::SYS_futimesat,
+    libc::SYS_utime, libc::SYS_utimes, libc::SYS_futimesat,
 ];
 #[cfg(not(target_arch = "x86_64"))]
 const DENIED_LEGACY: &[c_long] = &[];
@@ -122,10 +119,6 @@ pub fn filter(landlock: c_long, network: bool) -> Result<BpfProgram, BackendErro
             deny(call, &[])?;
         }
     }
-    // Times may be set through an open file, as `touch` does, but not by path.
-    let by_path = SeccompRule::new(vec![SeccompCondition::new(1, Qword, Ne, 0)?])?;
-    denied.insert(libc::SYS_utimensat, vec![by_path]);
-
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
     let architecture = std::env::consts::ARCH.try_into()?;
     let rules = SeccompFilter::new(denied, SeccompAction::Allow, refuse, architecture)?;

@@ -52,7 +52,11 @@ export function pendingList(onSettled, hasLink = () => false) {
   return { element, show };
 }
 
-const FOR_OWN_USER = { PENDING_KIND_RESULT: "Waits for the application", PENDING_KIND_ANSWER: "Waits for the user's answer" };
+const FOR_OWN_USER = {
+  PENDING_KIND_RESULT: "Waits for the application",
+  PENDING_KIND_ANSWER: "Waits for the user's answer",
+  PENDING_KIND_CONSENT: "Waits for the user's consent",
+};
 
 /** A call that only the run's own client completes. */
 function ownUsersCard(pending, hasLink) {

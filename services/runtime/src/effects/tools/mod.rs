@@ -3,6 +3,8 @@
 //! An attempt does only what is safe to repeat. It merely authorises a write, which is sent later,
 //! after its dispatch is in the journal.
 
+mod attachments;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +17,8 @@ use reins_proto::v1::authorize_call_response::Verdict;
 use reins_proto::v1::call_tool_response::Outcome as Reply;
 use reins_proto::v1::tool_registry_service_client::ToolRegistryServiceClient;
 use reins_proto::v1::{
-    Attachment, AuthorizeCallRequest, CallFinished, CallStatus, CallToolRequest, Invocation,
-    PreviousTurn, ResolveToolsResponse, ToolResult,
+    AuthorizeCallRequest, AuthorizeCallResponse, CallFinished, CallStatus, CallToolRequest,
+    Invocation, PreviousTurn, ResolveToolsResponse, ToolResult,
 };
 use reins_telemetry::{genai, trace};
 use tonic::Status;
@@ -25,14 +27,14 @@ use tracing::{Instrument, Span};
 use super::memory::Memory;
 use super::{builtin, deferral, request};
 use crate::admission::Admission;
-use crate::attachments::{Attachments, Checked, MAX_ATTACHMENTS, with_content};
+use crate::attachments::Attachments;
 use crate::journal::Journal;
 use crate::machine::Outcome;
 use crate::machine::effect::{Attempt, CallRequest, ResolveTools, SendWrite};
 use crate::machine::route::{Route, never_ran, route};
 use crate::metadata::RunMetadata;
 use crate::runtime::Runtime;
-use crate::state::State;
+use crate::state::{State, Write};
 use crate::text::word;
 
 /// How much of the last answer discovery is told.
@@ -43,8 +45,6 @@ const READ_ATTEMPTS: usize = 3;
 const RESEND_PAUSE: Duration = Duration::from_secs(1);
 /// Milliseconds past a call's deadline in which the registry may still report on it.
 const REPORT_GRACE: i64 = 5000;
-/// The most content of attachments that one call is given.
-const MAX_GIVEN_BYTES: i64 = 32 << 20;
 
 pub(super) struct Tools {
     registry: Channel,
@@ -142,11 +142,27 @@ impl Tools {
             let route = match expected_route {
                 // The registry decides on a read in the very call that runs it, which saves asking.
                 Some(read @ Route::Read { .. }) => read,
-                _ => match self.authorize(&call.invocation).await? {
-                    Verdict::Allowed(tool) => route(&tool, self.run.rehearsal.as_ref(), canned),
-                    Verdict::ApprovalNeeded(need) => return Ok(Outcome::NeedsApproval(need)),
-                    Verdict::Refused(result) => return Ok(self.finish(&call, result, false).await),
-                },
+                _ => {
+                    let AuthorizeCallResponse { verdict, lookups, call_digest } =
+                        self.authorize(&call.invocation).await?;
+                    match verdict
+                        .ok_or_else(|| Status::internal("the tool registry gave no verdict"))?
+                    {
+                        Verdict::Allowed(tool) => {
+                            match route(&tool, self.run.rehearsal.as_ref(), canned) {
+                                Route::Write(write) => {
+                                    Route::Write(Write { lookups, call_digest, ..write })
+                                }
+                                route => route,
+                            }
+                        }
+                        Verdict::ApprovalNeeded(need) => return Ok(Outcome::NeedsApproval(need)),
+                        Verdict::ConsentNeeded(need) => return Ok(Outcome::NeedsConsent(need)),
+                        Verdict::Refused(result) => {
+                            return Ok(self.finish(&call, result, false).await);
+                        }
+                    }
+                }
             };
             match route {
                 Route::Read { timeout } => self.read(&call, timeout, Sending::Read).await,
@@ -162,7 +178,9 @@ impl Tools {
         };
         let deferring = attempt.and_then(|outcome| async {
             match outcome {
-                Outcome::NeedsApproval(need) if need.defer && may_defer => {
+                Outcome::NeedsApproval(need)
+                    if need.defer && may_defer && !self.is_recorded(&call, &need.call_digest) =>
+                {
                     Box::pin(deferral::submit(&self.journal, &self.run, &call, need)).await
                 }
                 outcome => Ok(outcome),
@@ -171,8 +189,19 @@ impl Tools {
         traced(span, deferring).await
     }
 
+    /// Whether the call repeats a write of another branch, and will be given that one's result.
+    fn is_recorded(&self, call: &CallRequest, call_digest: &[u8]) -> bool {
+        let Invocation { tool, arguments, .. } = &call.invocation;
+        self.run.recorded_result(tool, arguments, Some(call_digest)).is_some()
+    }
+
     pub async fn send_write(&self, effect: SendWrite) -> Outcome {
-        let SendWrite { call, deadline, earlier_sends } = effect;
+        let SendWrite { mut call, deadline, earlier_sends } = effect;
+        if self.run.parent_id().is_some() {
+            let conversation =
+                retry_while_unavailable(|| self.journal.conversation_of(self.run.root_id())).await;
+            call.invocation.conversation_id = conversation.ok().flatten().unwrap_or_default();
+        }
         let is_repeat = earlier_sends > 0;
         traced(span_of(&call.invocation), async {
             // An API that is still at work on the last send would turn this one away.
@@ -185,6 +214,9 @@ impl Tools {
                 // very reason for a 404, a 409 or a 429 now.
                 Ok(Reply::NotStarted(cause)) if is_repeat => Outcome::Unknown(cause),
                 Ok(Reply::ApprovalNeeded(need)) if is_repeat => Outcome::Unknown(need.reason),
+                Ok(Reply::ConsentNeeded(need)) if is_repeat => {
+                    Outcome::Unknown(format!("{} no longer takes the user's grant", need.server))
+                }
                 Ok(Reply::Result(result))
                     if is_repeat && result.status() != CallStatus::Succeeded =>
                 {
@@ -192,6 +224,7 @@ impl Tools {
                 }
                 Ok(Reply::Result(result)) => self.finish(&call, result, false).await,
                 Ok(Reply::ApprovalNeeded(need)) => Outcome::NeedsApproval(need),
+                Ok(Reply::ConsentNeeded(need)) => Outcome::NeedsConsent(need),
                 Ok(Reply::NotStarted(cause)) => Outcome::finished(
                     CallStatus::Failed,
                     format!("Error: the tool did not run: {cause}"),
@@ -203,40 +236,14 @@ impl Tools {
         .await
     }
 
-    async fn authorize(&self, invocation: &Invocation) -> Result<Verdict, Status> {
+    async fn authorize(&self, invocation: &Invocation) -> Result<AuthorizeCallResponse, Status> {
         let attachments = self.named_attachments(invocation).await?;
         let authorize = || async {
             let invocation = Invocation { attachments: attachments.clone(), ..invocation.clone() };
             let asked = AuthorizeCallRequest { invocation: Some(invocation) };
             self.client().authorize_call(request(&self.run.caller, asked)).await
         };
-        let verdict = retry_while_unavailable(authorize).await?.into_inner().verdict;
-        verdict.ok_or_else(|| Status::internal("the tool registry gave no verdict"))
-    }
-
-    /// The user's attachments that a call's arguments name, as far as one call can be given them.
-    async fn named_attachments(&self, call: &Invocation) -> Result<Vec<Attachment>, Status> {
-        if !call.arguments.contains(Attachment::ID_PREFIX) {
-            return Ok(Vec::new());
-        }
-        let find = || self.attachments.named_in(&self.run.caller, &call.arguments);
-        let (mut named, mut bytes) = (retry_while_unavailable(find).await?, 0);
-        named.retain(|attachment| {
-            bytes += attachment.size;
-            bytes <= MAX_GIVEN_BYTES
-        });
-        Ok(named)
-    }
-
-    /// The same, with their content.
-    async fn given_attachments(&self, call: &Invocation) -> Result<Vec<Attachment>, Status> {
-        let mut given = Vec::new();
-        for named in self.named_attachments(call).await? {
-            let read = || self.attachments.content(&self.run.caller, &named.id);
-            let content = retry_while_unavailable(read).await?;
-            given.extend(content.map(|content| with_content(named, content)));
-        }
-        Ok(given)
+        Ok(retry_while_unavailable(authorize).await?.into_inner())
     }
 
     /// Runs a call that changes nothing, or has the registry pass a canned result off as its own.
@@ -256,6 +263,7 @@ impl Tools {
                         .await);
                 }
                 Ok(Reply::ApprovalNeeded(need)) => return Ok(Outcome::NeedsApproval(need)),
+                Ok(Reply::ConsentNeeded(need)) => return Ok(Outcome::NeedsConsent(need)),
                 Ok(Reply::NotStarted(cause)) => return Err(Status::unavailable(cause)),
                 Ok(Reply::Unknown(cause)) => {
                     attempts += 1;
@@ -345,33 +353,10 @@ impl Tools {
             untrusted: result.untrusted,
             filter_hits: result.filter_hits,
             simulated,
+            lookups: result.lookups,
             warnings,
             ..CallFinished::default()
         })
-    }
-
-    /// Stores a result's attachments, and says in its `output` why any is left out.
-    async fn keep(&self, attachments: Vec<Attachment>, output: &mut String) -> Vec<Attachment> {
-        let mut checked = Checked::default();
-        for (attachment, number) in attachments.into_iter().zip(1..=MAX_ATTACHMENTS + 1) {
-            let added = match number <= MAX_ATTACHMENTS {
-                true => checked.add(attachment).await,
-                false => Err("is over the limit, and so are any after it".into()),
-            };
-            if let Err(problem) = added {
-                *output +=
-                    &format!("\n[Attachment {number} of this result is not shown: it {problem}.]");
-            }
-        }
-        let store = || self.attachments.store(&checked, &self.run.caller, self.run.root_id());
-        if !checked.references.is_empty()
-            && let Err(error) = retry_while_unavailable(store).await
-        {
-            tracing::warn!(%error, "cannot store the attachments of a result");
-            *output += "\n[The attachments of this result could not be stored.]";
-            return Vec::new();
-        }
-        checked.references
     }
 
     fn client(&self) -> ToolRegistryServiceClient<Channel> {

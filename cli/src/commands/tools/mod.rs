@@ -1,5 +1,8 @@
 //! `reins tools`
 
+mod backtest;
+mod import;
+
 use anyhow::{Result, bail};
 use reins_proto::v1::tool_service_client::ToolServiceClient;
 use reins_proto::v1::{ListToolsRequest, ListToolsResponse, RunSpec, SearchToolsRequest, ToolInfo};
@@ -47,6 +50,10 @@ enum Action {
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(i32).range(1..=100))]
         limit: i32,
     },
+    /// Print Tool resources for the operations of an OpenAPI 3.0 or 3.1 description
+    Import(import::Args),
+    /// Show what a tool's rules would have decided on past calls, before they are applied
+    Backtest(backtest::Args),
 }
 
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
@@ -57,6 +64,8 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
             call(cx, RunSpec { tool, input, variables, ..Default::default() }, options).await
         }
         Action::Search { query, limit } => search(cx, query, limit).await,
+        Action::Import(args) => import::run(&args, cx),
+        Action::Backtest(args) => backtest::run(args, cx).await,
     }
 }
 

@@ -1,0 +1,295 @@
+//! Lookups: reads whose results a tool's rules see, and the model does not.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use reins_catalog::{Report, Values, placeholders, sole_reference};
+use reins_proto::time;
+use reins_proto::v1::{
+    self, CallStatus, Caller, CannedResult, Effect, ExecuteToolRequest, FilterStage, Invocation,
+    LookupSource,
+};
+use reins_schema::{as_declared, canonical};
+use serde_json::{Map, Value};
+
+use crate::Registry;
+use crate::decision::{Held, ValidCall, bind, refuse};
+use crate::inventory::ToolSet;
+use crate::random::random_token;
+use crate::tool::{Performer, Tool};
+
+/// The longest that a lookup may take, whatever its tool's own `timeout`.
+pub const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_LOOKUPS: usize = 8;
+/// What the results of one decision's lookups may take of the journal.
+const MAX_RECORDED_BYTES: usize = 64 << 10;
+
+pub struct Lookup {
+    pub name: String,
+    pub tool: String,
+    template: Value,
+    /// The keys of the arguments that the template refers to.
+    keys: Vec<String>,
+}
+
+/// The path in a placeholder such as `{{args.order.id}}`.
+fn argument_path(placeholder: &str) -> Option<&str> {
+    placeholder.strip_prefix("{{")?.strip_suffix("}}")?.trim().strip_prefix("args.")
+}
+
+fn strings(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(strings).collect(),
+        Value::Object(members) => members.values().flat_map(strings).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Checks the lookups that a definition has under `field`.
+pub fn compile(
+    field: &str,
+    specs: &HashMap<String, v1::Lookup>,
+    report: &mut Report,
+) -> Vec<Lookup> {
+    if specs.len() > MAX_LOOKUPS {
+        report.invalid(field, format!("there may be at most {MAX_LOOKUPS}"));
+    }
+    let mut lookups = Vec::new();
+    for (name, v1::Lookup { tool, arguments }) in specs {
+        let field = format!("{field}.{name}");
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            report.invalid(
+                &field,
+                "must have a name of letters, digits and `_`, as a rule can spell it",
+            );
+        }
+        report.may_refer_to(v1::ResourceKind::Tool, tool);
+        let Ok(template) =
+            serde_json::from_str::<Map<_, _>>(crate::arguments::text(arguments)).map(Value::from)
+        else {
+            report.invalid(format!("{field}.arguments"), "must be a mapping");
+            continue;
+        };
+        let mut keys = Vec::new();
+        for found in strings(&template)
+            .into_iter()
+            .flat_map(placeholders)
+            .filter(|it| it.starts_with(['$']) || it.starts_with("{{"))
+        {
+            match argument_path(found) {
+                Some(path) => keys.extend(path.split('.').map(String::from)),
+                None if sole_reference(found).is_some() => {}
+                None => report.invalid(
+                    format!("{field}.arguments"),
+                    format!("`{found:.80}` is none of `{{{{args.NAME}}}}`, `{{{{vars.NAME}}}}`, `{{{{caller.user}}}}` and `{{{{caller.tenant}}}}`"),
+                ),
+            }
+        }
+        lookups.push(Lookup { name: name.clone(), tool: tool.clone(), template, keys });
+    }
+    lookups.sort_by(|a, b| a.name.cmp(&b.name));
+    lookups
+}
+
+/// Why a tool cannot serve as a lookup, if it cannot.
+pub fn unfitness(tool: &Tool) -> Option<String> {
+    let is_fit = tool.effect == Effect::Read && matches!(tool.performer, Performer::Pool { .. });
+    (!is_fit).then(|| {
+        format!("`{}` must have `effect: read`, and be neither an agent nor built in", tool.name)
+    })
+}
+
+/// What a write must have to itself while it is decided on and sent: its conversation, and each thing
+/// that it looks up, which another of the user's conversations could look up too.
+pub fn subjects(caller: &Caller, conversation_id: &str, call: &ValidCall) -> Vec<String> {
+    let read = |lookup: &Lookup| {
+        Some(format!(
+            "{}\0{}",
+            lookup.tool,
+            canonical(&lookup.arguments(caller, call).ok()?.to_string())
+        ))
+    };
+    let conversation = Some(conversation_id.to_owned()).filter(|id| !id.is_empty());
+    let subjects = call.tool.lookups.iter().filter_map(read).chain(conversation);
+    subjects.map(|subject| format!("write\0{}\0{subject}", caller.user)).collect()
+}
+
+impl Lookup {
+    pub fn named_keys(&self) -> impl Iterator<Item = &str> {
+        self.keys.iter().map(String::as_str)
+    }
+
+    fn arguments(&self, caller: &Caller, call: &ValidCall) -> Result<Value, String> {
+        let resolve =
+            |placeholder: &str| match (argument_path(placeholder), sole_reference(placeholder)) {
+                (Some(path), _) => {
+                    match path.split('.').fold(&call.arguments, |value, key| &value[key]) {
+                        // Parsing has rounded it, so it might name another thing than the call does.
+                        Value::Number(number)
+                            if number.is_f64()
+                                && number.as_f64().is_some_and(|it| it.abs() >= 1e15) =>
+                        {
+                            Err(format!("`{path}` has too many digits for a number"))
+                        }
+                        value => Ok(value.clone()),
+                    }
+                }
+                (_, Some(path)) => Values { caller, variables: &call.variables }.get(path),
+                _ => Ok(placeholder.into()),
+            };
+        fill(&self.template, &resolve)
+    }
+
+    /// The result that `source` has for this lookup of a call.
+    pub fn recorded<'a>(
+        &self,
+        caller: &Caller,
+        call: &ValidCall,
+        source: &'a LookupSource,
+    ) -> Option<&'a CannedResult> {
+        let arguments = canonical(&self.arguments(caller, call).ok()?.to_string());
+        source.results.iter().find(|it| {
+            it.tool == self.tool
+                && (it.arguments.is_empty() || canonical(&it.arguments) == arguments)
+        })
+    }
+}
+
+/// A string that is one placeholder takes its value's type. A member whose value is absent is left out.
+fn fill(
+    template: &Value,
+    resolve: &impl Fn(&str) -> Result<Value, String>,
+) -> Result<Value, String> {
+    Ok(match template {
+        Value::String(text) if placeholders(text).next() == Some(text) => resolve(text)?,
+        Value::String(text) => {
+            let (mut filled, mut rest) = (String::new(), text.as_str());
+            for found in placeholders(text) {
+                let (before, after) = rest.split_once(found).unwrap_or((rest, ""));
+                filled += before;
+                match resolve(found)? {
+                    Value::Null => return Err(format!("`{found}` has no value")),
+                    Value::String(value) => filled += &value,
+                    value => filled += &value.to_string(),
+                }
+                rest = after;
+            }
+            (filled + rest).into()
+        }
+        Value::Array(items) => {
+            items.iter().map(|item| fill(item, resolve)).collect::<Result<_, _>>()?
+        }
+        Value::Object(members) => {
+            let mut filled = Map::new();
+            for (name, member) in members {
+                let value = fill(member, resolve)?;
+                filled
+                    .extend((!value.is_null() || member.is_null()).then(|| (name.clone(), value)));
+            }
+            filled.into()
+        }
+        other => other.clone(),
+    })
+}
+
+impl Registry {
+    /// Makes a call's lookups. It returns their results by name, and what may be recorded of them.
+    pub async fn look_up(
+        &self,
+        tool_set: &ToolSet<'_>,
+        agent: &str,
+        call: &Invocation,
+        valid: &ValidCall,
+    ) -> Result<(Value, Vec<CannedResult>), Held> {
+        let lookups = &valid.tool.lookups;
+        let mut results = try_join_all(Vec::from_iter(
+            lookups.iter().map(|lookup| self.read(tool_set, call, valid, lookup)),
+        ))
+        .await?;
+        let mut found = Map::new();
+        for (lookup, result) in lookups.iter().zip(&results) {
+            let value = serde_json::from_str(&result.output)
+                .map_err(|_| failure(lookup, "its result is not JSON"))?;
+            found.insert(lookup.name.clone(), value);
+        }
+        // The journal holds nothing that the tenant's filter would take out of a result.
+        let rules = self.filters.of(tool_set.caller).await?;
+        let filter = rules.select(FilterStage::ToolResult, Some(agent));
+        let mut may_record =
+            results.iter().map(|it| it.output.len() + it.arguments.len()).sum::<usize>()
+                <= MAX_RECORDED_BYTES;
+        for result in &results {
+            may_record = may_record && filter.review(&result.output).await.text == result.output;
+        }
+        results.retain(|_| may_record);
+        Ok((found.into(), results))
+    }
+
+    async fn read(
+        &self,
+        tool_set: &ToolSet<'_>,
+        call: &Invocation,
+        valid: &ValidCall,
+        lookup: &Lookup,
+    ) -> Result<CannedResult, Held> {
+        let (caller, failed) = (tool_set.caller, |cause: &str| failure(lookup, cause));
+        let mut arguments = lookup.arguments(caller, valid).map_err(|cause| failed(&cause))?;
+        let record = CannedResult {
+            tool: lookup.tool.clone(),
+            arguments: arguments.to_string(),
+            ..Default::default()
+        };
+        if let Some(source) = &call.rehearsal {
+            match lookup.recorded(caller, valid, source) {
+                Some(canned) if canned.is_error => return Err(failed("the tool gave an error")),
+                Some(canned) => {
+                    return Ok(CannedResult { output: canned.output.clone(), ..record });
+                }
+                None if source.offline => return Err(failed("there is no recorded result for it")),
+                None => {}
+            }
+        }
+        let tool = tool_set
+            .named(&lookup.tool)
+            .await?
+            .ok_or_else(|| failed("its tool is not available"))?;
+        if let Some(cause) = unfitness(&tool) {
+            return Err(failed(&cause));
+        }
+        let schema: Value = serde_json::from_str(&tool.offer.parameters).unwrap_or_default();
+        for (name, value) in arguments.as_object_mut().into_iter().flatten() {
+            *value = as_declared(value.take(), &schema["properties"][name]);
+        }
+        let read = bind(caller, tool, &arguments.to_string(), valid.variables.clone())
+            .map_err(|_| failed("its tool does not take the arguments, or lacks a variable"))?;
+        let order = ExecuteToolRequest {
+            // With the key of the lookup before it, an API could repeat its answer.
+            idempotency_key: random_token(),
+            deadline: Some(time::timestamp(time::now() + TIMEOUT.as_millis() as i64)),
+            run_id: call.run_id.clone(),
+            ..Default::default()
+        };
+        match self.execute(caller, &read, &[], order).await? {
+            Ok(answer) if answer.status != CallStatus::Succeeded => {
+                // Only the status may reach the model.
+                let status = answer.text.get(..8).filter(|it| it.starts_with("HTTP "));
+                Err(failed(status.unwrap_or("the tool gave an error")))
+            }
+            Ok(answer) if answer.truncated || answer.has_more => {
+                Err(failed("its result is only a part of the whole"))
+            }
+            Ok(answer) => Ok(CannedResult { output: answer.text, ..record }),
+            Err(_) => Err(failed("the tool gave no answer")),
+        }
+    }
+}
+
+fn failure(lookup: &Lookup, cause: &str) -> Held {
+    refuse(
+        "lookup",
+        CallStatus::Denied,
+        format!("the call is denied: its lookup `{}` failed ({cause})", lookup.name),
+    )
+}
