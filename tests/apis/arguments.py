@@ -7,7 +7,7 @@ FORMATS = {
     "email": "ada@example.com",
     "ipv4": "192.0.2.1",
     "ipv6": "2001:db8::1",
-    "time": "09:00:00Z",
+    "time": "09:00:00",
     "uri": "https://example.com/a?b=c&d",
     "uuid": "3fa85f64-5717-4562-b3fc-2c963f66afa6",
 }
@@ -39,7 +39,7 @@ class Generator:
         return flat
 
     def value(self, schema, depth=0):
-        schema = self.flatten(schema)
+        schema = self.flatten(schema) if depth < 2 * DEEPEST else {}
         if "const" in schema:
             return schema["const"]
         if choices := [it for it in schema.get("enum", []) if it is not None]:

@@ -23,6 +23,13 @@ EXAMPLES = MODULES / "@readme/oas-examples"
 GITHUB = MODULES / "@octokit/openapi/generated/api.github.com.json"
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 
+# What openapi-core 0.23 cannot read: label and matrix paths, an object in a cookie, and bytes or
+# styles where a body's schema has a string or a number. The registry's own tests cover these.
+BEYOND_VALIDATOR = re.compile(
+    r"/(paths_(label|matrix)|cookies_form_non|form_data_|encoding_form$|upload_file$)"
+    r"|file-uploads/post_anything_multipart_formdata"
+)
+
 
 class Recorder(BaseHTTPRequestHandler):
     def record(self):
@@ -41,6 +48,8 @@ class Recorder(BaseHTTPRequestHandler):
 
 
 class Import(MeshCase):
+    maxDiff = None
+
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -137,14 +146,14 @@ class Import(MeshCase):
             with self.subTest(file.name):
                 self.apply(file)
         print(f"{valid} valid requests, {len(faults)} others, {len(left_out)} operations left out")
-        for it in left_out: print("LEFT", it[:300])
-        for k, v in faults.items(): print("FAULT", k, v[:520])
-        self.assertGreater(valid, 400)
+        self.assertEqual({k: v for k, v in faults.items() if not BEYOND_VALIDATOR.search(k)}, {})
+        self.assertTrue(all("security scheme" in reason for reason in left_out), left_out)
+        self.assertGreater(valid, 500)
 
     def test_the_description_of_github(self):
         tools, left_out = self.apply(GITHUB)
         self.assertGreaterEqual(len(tools) / (len(tools) + len(left_out)), 0.98)
         valid, faults = self.check_requests(GITHUB, tools)
         print(f"{len(tools)} tools, {valid} valid requests, {len(faults)} others", left_out)
-        for k, v in faults.items(): print("FAULT", k, v[:520])
+        self.assertEqual(faults, {})
         self.assertGreater(valid, 0.95 * len(tools))

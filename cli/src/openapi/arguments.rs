@@ -6,9 +6,10 @@ use serde_json::{Map, Value, json};
 
 use super::names::Names;
 use super::schema::Schemas;
+use super::security::{secret_name, sets_authorization};
 use super::{Description, Operation, shorten};
 
-/// OpenAPI has other fields for these, and says to ignore parameters of their names.
+/// The model does not choose these.
 const IGNORED_HEADERS: [&str; 2] = ["accept", "content-type"];
 /// With only these keywords, an object is no more than its properties.
 const PLAIN_KEYWORDS: [&str; 9] = [
@@ -140,11 +141,35 @@ impl<'a> Arguments<'a> {
             };
             if !is_set_otherwise {
                 self.add_parameter(name, place, parameter)?;
-            } else if header == "idempotency-key" {
-                self.http.idempotency_uuid = parameter["schema"]["format"] == "uuid";
+            } else if place == "header" {
+                self.fix_header(&header, parameter)?;
             }
         }
         Ok(path)
+    }
+
+    /// Heeds the parameter of a header that no argument sets.
+    fn fix_header(&mut self, header: &str, parameter: &Value) -> Result<(), String> {
+        let schema = self.description.resolve(&parameter["schema"])?;
+        let value = match header {
+            "idempotency-key" => {
+                self.http.idempotency_uuid = schema["format"] == "uuid";
+                None
+            }
+            "accept" => schema["default"]
+                .as_str()
+                .or(schema["enum"][0].as_str())
+                .map(|it| ("Accept", it.to_owned())),
+            "authorization" if parameter["required"] == true && !sets_authorization(&self.http) => {
+                Some((
+                    "Authorization",
+                    format!("${{secret:{}}}", secret_name(self.description, header)),
+                ))
+            }
+            _ => None,
+        };
+        self.http.headers.extend(value.map(|(name, value)| (name.into(), value)));
+        Ok(())
     }
 
     fn add_parameter(

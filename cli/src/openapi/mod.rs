@@ -191,7 +191,7 @@ fn read_responses(description: &Description, operation: &Operation, http: &mut H
     };
     let types = keys("content");
     if types.len() > 1 && types.iter().any(|it| *it == "application/json") {
-        http.headers.insert("Accept".into(), "application/json".into());
+        http.headers.entry("Accept".into()).or_insert("application/json".into());
     }
     let is_useful = |name: &&String| {
         let name = name.to_ascii_lowercase();

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use reins_schema::{from_openapi, subschemas};
+use reins_schema::{Schema, from_openapi, subschemas};
 use serde_json::{Map, Value, json};
 
 use super::names::Names;
@@ -83,6 +83,13 @@ impl<'a> Schemas<'a> {
         });
         if let Some(Value::String(text)) = keywords.get_mut("description") {
             *text = shorten(text, MAX_DESCRIPTION_CHARS);
+        }
+        // Descriptions hold patterns in every dialect. The server still checks one that is dropped.
+        if keywords
+            .get("pattern")
+            .is_some_and(|it| Schema::compile(&json!({"pattern": it}).to_string()).is_err())
+        {
+            keywords.shift_remove("pattern");
         }
         self.drop_read_only(keywords);
         subschemas(keywords).try_for_each(|inner| self.rewrite(inner))?;

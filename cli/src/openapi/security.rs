@@ -34,6 +34,17 @@ pub fn apply(
     problem.filter(|_| choices.iter().all(|it| !it.is_empty())).map_or(Ok(Vec::new()), Err)
 }
 
+/// Many descriptions give their schemes the same names, and secrets are the whole tenant's.
+pub fn secret_name(description: &Description, scheme: &str) -> String {
+    let title = description.0["info"]["title"].as_str().unwrap_or("api");
+    format!("{} {scheme}", &title[..title.floor_char_boundary(MAX_TITLE_BYTES)]).to_kebab_case()
+}
+
+pub fn sets_authorization(http: &HttpTool) -> bool {
+    let has_header = http.headers.keys().any(|it| it.eq_ignore_ascii_case("authorization"));
+    has_header || !http.secret.is_empty() || http.basic.is_some() || http.oauth.is_some()
+}
+
 struct Credentials<'a> {
     description: &'a Description,
     base: &'a Url,
@@ -45,10 +56,7 @@ impl Credentials<'_> {
     fn add(&mut self, name: &str, scopes: &Value) -> Result<(), String> {
         let root = &self.description.0;
         let scheme = self.description.resolve(&root["components"]["securitySchemes"][name])?;
-        // Many descriptions give their schemes the same names, and secrets are the whole tenant's.
-        let title = root["info"]["title"].as_str().unwrap_or("api");
-        let secret = format!("{} {name}", &title[..title.floor_char_boundary(MAX_TITLE_BYTES)])
-            .to_kebab_case();
+        let secret = secret_name(self.description, name);
         let (text, placeholder) = (
             |key: &str| scheme[key].as_str().unwrap_or_default(),
             |part: &str| format!("${{secret:{secret}{part}}}"),
@@ -56,14 +64,8 @@ impl Credentials<'_> {
         let is_authorization =
             text("type") != "apiKey" || text("name").eq_ignore_ascii_case("authorization");
         let http = &mut self.http;
-        let has_authorization =
-            http.headers.keys().any(|it| it.eq_ignore_ascii_case("authorization"));
-        if is_authorization
-            && (has_authorization
-                || !http.secret.is_empty()
-                || http.basic.is_some()
-                || http.oauth.is_some())
-        {
+
+        if is_authorization && sets_authorization(http) {
             return Err("it needs two security schemes that both set Authorization".into());
         }
         match (text("type"), text("in"), text("scheme").to_ascii_lowercase().as_str()) {
@@ -85,7 +87,8 @@ impl Credentials<'_> {
                     password: placeholder("-password"),
                 })
             }
-            ("http", _, "bearer") => http.secret.clone_from(&secret),
+            // A scheme that is used and not defined is most likely one of these.
+            ("http", _, "bearer") | ("", ..) => http.secret.clone_from(&secret),
             ("oauth2" | "openIdConnect", ..) => match oauth(scheme, self.base) {
                 Some(flow) => {
                     let scopes = scopes
@@ -106,7 +109,7 @@ impl Credentials<'_> {
                 // Reins does not perform this flow, so it is given a token.
                 None => http.secret.clone_from(&secret),
             },
-            ("", ..) => return Err(format!("the security scheme `{name:.80}` is not defined")),
+
             (kind, _, scheme) => {
                 return Err(format!(
                     "the security scheme `{name:.80}` is {}, which is not supported",

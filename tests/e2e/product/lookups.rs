@@ -103,7 +103,8 @@ async fn a_rule_sees_what_the_model_and_the_user_do_not() {
         shop.prompt().body.contains("Not your order")
             && other["calls"][1]["status"] == "CALL_STATUS_DENIED"
     );
-    let trace = shop.cli(&["runs", "trace", &text(&other["id"])]).json().await.to_string();
+    let trace =
+        shop.cli(&["runs", "show", "--events", &text(&other["id"])]).json().await.to_string();
     assert!(!format!("{trace}{}", shop.prompt().body).contains("private"));
 
     let missing = shop.turn(r#"do refund {"order": 3, "amount": 1}"#).await.ok();

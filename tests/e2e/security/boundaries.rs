@@ -155,6 +155,7 @@ async fn no_role_implies_another() {
             vec![
                 "ConversationService",
                 "EvaluationService",
+                "GrantService",
                 "KnowledgeService",
                 "LongTermMemoryService",
                 "RunService",

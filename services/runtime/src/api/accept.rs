@@ -54,14 +54,12 @@ impl Api {
         let definitions = self.runtime.catalog.current(&start.caller.tenant).await?;
         let mut metadata = self.metadata(&mut start, &definitions).await?;
         let agent = definitions::agent_for(&definitions, &metadata, &start.spec.agent)?;
-        if !attached.references.is_empty() {
-            let reader = self.holder(&start, &definitions, &agent).await.unwrap_or(agent.clone());
-            check_models(
-                "spec.attachments",
-                &attached.references,
-                &definitions::models_of(&definitions, &reader)?,
-            )?;
-        }
+        let reader = self.reader(&start, &definitions, &agent).await.unwrap_or(agent.clone());
+        check_models(
+            "spec.attachments",
+            &attached.references,
+            &definitions::models_of(&definitions, &reader)?,
+        )?;
         metadata.variables = start.check_for(&agent)?;
         agent.brief(&metadata).map_err(|problem| invalid("spec.variables", problem))?;
         let opening = match &start.fork {
@@ -122,18 +120,23 @@ impl Api {
         Err(queue_is_full())
     }
 
-    /// The agent that has taken the turn's conversation over from `addressed`, if memory knows of one.
-    async fn holder(
+    /// The agent that will be shown the turn's attachments, if memory knows that another than
+    /// `addressed` has its conversation.
+    async fn reader(
         &self,
         start: &Start,
         all: &Snapshot<Definition>,
         addressed: &Agent,
     ) -> Option<Arc<Agent>> {
-        let v1::RunSpec { conversation_id, branch, agent, .. } = start.spec.clone();
-        if addressed.spec.handoffs.is_empty() || conversation_id.is_empty() || start.fork.is_some()
+        let spec = &start.spec;
+        if spec.attachments.is_empty()
+            || spec.conversation_id.is_empty()
+            || addressed.spec.handoffs.is_empty()
+            || start.fork.is_some()
         {
             return None;
         }
+        let (conversation_id, branch) = (spec.conversation_id.clone(), spec.branch.clone());
         let mut request = reins_mesh::request(
             &start.caller,
             v1::GetConversationRequest { conversation_id, branch, on_behalf_of: None },
@@ -143,7 +146,7 @@ impl Api {
             .get_conversation(request)
             .await;
         let conversation =
-            found.ok()?.into_inner().conversation.filter(|it| it.addressed_agent == agent)?;
+            found.ok()?.into_inner().conversation.filter(|it| it.addressed_agent == spec.agent)?;
         definitions::team_of(all, addressed).remove(&conversation.agent).map(|(holder, _)| holder)
     }
 

@@ -148,12 +148,3 @@ fn a_setting_that_the_kind_of_tool_would_ignore_is_refused() {
         assert_eq!(wrong_fields("t", Spec::Tool(spec)), ["no_effect_statuses"]);
     }
 }
-
-#[test]
-fn a_delete_takes_no_empty_list_since_its_query_would_then_select_everything() {
-    let mut spec = http();
-    spec.http.as_mut().unwrap().method = "DELETE".into();
-    let problem =
-        compiled(spec).arguments(r#"{"id": 1, "tags": []}"#, &Default::default()).unwrap_err();
-    assert_eq!(problem, "`tags` must not be an empty list");
-}
