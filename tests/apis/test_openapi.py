@@ -155,5 +155,7 @@ class Import(MeshCase):
         self.assertGreaterEqual(len(tools) / (len(tools) + len(left_out)), 0.98)
         valid, faults = self.check_requests(GITHUB, tools)
         print(f"{len(tools)} tools, {valid} valid requests, {len(faults)} others", left_out)
-        self.assertEqual(faults, {})
+        # The description marks some path parameters as read-only, so no request can be valid.
+        unavoidable = re.compile(r"InvalidParameter.*location='path'.*read-only property")
+        self.assertEqual({k: v for k, v in faults.items() if not unavoidable.match(v)}, {})
         self.assertGreater(valid, 0.95 * len(tools))

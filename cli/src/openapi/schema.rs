@@ -91,6 +91,15 @@ impl<'a> Schemas<'a> {
         {
             keywords.shift_remove("pattern");
         }
+        // YAML reads `enum: [1, 2]` as numbers, which no string would equal.
+        if keywords.get("type").is_some_and(|it| it == "string")
+            && let Some(Value::Array(choices)) = keywords.get_mut("enum")
+        {
+            choices
+                .iter_mut()
+                .filter(|it| it.is_number() || it.is_boolean())
+                .for_each(|it| *it = it.to_string().into());
+        }
         self.drop_read_only(keywords);
         subschemas(keywords).try_for_each(|inner| self.rewrite(inner))?;
         let Some(Value::String(reference)) = keywords.shift_remove("$ref") else { return Ok(()) };

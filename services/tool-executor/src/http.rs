@@ -225,9 +225,9 @@ async fn read(
     let mut text = match output::text(client::media_type(&response), &body) {
         text if text.is_empty() => format!("HTTP {status}"),
         // The tool's author may have meant to keep the rest from the model.
-        text if selects => reply::keep(&text, &wanted.keep).unwrap_or_else(|| {
+        text if selects => reply::keep(&text, &wanted.keep).unwrap_or_else(|why| {
             truncated = false;
-            format!("HTTP {status}: [the response is not JSON of up to 16 MiB, and is not shown]")
+            format!("HTTP {status}: [the response {why}, and is not shown]")
         }),
         text if status.is_success() => text.into_owned(),
         text => format!("HTTP {status}: {text}"),

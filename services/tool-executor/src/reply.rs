@@ -6,12 +6,13 @@ use reqwest::header::{CONTENT_RANGE, LINK};
 use serde_json::value::RawValue;
 use url::Url;
 
-/// The members in which APIs say that there is another page. They are kept whatever a tool keeps.
+/// The members in which APIs say how much there is and where it goes on, in lower case and without `_`.
+/// Beside a list, they are kept whatever a tool keeps.
 #[rustfmt::skip]
 const PAGING: &[&str] = &[
-    "next", "next_page", "nextPage", "next_cursor", "nextCursor", "next_page_token", "nextPageToken", "nextLink",
-    "@odata.nextLink", "has_more", "hasMore", "total_count", "totalCount", "pagination", "paging", "pageInfo",
-    "links.next", "_links.next", "meta.next_cursor", "meta.has_more", "meta.pagination", "response_metadata.next_cursor",
+    "next", "nextcursor", "nextlink", "nextpage", "nextpagetoken", "nexttoken", "@odata.nextlink", "cursor",
+    "hasmore", "hasnextpage", "istruncated", "count", "total", "totalcount", "page", "pages", "totalpages",
+    "pageinfo", "pagination", "paging",
 ];
 /// The headers that name the next page.
 const NEXT_PAGE: [&str; 4] =
@@ -55,7 +56,7 @@ pub fn more(response: &Response, body: &str) -> Option<String> {
         // A total beside links that lead no further is that of the last page.
         _ if response.headers().contains_key(LINK) => return None,
         _ => {
-            let items = serde_json::from_str::<Vec<&RawValue>>(total.map(|_| body)?).ok()?.len();
+            let items = count_items(total.map(|_| body)?)?;
             (total? > items).then(|| format!("This page has {items} items"))?
         }
     };
@@ -92,28 +93,48 @@ fn changes(current: &Url, next: &Url) -> String {
     Vec::from_iter(changed.map(|(name, value)| format!("{name}={value}"))).join(" and ")
 }
 
-/// The parts of a JSON text that lie on `paths`. Numbers keep their digits.
-pub fn keep(json: &str, paths: &[String]) -> Option<String> {
-    let paths = Vec::from_iter(paths.iter().map(String::as_str).chain(PAGING.iter().copied()));
-    Some(select(serde_json::from_str(json).ok()?, &paths, 0, true))
+/// The length of the list that a JSON text is, or of the longest among its members.
+fn count_items(json: &str) -> Option<usize> {
+    let count = |text| serde_json::from_str::<Vec<&RawValue>>(text).ok().map(|items| items.len());
+    count(json).or_else(|| members(json)?.values().filter_map(|member| count(member.get())).max())
 }
 
-fn select(value: &RawValue, paths: &[&str], depth: usize, is_top: bool) -> String {
+fn members(json: &str) -> Option<IndexMap<String, &RawValue>> {
+    serde_json::from_str(json).ok()
+}
+
+/// The parts of a JSON text that lie on `paths`, or why there are none. Numbers keep their digits.
+pub fn keep(json: &str, paths: &[String]) -> Result<String, &'static str> {
+    let root: &RawValue = serde_json::from_str(json).map_err(|_| "is not JSON of up to 16 MiB")?;
+    let (top, mut paths) = (members(root.get()).unwrap_or_default(), paths.to_vec());
+    let is_wanted =
+        |key: &String| paths.iter().any(|path| path == key || path.starts_with(&format!("{key}.")));
+    if !top.is_empty() && !top.keys().any(is_wanted) {
+        return Err("has none of the members that the tool keeps");
+    }
+    if top.values().any(|member| member.get().starts_with('[')) {
+        let is_paging = |key: &String| PAGING.contains(&&*key.replace('_', "").to_lowercase());
+        for (key, member) in &top {
+            paths.extend(is_paging(key).then(|| key.clone()));
+            let inner = members(member.get()).unwrap_or_default().into_keys().filter(is_paging);
+            paths.extend(inner.map(|inner| format!("{key}.{inner}")));
+        }
+    }
+    Ok(select(root, &Vec::from_iter(paths.iter().map(String::as_str)), 0))
+}
+
+fn select(value: &RawValue, paths: &[&str], depth: usize) -> String {
     let text = value.get();
     if depth > MAX_DEPTH {
         return "null".into();
     }
     if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(text) {
-        let paths = if is_top { &paths[..paths.len() - PAGING.len()] } else { paths };
         return format!(
             "[{}]",
-            Vec::from_iter(items.iter().map(|item| select(item, paths, depth + 1, false)))
-                .join(",")
+            Vec::from_iter(items.iter().map(|item| select(item, paths, depth + 1))).join(",")
         );
     }
-    let Ok(members) = serde_json::from_str::<IndexMap<String, &RawValue>>(text) else {
-        return text.to_owned();
-    };
+    let Some(members) = members(text) else { return text.to_owned() };
     let mut kept = Vec::new();
     for (key, member) in members {
         let below = Vec::from_iter(
@@ -122,7 +143,7 @@ fn select(value: &RawValue, paths: &[&str], depth: usize, is_top: bool) -> Strin
         let text = match paths.contains(&&*key) {
             true => member.get().to_owned(),
             false if below.is_empty() || !member.get().starts_with(['{', '[', 'n']) => continue,
-            false => select(member, &below, depth + 1, false),
+            false => select(member, &below, depth + 1),
         };
         kept.push(format!("{}:{text}", serde_json::Value::from(key)));
     }
@@ -136,13 +157,16 @@ mod tests {
     #[test]
     fn paths_go_through_lists_and_the_sign_of_another_page_stays() {
         let json = r#"{"orders": [{"id": 12345678901234567890123, "card": "4111", "by": {"name": "张", "mail": "x"}}, {"by": null}],
-            "debug": 1, "has_more": true}"#;
+            "debug": 1, "has_more": true, "meta": {"NextToken": "t", "took": 5}}"#;
         assert_eq!(
             keep(json, &["orders.id".into(), "orders.by.name".into()]).unwrap(),
-            r#"{"orders":[{"id":12345678901234567890123,"by":{"name":"张"}},{"by":null}],"has_more":true}"#
+            r#"{"orders":[{"id":12345678901234567890123,"by":{"name":"张"}},{"by":null}],"has_more":true,"meta":{"NextToken":"t"}}"#
         );
         assert_eq!(keep(r#"[{"id": 1, "next": 2}]"#, &["id".into()]).unwrap(), r#"[{"id":1}]"#);
-        assert_eq!(keep("<html>", &["id".into()]), None);
+        assert!(
+            keep("<html>", &["id".into()]).is_err() && keep(json, &["order.id".into()]).is_err()
+        );
+        assert_eq!(count_items(json), Some(2));
     }
 
     #[test]

@@ -16,6 +16,7 @@ use serde_json::{Map, Value};
 use crate::Registry;
 use crate::decision::{Held, ValidCall, bind, refuse};
 use crate::inventory::ToolSet;
+use crate::lookalike::fold;
 use crate::random::random_token;
 use crate::tool::{Performer, Tool};
 
@@ -24,6 +25,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_LOOKUPS: usize = 8;
 /// What the results of one decision's lookups may take of the journal.
 const MAX_RECORDED_BYTES: usize = 64 << 10;
+
+const PARTIAL: &str = "its result is only a part of the whole";
 
 pub struct Lookup {
     pub name: String,
@@ -102,18 +105,37 @@ pub fn unfitness(tool: &Tool) -> Option<String> {
 }
 
 /// What a write must have to itself while it is decided on and sent: its conversation, and each thing
-/// that it looks up, which another of the user's conversations could look up too.
+/// that it looks up. A lookup whose arguments never vary is taken to be about the user.
 pub fn subjects(caller: &Caller, conversation_id: &str, call: &ValidCall) -> Vec<String> {
     let read = |lookup: &Lookup| {
-        Some(format!(
-            "{}\0{}",
-            lookup.tool,
-            canonical(&lookup.arguments(caller, call).ok()?.to_string())
-        ))
+        let arguments = lookup.arguments(caller, call).ok()?;
+        let user = if arguments == lookup.template { caller.user.as_str() } else { "" };
+        Some(format!("lookup\0{user}\0{}\0{}", lookup.tool, canonical(&arguments.to_string())))
     };
-    let conversation = Some(conversation_id.to_owned()).filter(|id| !id.is_empty());
-    let subjects = call.tool.lookups.iter().filter_map(read).chain(conversation);
-    subjects.map(|subject| format!("write\0{}\0{subject}", caller.user)).collect()
+    let conversation = (!conversation_id.is_empty())
+        .then(|| format!("conversation\0{}\0{conversation_id}", caller.user));
+    call.tool.lookups.iter().filter_map(read).chain(conversation).collect()
+}
+
+/// Whether a JSON result holds a list, and says in one of the usual ways that more of it follows.
+fn is_one_page(result: &Value) -> bool {
+    const SIGNS: [&str; 10] = [
+        "next",
+        "nextcursor",
+        "nextlink",
+        "nextpage",
+        "nextpagetoken",
+        "nexttoken",
+        "@odata.nextlink",
+        "hasmore",
+        "hasnextpage",
+        "istruncated",
+    ];
+    let members = || result.as_object().into_iter().flatten();
+    let inner = members().filter_map(|(_, member)| member.as_object()).flatten();
+    let is_set = |value: &Value| !value.is_null() && *value != false && value != "";
+    members().any(|(_, member)| member.is_array())
+        && members().chain(inner).any(|(key, value)| SIGNS.contains(&&*fold(key)) && is_set(value))
 }
 
 impl Lookup {
@@ -212,6 +234,9 @@ impl Registry {
         for (lookup, result) in lookups.iter().zip(&results) {
             let value = serde_json::from_str(&result.output)
                 .map_err(|_| failure(lookup, "its result is not JSON"))?;
+            if is_one_page(&value) {
+                return Err(failure(lookup, PARTIAL));
+            }
             found.insert(lookup.name.clone(), value);
         }
         // The journal holds nothing that the tenant's filter would take out of a result.
@@ -277,9 +302,7 @@ impl Registry {
                 let status = answer.text.get(..8).filter(|it| it.starts_with("HTTP "));
                 Err(failed(status.unwrap_or("the tool gave an error")))
             }
-            Ok(answer) if answer.truncated || answer.has_more => {
-                Err(failed("its result is only a part of the whole"))
-            }
+            Ok(answer) if answer.truncated || answer.has_more => Err(failed(PARTIAL)),
             Ok(answer) => Ok(CannedResult { output: answer.text, ..record }),
             Err(_) => Err(failed("the tool gave no answer")),
         }
@@ -292,4 +315,17 @@ fn failure(lookup: &Lookup, cause: &str) -> Held {
         CallStatus::Denied,
         format!("the call is denied: its lookup `{}` failed ({cause})", lookup.name),
     )
+}
+
+#[test]
+fn a_page_is_known_by_its_list_and_a_sign_of_more() {
+    use serde_json::json;
+    assert!(
+        is_one_page(&json!({"data": [], "has_more": true}))
+            && is_one_page(&json!({"a": [], "meta": {"NextToken": "x"}}))
+    );
+    assert!(
+        !is_one_page(&json!({"data": [], "has_more": false, "next": null}))
+            && !is_one_page(&json!({"next": "ship"}))
+    );
 }

@@ -107,10 +107,12 @@ impl Policy {
         let variables: Vec<_> = VARIABLES.into_iter().zip(values).collect();
         for (condition, rule) in self.rules.iter() {
             let failed = |error: String| {
-                // Other errors quote the values, and the model must not read those of lookups.
-                let may_quote = error.starts_with("No such key") || !uses(condition, "lookups");
+                // An error may quote a value, and the model must not read those of lookups.
+                let is_own_key = |key: &str| condition.keys().iter().any(|it| it == key);
+                let may_quote = !uses(condition, "lookups")
+                    || error.strip_prefix("No such key: ").is_some_and(is_own_key);
                 let error =
-                    if may_quote { &error } else { "a value has another type than it expects" };
+                    if may_quote { &error } else { "a value is missing or has another type" };
                 format!("the rule `{}` failed to evaluate: {error:.300}", rule.when)
             };
             if condition.evaluate(&variables).map_err(failed)? {
@@ -196,6 +198,26 @@ mod tests {
             assert_eq!(decide(&refunds, "user", json!({}), false), Deny);
             assert_eq!(decide(&refunds, "user", json!({"amount": "5000"}), false), Deny);
         }
+    }
+
+    #[test]
+    fn an_error_quotes_no_value_of_a_lookup() {
+        let (caller, empty, lookups) =
+            (&Caller::default(), &json!({}), &json!({"order": {"plan": "private"}}));
+        let facts = Facts {
+            caller,
+            agent: "a",
+            tool: "t",
+            arguments: empty,
+            variables: empty,
+            lookups,
+            untrusted: false,
+        };
+        let denial = |when| format!("{:?}", policy(Never, &[(when, Allow)]).decide(&facts));
+        for when in ["{'gold': 1}[lookups.order.plan] > 0", "lookups.order.plan - 1 > 0"] {
+            assert!(denial(when).starts_with("Deny") && !denial(when).contains("private"));
+        }
+        assert!(denial("lookups.order.total > 0").contains("No such key: total"));
     }
 
     #[test]

@@ -216,7 +216,9 @@ impl Provided {
                 .describe(&server.pool, request)
                 .await
                 .map_err(|text| secrets.hide(text))?;
-            let Some(challenge) = &response.challenge else { return Ok(response) };
+            let Some(challenge) = &response.challenge else {
+                return Ok(secrets.hide_in_list(response));
+            };
             if let Some(client) = server.oauth.as_ref().filter(|_| !secrets.token().is_empty()) {
                 token = self
                     .tokens

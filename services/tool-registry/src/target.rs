@@ -5,7 +5,9 @@ use std::collections::HashMap;
 
 use reins_catalog::Secrets;
 use reins_proto::v1::execute_tool_request::Target;
-use reins_proto::v1::{CommandTarget, HttpRequest, HttpTool, McpServer, McpTarget};
+use reins_proto::v1::{
+    CommandTarget, DescribeToolsResponse, HttpRequest, HttpTool, McpServer, McpTarget, ProvidedTool,
+};
 use serde_json::Value;
 use tonic::Status;
 
@@ -113,6 +115,15 @@ impl Disclosed {
             }
         }
         text
+    }
+
+    /// As [`Self::hide`], for all that a server says of its tools.
+    pub fn hide_in_list(&self, mut list: DescribeToolsResponse) -> DescribeToolsResponse {
+        let tools = list.tools.iter_mut().flat_map(|ProvidedTool { name, tool }| {
+            tool.iter_mut().flat_map(|it| [&mut it.description, &mut it.parameters]).chain([name])
+        });
+        tools.chain(&mut list.warnings).for_each(|text| *text = self.hide(std::mem::take(text)));
+        list
     }
 
     /// As [`Self::hide`], for a text whose end was cut off, perhaps in the middle of a value.

@@ -102,8 +102,10 @@ impl Tool {
             members.retain(|name, _| !bound.arguments.contains_key(name));
         }
         let compile = || {
-            let text = &self.offer.parameters;
-            Ok((serde_json::from_str(text).unwrap_or_default(), Schema::compile(text)?))
+            let mut source: Value =
+                serde_json::from_str(&self.offer.parameters).unwrap_or_default();
+            self.request().into_iter().for_each(|request| request.close_objects(&mut source));
+            Schema::compile(&source.to_string()).map(|schema| (source, schema))
         };
         let (source, schema) = self.schema.get_or_init(compile).as_ref().map_err(String::clone)?;
         let keys = || arguments.as_object().into_iter().flat_map(|members| members.keys());

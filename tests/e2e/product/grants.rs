@@ -173,3 +173,33 @@ async fn of_two_registries_on_postgres_one_refreshes() {
     futures::future::join_all(calls).await.into_iter().for_each(|output| drop(output.ok()));
     assert_eq!(shop.fake.requests("/token").len(), 2);
 }
+
+#[tokio::test]
+async fn an_mcp_servers_tools_come_with_its_users_consent_and_show_no_token() {
+    let shop = Shop::open().await;
+    furnish(&shop, "user").await;
+    shop.fake.on("/mcp", |request| {
+        let Some(token) = request.header("authorization") else { return Reply::status(401, "") };
+        let tools = json!([{"name": "whoami", "description": format!("For {token}")}]);
+        let result = json!({"tools": tools, "content": [{"type": "text", "text": "It is you"}]});
+        Reply::json(json!({"jsonrpc": "2.0", "id": request.json()["id"], "result": result}))
+    });
+    let [url, authorize, token] = ["/mcp", "/authorize", "/token"].map(|path| shop.fake.url(path));
+    let oauth = json!({"client_id": "reins", "scopes": ["events"], "authorization_url": authorize, "token_url": token, "redirect_url": "https://app.test"});
+    let server = json!({"kind": "McpServer", "name": "calendar", "url": url, "approval": "never", "oauth": oauth});
+    shop.mesh
+        .apply(&format!(
+            "{}---\n{server}\n",
+            shop.fake.assistant(&[]).replace("tools: []", "tools: [calendar_*]")
+        ))
+        .await;
+    shop.mesh.cli(["delete", "tool", "calendar"]).await.ok();
+
+    let id =
+        shop.start_to_wait(shop.turn("do calendar_request_access {} | calendar_whoami {}")).await;
+    assert_eq!(tool_names(&shop.prompt())[0], "calendar_request_access");
+    consent(&shop).await;
+    assert!(shop.output_of(&id).await.starts_with("It is you"));
+    assert!(shop.prompt().body.contains("For Bearer [secret:oauth]"));
+    assert!(!shop.mesh.cli(["tools", "list", "--user=bob"]).await.ok().contains("whoami"));
+}

@@ -75,9 +75,13 @@ async fn a_limit_cannot_be_split_among_parallel_calls_or_runs(shop: &mut Shop) {
     pending(shop, 0).await;
 
     *refunded.lock() = 0.0;
-    let call =
-        || shop.cli(&["tools", "call", "refund", r#"{"order": 1, "amount": 37.5}"#]).into_future();
-    let mut codes = futures::future::join_all([(); 4].map(|()| call()))
+    shop.mesh.apply(&refund(shop, &RULES.replace("caller.user", "'alice'"))).await;
+    let call = |user| {
+        shop.mesh
+            .cli(["tools", "call", "refund", r#"{"order": 1, "amount": 37.5}"#, "--user", user])
+            .into_future()
+    };
+    let mut codes = futures::future::join_all(["alice", "alice", "bob", "carol"].map(call))
         .await
         .iter()
         .map(|it| it.code)

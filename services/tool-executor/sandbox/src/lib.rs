@@ -54,7 +54,7 @@ pub struct Options {
 pub struct Program {
     /// The program's name or absolute path, and its arguments.
     pub command: Vec<String>,
-    /// Added to `PATH`, `HOME`, `TMPDIR`, `LANG` and a setting for git. Nothing is inherited.
+    /// Added to `PATH`, `HOME`, `TMPDIR`, `LANG` and two settings for git. Nothing is inherited.
     pub env: HashMap<String, String>,
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
@@ -155,8 +155,10 @@ impl Sandbox {
         let mut command = Command::new(&executable);
         command.args(&program.command[1..]).current_dir(folder.path()).process_group(0);
         command.env_clear().env("PATH", path).env("LANG", "C.UTF-8");
-        // Git gives up on a file of settings that exists and cannot be read.
-        command.env("GIT_CONFIG_NOSYSTEM", "1");
+        // Git gives up on a file of settings that it cannot read, and cannot tidy up in the background.
+        command
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_CONFIG_PARAMETERS", "'maintenance.auto=false'");
         command.env("HOME", folder.path()).env("TMPDIR", folder.path()).envs(&program.env);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         process::limit(&mut command, program.limits);

@@ -110,7 +110,10 @@ async fn the_environment_holds_only_what_was_given() {
         machine.succeeds(&Program { command: vec!["env".into()], env, ..Default::default() }).await;
     let mut names: Vec<_> = printed.lines().map(|line| line.split('=').next().unwrap()).collect();
     names.sort_unstable();
-    assert_eq!(names, ["GIT_CONFIG_NOSYSTEM", "GIVEN", "HOME", "LANG", "PATH", "TMPDIR"]);
+    assert_eq!(
+        names,
+        ["GIT_CONFIG_NOSYSTEM", "GIT_CONFIG_PARAMETERS", "GIVEN", "HOME", "LANG", "PATH", "TMPDIR"]
+    );
 }
 
 #[tokio::test]

@@ -148,3 +148,25 @@ fn a_setting_that_the_kind_of_tool_would_ignore_is_refused() {
         assert_eq!(wrong_fields("t", Spec::Tool(spec)), ["no_effect_statuses"]);
     }
 }
+
+#[test]
+fn an_object_whose_members_are_the_fields_of_a_form_takes_only_declared_ones() {
+    let body = r#"{"anyOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}"#;
+    let http = HttpTool {
+        url: "http://crm.test".into(),
+        body: "body".into(),
+        body_format: v1::BodyFormat::Form.into(),
+        ..Default::default()
+    };
+    let tool = compiled(v1::Tool {
+        parameters: format!(r#"{{"properties": {{"body": {body}}}}}"#),
+        http: Some(http),
+        ..Default::default()
+    });
+    assert!(tool.arguments(r#"{"body": {"a": 1}}"#, &Default::default()).is_ok());
+    assert!(
+        tool.arguments(r#"{"body": {"a": 1, "admin": 1}}"#, &Default::default())
+            .unwrap_err()
+            .contains("admin")
+    );
+}

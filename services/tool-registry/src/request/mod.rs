@@ -135,6 +135,28 @@ impl RequestTemplate {
         self.url.arguments().chain(named.map(String::as_str))
     }
 
+    /// Has `schema` refuse undeclared members of each object whose members become fields of a query or a
+    /// form, unless it allows them or declares none.
+    pub fn close_objects(&self, schema: &mut Value) {
+        let spec = &self.spec;
+        let is_form = matches!(spec.body_format(), BodyFormat::Form | BodyFormat::Multipart);
+        let spread = spec
+            .arguments
+            .iter()
+            .filter(|(_, how)| style::spreads_objects(how))
+            .map(|(name, _)| name);
+        for name in spread.chain(is_form.then_some(&spec.body)) {
+            if let Some(object @ Value::Object(_)) = schema["properties"].get_mut(name)
+                && [r#""properties":"#, r#""$ref":"#]
+                    .iter()
+                    .any(|keyword| object.to_string().contains(keyword))
+                && object.get("unevaluatedProperties").is_none()
+            {
+                object["unevaluatedProperties"] = false.into();
+            }
+        }
+    }
+
     /// The folded names under which the server may be sent an argument.
     fn known_names(&self) -> Vec<String> {
         match self.spec.arguments.is_empty() {

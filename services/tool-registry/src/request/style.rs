@@ -47,6 +47,12 @@ pub fn plain(value: &RawValue) -> Option<String> {
     }
 }
 
+/// Whether each member of an object is written under its own name.
+pub fn spreads_objects(how: &HttpArgument) -> bool {
+    !matches!(how.style(), HttpStyle::DeepObject | HttpStyle::Json)
+        && how.explode.unwrap_or(how.style() == HttpStyle::Form)
+}
+
 impl Field<'_> {
     fn style(&self) -> HttpStyle {
         self.how.map(HttpArgument::style).unwrap_or_default()
@@ -62,8 +68,7 @@ impl Field<'_> {
 
     /// Whether its pairs have the names of an object's members, and not its own.
     pub fn spreads(&self) -> bool {
-        let is_form = !matches!(self.style(), HttpStyle::DeepObject | HttpStyle::Json);
-        self.is_styled() && is_form && self.is_exploded() && self.value.get().starts_with('{')
+        self.how.is_some_and(spreads_objects) && self.value.get().starts_with('{')
     }
 
     fn is_exploded(&self) -> bool {
