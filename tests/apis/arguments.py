@@ -48,7 +48,9 @@ class Generator:
         match next((it for it in kind if it != "null"), "null") if isinstance(kind, list) else kind:
             case "object":
                 properties, required = schema.get("properties", {}), schema.get("required", [])
-                optional = [it for it in properties if depth < DEEPEST and self.chance.random() < 0.7]
+                optional = [
+                    it for it in properties if depth < DEEPEST and self.chance.random() < 0.7
+                ]
                 names = dict.fromkeys(required + optional)
                 return {it: self.value(properties.get(it, {}), depth + 1) for it in names}
             case "array":

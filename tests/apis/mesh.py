@@ -23,7 +23,12 @@ class MeshCase(Case):
     def feed(cls, text, *args):
         """Runs a command with `text` on its standard input."""
         done = subprocess.run(
-            [REINS, *args], env=cls.env, input=text, capture_output=True, text=True, timeout=PATIENCE
+            [REINS, *args],
+            env=cls.env,
+            input=text,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
         )
         if done.returncode != 0:
             raise AssertionError(f"{args} gave {done.returncode}:\n{done.stderr}")

@@ -11,13 +11,14 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import jsonschema
 import yaml
-from arguments import Generator
 from jsonschema_path import SchemaPath
-from mesh import MODULES, MeshCase
 from openapi_core import V30RequestValidator, V31RequestValidator
 from openapi_core.testing import MockRequest
-from support import REINS
 from werkzeug.datastructures import MultiDict
+
+from arguments import Generator
+from mesh import MODULES, MeshCase
+from support import REINS
 
 EXAMPLES = MODULES / "@readme/oas-examples"
 GITHUB = MODULES / "@octokit/openapi/generated/api.github.com.json"
@@ -82,7 +83,9 @@ class Import(MeshCase):
         schema, chance = tool["parameters"], random.Random(tool["name"])
         generator = Generator(schema, chance, self.attachment)
         validator = jsonschema.Draft202012Validator(schema)
-        arguments = next(filter(validator.is_valid, (generator.value(schema) for _ in range(30))), None)
+        arguments = next(
+            filter(validator.is_valid, (generator.value(schema) for _ in range(30))), None
+        )
         if arguments is None:
             return None, None
         self.api.last = None

@@ -11,6 +11,7 @@ use crate::document::{Node, Problem};
 const METHODS: [&str; 8] = ["get", "head", "post", "put", "patch", "delete", "options", "trace"];
 /// References that lead only to references are taken to go in a circle after this many.
 const MAX_HOPS: usize = 32;
+const MAX_YAML_BYTES: usize = 32 << 20;
 
 pub struct Description(pub Value);
 
@@ -28,6 +29,10 @@ impl Description {
         // YAML includes JSON, but its parser is several times slower.
         let root: Value = match serde_json::from_str(text) {
             Ok(root) => root,
+            Err(error) if text.len() > MAX_YAML_BYTES => {
+                let problem = format!("a description of over 32 MiB must be valid JSON: {error}");
+                return Err(Problem::new(error.line(), problem));
+            }
             Err(_) => {
                 let document = Node::parse(text)?
                     .into_iter()

@@ -13,7 +13,7 @@ use crate::openapi::{self, Description, Imported, Options};
 use crate::output::{self, Style};
 use crate::text_file::{decode_unicode, read_bytes};
 
-const MOST_MIB: u64 = 32;
+const MOST_MIB: u64 = 96;
 
 #[derive(clap::Args)]
 pub struct Args {
