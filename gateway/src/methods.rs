@@ -32,6 +32,7 @@ static TABLE: &[(&str, &[Row])] = &[
         ("WatchRun",                 USERS,    "run.watch",           Read,   Runtime),
         ("GetRun",                   USERS,    "run.get",             Read,   Runtime),
         ("ListRuns",                 USERS,    "run.list",            Read,   Runtime),
+        ("ListAgents",               USERS,    "agent.list",          Read,   Runtime),
         ("ListRunEvents",            USERS,    "run.events",          Read,   Runtime),
         ("CancelRun",                USERS,    "run.stop",            Steer,  Runtime),
         ("SubmitFeedback",           USERS,    "run.feedback",        Change, Runtime),

@@ -160,6 +160,7 @@ mod tests {
             "CompleteCallRequest.answer",
             "DecideCallRequest.comment",
             "Document.text",
+            "EarlierMessage.text",
             "Feedback.comment",
             "ForkRunRequest.input",
             "Memory.source",
@@ -167,7 +168,11 @@ mod tests {
             "Memory.text",
             "ResolveCallRequest.output",
             "RunSpec.input",
+            "RunSpec.instructions",
+            "RunSpec.output_schema",
             "SendMessageRequest.text",
+            "ToolCall.arguments",
+            "ToolCall.name",
             "UpdateConversationStateRequest.values",
         ];
         assert_eq!(Vec::from_iter(found), expected);

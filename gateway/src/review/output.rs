@@ -19,6 +19,7 @@ const EXCERPTS: &[(&str, &str, usize)] = &[
     ("Run", "input", 1000),
     ("Run", "output", 1000),
     ("Run", "error", 1000),
+    ("AgentSummary", "description", 1000),
     ("Conversation", "title", 200),
     ("Episode", "task", 2048),
 ];

@@ -32,12 +32,14 @@ pub struct Agent {
 /// The agents that a run can reach by handovers, with their versions.
 pub type Team = HashMap<String, (Arc<Agent>, i64)>;
 
-/// What the variables of one run make of an agent.
+/// What the variables and the request of one run make of an agent.
 #[derive(Default)]
 pub struct Briefing {
     pub instructions: Content,
     /// A JSON object, or empty.
     pub variables: String,
+    /// The request's own schema for the answer.
+    pub output: Option<Schema>,
 }
 
 pub struct Limits {
@@ -116,8 +118,7 @@ impl Agent {
 
         let mut instructions = reins_filter::without_hidden_text(&spec.instructions).into_owned();
         let output = (!spec.output_schema.is_empty()).then(|| {
-            instructions += "\n\nYour final answer must be one JSON value and nothing else. ";
-            instructions += &format!("It must satisfy this JSON Schema:\n{}", spec.output_schema);
+            instructions += &demand_json(&spec.output_schema);
             Schema::compile(&spec.output_schema).map_err(|why| report.invalid("output_schema", why))
         });
         Self {
@@ -139,7 +140,7 @@ impl Agent {
     pub fn brief(&self, run: &RunMetadata) -> Result<Briefing, String> {
         let Some(declared) = &self.variables else {
             let (instructions, variables) = (self.instructions.clone(), run.variables.clone());
-            return Ok(Briefing { instructions, variables });
+            return Ok(Briefing { instructions, variables, output: None });
         };
         let given = serde_json::from_str(&run.variables).unwrap_or_default();
         let variables: &Value = &declared.resolve(given, false)?;
@@ -149,7 +150,11 @@ impl Agent {
                 reins_models::as_text(&reins_filter::without_hidden_text(value)).into_owned().into()
             },
         )?;
-        Ok(Briefing { instructions: instructions.into(), variables: variables.to_string() })
+        Ok(Briefing {
+            instructions: instructions.into(),
+            variables: variables.to_string(),
+            output: None,
+        })
     }
 
     /// The Models to try, in order.
@@ -157,6 +162,33 @@ impl Agent {
         let own = Some(&self.spec.model).filter(|model| !model.is_empty());
         own.into_iter().chain(&self.spec.fallback_models)
     }
+}
+
+impl Briefing {
+    /// Adds what the request asks for. No placeholder in that is filled in.
+    pub fn with_request(mut self, spec: &v1::RunSpec) -> Self {
+        let mut added = String::new();
+        if !spec.instructions.is_empty() {
+            added = format!("\n\n{}", spec.instructions);
+        }
+        if !spec.output_schema.is_empty() {
+            added += &demand_json(&spec.output_schema);
+            self.output = Schema::compile(&spec.output_schema).ok();
+        }
+        if !added.is_empty() {
+            let added = reins_filter::without_hidden_text(&added);
+            let whole = format!("{}{added}", self.instructions.text());
+            self.instructions = whole.trim_start().into();
+        }
+        self
+    }
+}
+
+fn demand_json(schema: &str) -> String {
+    format!(
+        "\n\nYour final answer must be one JSON value and nothing else. \
+         It must satisfy this JSON Schema:\n{schema}"
+    )
 }
 
 impl Limits {

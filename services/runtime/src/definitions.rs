@@ -218,6 +218,25 @@ pub fn team_of(all: &Snapshot<Definition>, first: &Agent) -> Team {
     team
 }
 
+/// The agents whose names come after `after`, in order.
+pub fn summaries(
+    all: &Snapshot<Definition>,
+    after: &str,
+) -> impl Iterator<Item = v1::AgentSummary> {
+    const DESCRIPTION_BYTES: usize = 1000;
+    let entries = all.of_kind(ResourceKind::Agent).iter().filter(move |entry| entry.name() > after);
+    entries.filter_map(|entry| {
+        let Definition::Agent(agent) = &entry.compiled else { return None };
+        let about = &agent.spec.description;
+        Some(v1::AgentSummary {
+            name: entry.name().into(),
+            description: about[..about.floor_char_boundary(DESCRIPTION_BYTES)].into(),
+            create_time: entry.resource.create_time,
+            client_tools: agent.spec.client_tools,
+        })
+    })
+}
+
 pub fn budgets(all: &Snapshot<Definition>) -> Vec<Budget> {
     let budget = |entry: &Arc<Entry<Definition>>| match entry.compiled {
         Definition::Budget(budget) => Some(budget),

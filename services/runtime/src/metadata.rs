@@ -50,6 +50,9 @@ pub struct RunMetadata {
     /// Whether the runtime composed the input, and has escaped what others wrote of it.
     #[prost(bool, tag = "16")]
     pub is_briefed: bool,
+    /// As the spec of the top-level run says.
+    #[prost(bool, tag = "17")]
+    pub without_memory: bool,
 }
 
 /// What a turn knows of the other branches of its conversation, since the world did not fork with

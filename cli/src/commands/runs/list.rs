@@ -46,6 +46,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
         origin: args.origin.unwrap_or_default().into(),
         start_time: args.since.map(ago),
         on_behalf_of: cx.on_behalf_of(),
+        ..Default::default()
     };
     let mut client = client(cx.connect().await?);
     let runs = pages(args.limit as usize, async |page_token| {

@@ -60,6 +60,8 @@ pub struct Prompt<'a> {
     pub streams_reasoning: bool,
     /// A limit on the reply's tokens below the model's own, from a budget that is nearly spent.
     pub output_cap: Option<i64>,
+    /// What the run's caller has asked for.
+    pub sampling: v1::Sampling,
     /// Until when the call waits for a provider's rate limit. Without it, a refusal is retried like
     /// any passing fault.
     pub wait_until: Option<tokio::time::Instant>,

@@ -210,7 +210,8 @@ impl Model {
             Backend::Server(endpoint) if endpoint.api == Api::Responses => MIN_RESPONSES_TOKENS,
             _ => 1,
         };
-        let limit = self.max_output_tokens.into_iter().chain(prompt.output_cap).min();
+        let asked = prompt.sampling.max_output_tokens.map(i64::from);
+        let limit = [self.max_output_tokens, prompt.output_cap, asked].into_iter().flatten().min();
         limit.map(|limit| limit.max(least))
     }
 }

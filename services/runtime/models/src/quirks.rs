@@ -54,6 +54,8 @@ pub(crate) enum Quirk {
     DropEchoes,
     /// Add a message that asks the model to answer.
     AskForAnswer,
+    /// Leave out the caller's temperature, `top_p` and penalties.
+    NoSampling,
 }
 
 /// The servers that are known by the end of their address, with their names in OpenTelemetry.
@@ -91,6 +93,7 @@ const MODELS: &[(&[&str], &[Quirk])] = &[
 /// Words of an error, in lower case, and what to try after it, in order. The first row counts that
 /// has one of its first words in the error, and one of its second words if it has any.
 const ERRORS: &[(&[&str], &[&str], &[Quirk])] = &[
+    (&["temperature", "top_p", "_penalty"], &[], &[NoSampling]),
     (&["bound to a different conversation", "invalid `signature`"], &[], &[DropEchoes]),
     (&["invalid_encrypted_content", "items are not persisted"], &[], &[DropEchoes]),
     (&["encrypted content", "encrypted_content", "include"], UNWANTED, &[NoEncryptedReasoning]),
@@ -180,7 +183,8 @@ impl Profile {
 
     /// Keeps the quirks with which a request has succeeded, so that the next need not fail first.
     pub fn learn(&self, quirks: Quirks) {
-        let passing = Quirks::default().with(BareSchemas).with(DropEchoes).with(AskForAnswer);
+        let passing = [BareSchemas, DropEchoes, AskForAnswer, NoSampling];
+        let passing = passing.into_iter().fold(Quirks::default(), Quirks::with);
         self.quirks.fetch_or(quirks.0 & !passing.0, Relaxed);
     }
 }

@@ -17,6 +17,7 @@ use super::Api;
 use super::start::{Start, check_models};
 use super::stream::Follower;
 use crate::agent::Agent;
+use crate::attachments::Checked;
 use crate::definitions::{self, Definition};
 use crate::journal::{Commit, Conversation};
 use crate::machine::Machine;
@@ -43,14 +44,14 @@ impl Api {
 
     async fn accept(&self, mut start: Start) -> Result<Follower, Status> {
         let (journal, named) = (&self.runtime.journal, !start.spec.conversation_id.is_empty());
-        let given = std::mem::take(&mut start.spec.attachments);
-        let attached =
-            self.runtime.attachments.check(&start.caller, "spec.attachments", given).await?;
-        start.spec.attachments.clone_from(&attached.references);
+        let attached = self.take_attachments(&mut start).await?;
         if let Some(earlier) = self.repeat_of(&start).await? {
             return Ok(earlier);
         }
         let slot = self.runtime.admission.admit(&start.caller)?;
+        if !start.spec.after_run_id.is_empty() {
+            self.place_after(&mut start).await?;
+        }
         let definitions = self.runtime.catalog.current(&start.caller.tenant).await?;
         let mut metadata = self.metadata(&mut start, &definitions).await?;
         let agent = definitions::agent_for(&definitions, &metadata, &start.spec.agent)?;
@@ -64,6 +65,7 @@ impl Api {
         agent.brief(&metadata).map_err(|problem| invalid("spec.variables", problem))?;
         let opening = match &start.fork {
             Some(fork) => self.leave_branch(fork, &mut start.spec, &mut metadata).await?,
+            None if start.last_turn.is_some() => Vec::new(),
             None => self.check_branch(&metadata.caller, &start.spec).await.map(|()| Vec::new())?,
         };
         if start.rehearsal.is_none() && start.author.is_empty() {
@@ -89,15 +91,19 @@ impl Api {
                     .await?;
                 }
             } else if spec.tool.is_empty() && metadata.remembers() {
-                spec.conversation_id.clone_from(&metadata.id);
+                // Memory takes a conversation that is named for its run to have no earlier turn.
+                let is_first = spec.history.is_empty();
+                spec.conversation_id =
+                    if is_first { metadata.id.clone() } else { metadata::new_id() };
             }
             metadata.turn = conversation.last_turn + 1;
             metadata.previous_id = conversation.last.map(|last| last.id).unwrap_or_default();
 
             let mut state = State::new(&metadata);
             let (run_id, queued) = (metadata.id.clone(), !conversation.unfinished.is_empty());
-            let accepted =
-                RunAccepted { run_id, spec: Some(spec), queued, author: start.author.clone() };
+            let is_structured = agent.output.is_some() || !spec.output_schema.is_empty();
+            let author = start.author.clone();
+            let accepted = RunAccepted { run_id, spec: Some(spec), queued, author, is_structured };
             let kinds = [Kind::RunAccepted(accepted)].into_iter().chain(opening.iter().cloned());
             let events = Vec::from_iter(kinds.map(|kind| state.record(kind, time::now())));
             let commit = Commit { metadata: &metadata, state: &state, events: &events };
@@ -118,6 +124,26 @@ impl Api {
             return Ok(follower);
         }
         Err(queue_is_full())
+    }
+
+    /// Checks the attachments of the request's messages, and leaves their references in them.
+    async fn take_attachments(&self, start: &mut Start) -> Result<Checked, Status> {
+        let (spec, mut all) = (&mut start.spec, Checked::default());
+        let earlier = spec.history.iter_mut().enumerate().map(|(index, message)| {
+            (format!("spec.history[{index}].attachments"), &mut message.attachments)
+        });
+        for (field, given) in
+            Vec::from_iter(earlier.chain([("spec.attachments".into(), &mut spec.attachments)]))
+        {
+            let checked = self
+                .runtime
+                .attachments
+                .check(&start.caller, &field, std::mem::take(given))
+                .await?;
+            given.clone_from(&checked.references);
+            all.extend(checked);
+        }
+        Ok(all)
     }
 
     /// The agent that will be shown the turn's attachments, if memory knows that another than
@@ -166,6 +192,7 @@ impl Api {
             == (&spec.agent, &spec.tool, &spec.input)
             && ["", &earlier.conversation_id].contains(&spec.conversation_id.as_str())
             && earlier.variables == spec.variables
+            && (&earlier.instructions, &earlier.history) == (&spec.instructions, &spec.history)
             && (start.fork.is_some() || ids(&earlier).eq(ids(spec)))
             && record.metadata.rehearsal.is_some() == start.rehearsal.is_some();
         if !is_same {
@@ -212,6 +239,7 @@ impl Api {
             rehearsal: start.rehearsal.clone(),
             note: date_note(told.map_or_else(time::now, time::millis), &start.spec.time_zone)?,
             traceparent: start.traceparent.clone(),
+            without_memory: start.spec.without_memory,
             ..RunMetadata::default()
         })
     }
@@ -245,7 +273,7 @@ impl Api {
 }
 
 fn check_open(conversation: &Conversation, start: &Start) -> Result<(), Status> {
-    if start.fork.as_ref().is_some_and(|fork| fork.last_turn != conversation.last_turn) {
+    if start.last_turn.is_some_and(|turn| turn != conversation.last_turn) {
         return Err(super::fork::conversation_is_busy());
     }
     // A person's reply can wait behind a turn, since nobody waits for an answer to it.

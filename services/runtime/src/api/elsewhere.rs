@@ -16,7 +16,7 @@ use crate::state::{Call, State};
 use crate::text::{digest, quoted};
 
 /// How many turns, and how many writes, a branch may be behind the others.
-const MAX_MISSED: usize = 1000;
+pub const MAX_MISSED: usize = 1000;
 /// What the recorded results of those writes take together, and what their arguments may take.
 const RESULT_BYTES: usize = 1 << 20;
 const ARGUMENT_BYTES: usize = 32 << 20;

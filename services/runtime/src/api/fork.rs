@@ -8,11 +8,11 @@ use reins_proto::v1::memory_service_client::MemoryServiceClient;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
     self, Caller, CreateBranchRequest, ForkRunRequest, Forked, GetConversationRequest,
-    MessageReceived, Origin, Role, RunSpec, Turn,
+    MessageReceived, Origin, Role, RunEvent, RunSpec, Turn,
 };
 use tonic::{Code, Status};
 
-use super::elsewhere::Elsewhere;
+use super::elsewhere::{Elsewhere, MAX_MISSED};
 use super::start::{MAX_INPUT, Start};
 use super::step::Step;
 use super::stream::Follower;
@@ -32,9 +32,42 @@ pub struct ForkPoint {
     /// What memory needs to begin the branch.
     branch: CreateBranchRequest,
     untrusted: bool,
-    pub variables: String,
-    /// The conversation's last turn when the writes were gathered.
-    pub last_turn: i64,
+    /// The original's, unless the fork has a request of its own.
+    pub variables: Option<String>,
+}
+
+impl ForkPoint {
+    /// The point just before a run, from which a fork takes nothing of it.
+    fn before(original: &RunMetadata, events: &[RunEvent], whole: &State) -> Self {
+        let turn = Turn {
+            run_id: original.id.clone(),
+            conversation_id: whole.spec.conversation_id.clone(),
+            branch: metadata::new_id(),
+            start_time: Some(time::timestamp(whole.lifecycle.accepted_at)),
+            ..Turn::default()
+        };
+        let reference = first_reference(events).cloned().unwrap_or_default();
+        Self {
+            fork: Fork {
+                run_id: original.id.clone(),
+                branch: turn.branch.clone(),
+                ..Fork::default()
+            },
+            elsewhere: Elsewhere::default(),
+            opening: Vec::new(),
+            branch: CreateBranchRequest { turn: Some(turn), reference },
+            untrusted: false,
+            variables: None,
+        }
+    }
+}
+
+/// The reference of a run's first context.
+fn first_reference(events: &[RunEvent]) -> Option<&Vec<u8>> {
+    events.iter().find_map(|event| match &event.kind {
+        Some(Kind::ContextAssembled(context)) => Some(&context.reference),
+        _ => None,
+    })
 }
 
 impl Api {
@@ -77,6 +110,9 @@ impl Api {
         start.spec = RunSpec {
             agent: state.agents.current.clone(),
             agent_version: version,
+            // The branch begins after these.
+            history: Vec::new(),
+            after_run_id: String::new(),
             ..whole.spec.clone()
         };
         start.request_id = request.request_id;
@@ -111,46 +147,67 @@ impl Api {
         let received =
             message.map(|it| MessageReceived { message: Some(it), request_id: String::new() });
 
-        let reference = events.iter().find_map(|event| match &event.kind {
-            Some(Kind::ContextAssembled(context)) => Some(context.reference.clone()),
-            _ => None,
-        });
-        let turn = Turn {
-            run_id: original.id.clone(),
-            conversation_id: whole.spec.conversation_id.clone(),
-            branch: metadata::new_id(),
-            start_time: Some(time::timestamp(whole.lifecycle.accepted_at)),
-            ..Turn::default()
-        };
-        let conversation = journal.conversation(&original.caller, &turn.conversation_id).await?;
-        let fork = Fork {
-            run_id: original.id.clone(),
-            branch: turn.branch.clone(),
-            writes: Vec::new(),
-            repeats_writes: request.repeat_writes,
-            is_aside,
-        };
-        let mut point = ForkPoint {
-            fork,
-            elsewhere: Elsewhere::default(),
-            opening: [Kind::Forked(forked)]
-                .into_iter()
-                .chain(received.map(Kind::MessageReceived))
-                .collect(),
-            branch: CreateBranchRequest {
-                turn: Some(turn),
-                reference: reference.unwrap_or_default(),
-            },
-            untrusted: state.untrusted && number > 1,
-            variables: original.variables.clone(),
-            last_turn: conversation.last_turn,
-        };
+        let conversation =
+            journal.conversation(&original.caller, &whole.spec.conversation_id).await?;
+        start.last_turn = Some(conversation.last_turn);
+        let mut point = ForkPoint::before(&original, &events, &whole);
+        point.fork.repeats_writes = request.repeat_writes;
+        point.fork.is_aside = is_aside;
+        point.opening.push(Kind::Forked(forked));
+        point.opening.extend(received.map(Kind::MessageReceived));
+        point.untrusted = state.untrusted && number > 1;
+        point.variables = Some(original.variables.clone());
         if conversation.unfinished.iter().any(|run| !run.state().is_final()) {
             start.fork = Some(point);
             return self.repeat_of(&start).await?.ok_or_else(conversation_is_busy);
         }
         point.elsewhere = self.since_fork_point(&original, whole, state.calls.all.len()).await?;
         self.start(Start { fork: Some(point), ..start }).await
+    }
+
+    /// Puts a turn on the branch of `spec.after_run_id` or, if that has gone on since, on a new one.
+    pub(super) async fn place_after(&self, start: &mut Start) -> Result<(), Status> {
+        let (journal, spec) = (&self.runtime.journal, &mut start.spec);
+        let previous = self.find(&start.caller, &spec.after_run_id).await?.metadata;
+        let is_turn = previous.caller.user == start.caller.user
+            && previous.turn > 0
+            && journal.conversation_of(&previous.id).await?.as_ref() == Some(&spec.conversation_id);
+        if !is_turn {
+            return Err(invalid("spec.after_run_id", "is no turn of the caller's conversation"));
+        }
+        let conversation = journal.conversation(&start.caller, &spec.conversation_id).await?;
+        start.last_turn = Some(conversation.last_turn);
+        let later =
+            journal.turns_after(&previous, &spec.conversation_id, MAX_MISSED as i64).await?;
+        for next in later.into_iter().filter(|it| it.branch() == previous.branch()) {
+            if conversation
+                .unfinished
+                .iter()
+                .any(|it| !it.state().is_final() && it.id != previous.id)
+            {
+                return Err(conversation_is_busy());
+            }
+            let events = journal.events(&next.id, 0).await?;
+            // A turn that no model has read, such as a deferred call's outcome, is on every way on.
+            if first_reference(&events).is_none() {
+                continue;
+            }
+            let whole = State::fold(&next, &events);
+            let mut point = ForkPoint::before(&next, &events, &whole);
+            if whole.spec.agent == spec.agent {
+                let kinds = events.into_iter().filter_map(|event| event.kind);
+                point
+                    .opening
+                    .extend(kinds.filter(|it| matches!(it, Kind::HandedOver(to) if to.resumed)));
+            }
+            point.elsewhere = self.since_fork_point(&next.into(), whole, 0).await?;
+            start.fork = Some(point);
+            return Ok(());
+        }
+        if conversation.last.is_some_and(|last| last.fork.is_some() || last.deferral.is_some()) {
+            spec.branch = previous.branch().to_owned();
+        }
+        Ok(())
     }
 
     /// Has memory begin a fork's branch, puts the run on it, and returns its first events.

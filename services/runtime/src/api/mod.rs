@@ -5,6 +5,7 @@ mod attachments;
 mod backtest;
 mod elsewhere;
 mod fork;
+mod history;
 mod internal;
 mod messages;
 mod pending;

@@ -65,6 +65,7 @@ impl Api {
             instructions: call.instructions.text(),
             messages: &call.messages,
             tools: &call.tools,
+            sampling: call.sampling,
             contents: contents.as_ref(),
             output_cap: Some(reply.output_cap).filter(|cap| *cap > 0),
             ..Prompt::default()

@@ -96,6 +96,16 @@ impl RunService for Api {
         Ok(Response::new(ListRunsResponse { runs, next_page_token }))
     }
 
+    async fn list_agents(&self, request: Request<ListAgentsRequest>) -> Reply<ListAgentsResponse> {
+        let (tenant, request) = (caller(&request)?.tenant, request.into_inner());
+        let size = page::size(request.page_size)?;
+        let after: String = page::after(&request.page_token)?.unwrap_or_default();
+        let all = self.runtime.catalog.current(&tenant).await?;
+        let mut agents = Vec::from_iter(definitions::summaries(&all, &after).take(size + 1));
+        let next_page_token = page::finish(&mut agents, size, |agent| agent.name.clone());
+        Ok(Response::new(ListAgentsResponse { agents, next_page_token }))
+    }
+
     async fn list_run_events(
         &self,
         request: Request<ListRunEventsRequest>,

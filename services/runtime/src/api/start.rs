@@ -7,14 +7,14 @@ use std::time::Duration;
 use reins_mesh::error::invalid;
 use reins_models::Model;
 use reins_proto::time;
-use reins_proto::v1::{self, Attachment, Caller, ClientTool, Rehearsal, RunSpec};
+use reins_proto::v1::{self, Attachment, Caller, ClientTool, Rehearsal, Role, RunSpec};
 use reins_schema::Schema;
 use reins_telemetry::{TraceParent, trace};
 use serde_json::{Map, Value, json};
 use tonic::{Request, Status};
 
 use super::fork::ForkPoint;
-use super::{check_length, require_application};
+use super::{check_length, history, require_application};
 use crate::agent::Agent;
 
 pub const MAX_INPUT: usize = 1 << 20;
@@ -22,6 +22,7 @@ pub const MAX_ID: usize = 128;
 const MAX_LABELS: usize = 32;
 const MAX_LABEL: usize = 256;
 const MAX_VARIABLE_BYTES: usize = 16 << 10;
+const MAX_INSTRUCTIONS: usize = 256 << 10;
 const MAX_CLIENT_TOOLS: usize = 128;
 const MAX_CLIENT_TOOL_BYTES: usize = 256 << 10;
 const MAX_CLIENT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -40,6 +41,8 @@ pub struct Start {
     /// Set if the run only adds this person's reply to its conversation.
     pub author: String,
     pub fork: Option<ForkPoint>,
+    /// The number of the conversation's last turn, if this one was placed with regard to it.
+    pub last_turn: Option<i64>,
 }
 
 impl Start {
@@ -63,9 +66,13 @@ impl Start {
             }
             _ => {}
         }
-        if spec.input.trim().is_empty() && (spec.attachments.is_empty() || !spec.tool.is_empty()) {
+        let follows_result = spec.history.last().is_some_and(|last| last.role() == Role::Tool);
+        let needs_no_text = !spec.attachments.is_empty() || follows_result || self.is_rerun();
+        if spec.input.trim().is_empty() && (!needs_no_text || !spec.tool.is_empty()) {
             return Err(invalid("spec.input", "must not be empty"));
         }
+        history::check(&spec.history)?;
+        self.check_model_settings()?;
         check_length("spec.input", &spec.input, MAX_INPUT)?;
         check_length("spec.agent", &spec.agent, MAX_LABEL)?;
         check_length("spec.tool", &spec.tool, MAX_LABEL)?;
@@ -75,6 +82,11 @@ impl Start {
         check_length("spec.branch", &spec.branch, MAX_ID)?;
         if !spec.branch.is_empty() && spec.conversation_id.is_empty() {
             return Err(invalid("spec.branch", "needs a `conversation_id`"));
+        }
+        if !spec.after_run_id.is_empty()
+            && (spec.conversation_id.is_empty() || !spec.branch.is_empty())
+        {
+            return Err(invalid("spec.after_run_id", "needs a `conversation_id`, and no `branch`"));
         }
         if !spec.variables.is_empty() {
             require_application(&self.caller, "setting variables")?;
@@ -91,12 +103,48 @@ impl Start {
         texts.try_for_each(|text| check_length("spec.labels", text, MAX_LABEL))
     }
 
+    /// Whether the spec is that of an earlier run, which was checked then.
+    fn is_rerun(&self) -> bool {
+        self.fork.as_ref().is_some_and(|fork| fork.variables.is_some())
+    }
+
+    fn check_model_settings(&self) -> Result<(), Status> {
+        let spec = &self.spec;
+        check_length("spec.instructions", &spec.instructions, MAX_INSTRUCTIONS)?;
+        check_length("spec.output_schema", &spec.output_schema, MAX_INSTRUCTIONS)?;
+        if !spec.instructions.is_empty() && !self.is_rerun() {
+            require_application(&self.caller, "giving instructions")?;
+        }
+        if !spec.output_schema.is_empty() {
+            Schema::compile(&spec.output_schema)
+                .map_err(|why| invalid("spec.output_schema", why))?;
+        }
+        if spec.without_tools && !spec.client_tools.is_empty() {
+            return Err(invalid("spec.client_tools", "cannot be set beside `without_tools`"));
+        }
+        let sampling = spec.sampling.unwrap_or_default();
+        for (name, value, least, most) in [
+            ("temperature", sampling.temperature, 0.0, 2.0),
+            ("top_p", sampling.top_p, 0.0, 1.0),
+            ("presence_penalty", sampling.presence_penalty, -2.0, 2.0),
+            ("frequency_penalty", sampling.frequency_penalty, -2.0, 2.0),
+            ("max_output_tokens", sampling.max_output_tokens.map(f64::from), 1.0, i32::MAX.into()),
+        ] {
+            if value.is_some_and(|value| !(least..=most).contains(&value)) {
+                let problem = format!("must be from {least} to {most}");
+                return Err(invalid(&format!("spec.sampling.{name}"), problem));
+            }
+        }
+        Ok(())
+    }
+
     /// Checks what the request brings against its agent, and returns the variables as JSON.
     pub fn check_for(&mut self, agent: &Agent) -> Result<String, Status> {
         let spec = &mut self.spec;
         check_client_tools(&mut spec.client_tools, agent)?;
-        if let Some(fork) = &self.fork {
-            return Ok(fork.variables.clone());
+        check_has_model(spec, agent)?;
+        if let Some(variables) = self.fork.as_ref().and_then(|fork| fork.variables.clone()) {
+            return Ok(variables);
         }
         let given =
             spec.variables.iter().map(|(name, value)| (name.clone(), value.as_str().into()));
@@ -123,6 +171,30 @@ pub fn check_models(
     })
 }
 
+/// Refuses what only an agent with a model of its own could heed. A plan reads no earlier turn,
+/// whoever keeps it, and so takes a history.
+fn check_has_model(spec: &RunSpec, agent: &Agent) -> Result<(), Status> {
+    let settings = [
+        ("spec.history", !spec.history.is_empty() && agent.plan.is_none()),
+        ("spec.instructions", !spec.instructions.is_empty()),
+        ("spec.output_schema", !spec.output_schema.is_empty()),
+        ("spec.without_tools", spec.without_tools),
+        ("spec.sampling", spec.sampling.is_some()),
+    ];
+    match settings.iter().find(|(_, is_set)| *is_set && agent.spec.model.is_empty()) {
+        Some((field, _)) => {
+            Err(invalid(field, "needs an agent with a model, not a plan or a tool"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Whether every model API takes `name` for a tool or a call.
+pub fn is_plain_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    name.chars().all(is_plain) && (1..=64).contains(&name.len())
+}
+
 /// Checks the tools that a caller has brought, and gives each the schema that model APIs insist on.
 fn check_client_tools(tools: &mut [ClientTool], agent: &Agent) -> Result<(), Status> {
     const FIELD: &str = "spec.client_tools";
@@ -142,8 +214,7 @@ fn check_client_tools(tools: &mut [ClientTool], agent: &Agent) -> Result<(), Sta
         let refuse = |part: &str, problem: String| {
             Err(invalid(&format!("{FIELD}[{index}].{part}"), problem))
         };
-        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        if !is_plain || !(1..=64).contains(&name.len()) {
+        if !is_plain_name(name) {
             return refuse("name", "must be 1 to 64 letters, digits, `_` and `-`".into());
         }
         if !names.insert(name) {

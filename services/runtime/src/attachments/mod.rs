@@ -166,6 +166,12 @@ impl Checked {
         Ok(())
     }
 
+    /// Takes in the attachments of another message, to be stored with these.
+    pub fn extend(&mut self, other: Self) {
+        self.references.extend(other.references);
+        self.contents.extend(other.contents);
+    }
+
     /// Adds the references of a top-level run, whose row must be there or earlier in the batch.
     pub fn store(&self, batch: &mut Batch, owner: &Caller, run_id: &str) {
         let Caller { tenant, user, .. } = owner;

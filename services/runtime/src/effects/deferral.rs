@@ -95,6 +95,7 @@ fn waiting_run(
         traceparent: parent.traceparent.clone(),
         turn: fastrand::i64(i64::MIN..0),
         untrusted: invocation.untrusted,
+        without_memory: parent.without_memory,
         variables: invocation.variables.clone(),
         deferral: Some(deferral),
         fork: parent.fork.as_ref().map(|it| Fork {

@@ -27,12 +27,19 @@ pub struct Memory {
     caller: Caller,
     turn: Turn,
     is_writable: bool,
+    has_long_term: bool,
 }
 
 impl Memory {
     pub(super) fn new(runtime: &Runtime, metadata: &RunMetadata, turn: Turn) -> Self {
         let (channel, caller) = (runtime.memory.clone(), metadata.memory_caller());
-        Self { channel, caller, turn, is_writable: metadata.remembers() }
+        Self {
+            channel,
+            caller,
+            turn,
+            is_writable: metadata.remembers(),
+            has_long_term: !metadata.without_memory,
+        }
     }
 
     pub(super) async fn assemble(
@@ -84,6 +91,7 @@ impl Memory {
         replaces: String,
         untrusted: bool,
     ) -> Result<Vec<String>, Status> {
+        self.check_long_term()?;
         if !self.is_writable {
             return Err(Status::failed_precondition("this run has no memory"));
         }
@@ -96,6 +104,7 @@ impl Memory {
     }
 
     pub(super) async fn forget(&self, id: &str) -> Result<(), Status> {
+        self.check_long_term()?;
         let forget = || async {
             self.client().forget(request(&self.caller, ForgetRequest { id: id.into() })).await
         };
@@ -103,6 +112,9 @@ impl Memory {
     }
 
     pub(super) async fn recall(&self, search: RecallRequest) -> Result<RecallResponse, Status> {
+        if !search.knowledge {
+            self.check_long_term()?;
+        }
         let search = RecallRequest { turn: self.turn(false), ..search };
         let recall = || async { self.client().recall(request(&self.caller, search.clone())).await };
         match retry_with_timeout(recall).await {
@@ -129,6 +141,15 @@ impl Memory {
         retry_while_unavailable(append).await.map(drop)
     }
 
+    pub(super) async fn append_history(&self, history: AppendTurnRequest) -> Result<(), Status> {
+        self.append_turn(history).await.map_err(|status| match status.code() {
+            Code::Unimplemented => Status::unimplemented(
+                "the memory service does not serve MemoryService.AppendTurn, which `history` needs",
+            ),
+            _ => status,
+        })
+    }
+
     /// Returns a warning for each part of the reply that was not stored.
     pub(super) async fn store_extraction(
         &self,
@@ -140,6 +161,13 @@ impl Memory {
             self.client().store_extraction(request(&self.caller, extraction.clone())).await
         };
         Ok(retry_while_unavailable(store).await?.into_inner().warnings)
+    }
+
+    fn check_long_term(&self) -> Result<(), Status> {
+        if self.has_long_term {
+            return Ok(());
+        }
+        Err(Status::failed_precondition("this run has no long-term memory"))
     }
 
     fn turn(&self, untrusted: bool) -> Option<Turn> {

@@ -85,7 +85,7 @@ impl Effects {
 
     /// Answers with the context, or with the summary that memory needs first.
     pub fn assemble_context(self: Arc<Self>, effect: AssembleContext) -> Task {
-        let AssembleContext { mut request, seed } = effect;
+        let AssembleContext { mut request, seed, history } = effect;
         // The context must suit whichever model gets to answer.
         if let Some(model) = self.models.with_smallest_window() {
             request.context_window = model.context_window();
@@ -93,6 +93,9 @@ impl Effects {
         }
         task(async move {
             self.memory.seed(seed).await?;
+            if let Some(history) = history {
+                self.memory.append_history(history).await?;
+            }
             match self.memory.assemble(&request).await {
                 Ok(Some(Assembled::Context(context))) => Ok(Input::Context(context)),
                 Ok(Some(Assembled::Summarize(task)))

@@ -113,6 +113,7 @@ impl Models {
             messages: &effect.messages,
             tools: &effect.tools,
             output_cap: None,
+            sampling: effect.sampling,
             is_one_off: false,
             conversation_id: &effect.conversation_id,
             wait_until: Some(
@@ -277,10 +278,15 @@ impl Models {
         outcome.map(|reply| Completed { reply, usage, output_cap: prompt.output_cap }).map_err(
             |failure| {
                 let ending = match (failure.kind, cap) {
-                    (FailureKind::OutputLimit, Some((_, limit))) => {
+                    (FailureKind::OutputLimit, Some((tokens, limit)))
+                        if prompt
+                            .sampling
+                            .max_output_tokens
+                            .is_none_or(|asked| tokens < asked.into()) =>
+                    {
                         return Failure { usage, ..over_budget(limit) };
                     }
-                    (FailureKind::OutputLimit, None) => Ending::OutputLimit,
+                    (FailureKind::OutputLimit, _) => Ending::OutputLimit,
                     (FailureKind::Overflow, _) => Ending::ContextOverflow,
                     (FailureKind::Refused, _) => Ending::ModelRefused,
                     (FailureKind::Failed, _) => Ending::ModelError,

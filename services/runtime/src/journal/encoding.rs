@@ -25,8 +25,10 @@ pub(super) fn decode_events(entry: &[u8]) -> Result<Vec<RunEvent>> {
 
 pub(super) fn encode_metadata(metadata: &RunMetadata) -> Value {
     let encoded = metadata.encode_to_vec();
-    let is_plain =
-        metadata.variables.is_empty() && metadata.fork.is_none() && metadata.deferral.is_none();
+    let is_plain = metadata.variables.is_empty()
+        && metadata.fork.is_none()
+        && metadata.deferral.is_none()
+        && !metadata.without_memory;
     Value::Blob(if is_plain && fits(metadata, &FIRST_RELEASE) {
         encoded
     } else {
@@ -55,7 +57,7 @@ fn fits(metadata: &RunMetadata, contract: &Contract) -> bool {
         previous_id: _, depth_left: _, untrusted: _, plans: _,
         is_briefed: _,
         // It cannot do without these, so a run that has any is always marked.
-        variables: _, fork: _, deferral: _,
+        variables: _, fork: _, deferral: _, without_memory: _,
     } = metadata;
     knows(contract, Some(caller))
         && knows(contract, agent.as_ref())

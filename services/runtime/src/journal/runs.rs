@@ -140,6 +140,11 @@ impl Journal {
             and("user_id =", caller.user.as_str().into());
             and("origin =", (Origin::User as i32).into());
         }
+        if !filter.request_id_prefix.is_empty() {
+            and("user_id =", caller.user.as_str().into());
+            and("request_id >=", text(&filter.request_id_prefix));
+            and("request_id <", text(&format!("{}{}", filter.request_id_prefix, char::MAX)));
+        }
         and("user_id =", text(&filter.user));
         and("agent =", text(&filter.agent));
         and("conversation_id =", text(&filter.conversation_id));
@@ -161,7 +166,9 @@ impl Journal {
             sql += " AND id IN (SELECT run_id FROM work WHERE work.tenant = $1)";
         }
 
-        let rows = self.db.query(sql + " ORDER BY id DESC LIMIT $2", values).await?;
+        // An expression keeps the planner from walking all of the user's runs in the order of their ids.
+        let order = if filter.request_id_prefix.is_empty() { "id" } else { "id || ''" };
+        let rows = self.db.query(format!("{sql} ORDER BY {order} DESC LIMIT $2"), values).await?;
         rows.iter().map(|row| Ok(Remarks::read(row, 1)?.added_to(row.message(0)?))).collect()
     }
 

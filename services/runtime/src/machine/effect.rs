@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use reins_models::{Content, Message};
 use reins_proto::v1::{
-    AssembleContextRequest, CallFinished, Invocation, ResolveToolsRequest, RunSpec, ToolOffer,
-    ToolResult, Turn,
+    AppendTurnRequest, AssembleContextRequest, CallFinished, Invocation, ResolveToolsRequest,
+    RunSpec, Sampling, ToolOffer, ToolResult, Turn,
 };
 
 use super::route::Route;
@@ -51,6 +51,8 @@ pub struct AssembleContext {
     pub request: AssembleContextRequest,
     /// The facts that an experiment's scratch memory must be given first.
     pub seed: Vec<String>,
+    /// The messages that the caller has brought, which join the conversation first.
+    pub history: Option<AppendTurnRequest>,
 }
 
 /// Ask the model for its next reply.
@@ -60,6 +62,7 @@ pub struct CallModel {
     pub tools: Vec<ToolOffer>,
     pub conversation_id: String,
     pub streams_reasoning: bool,
+    pub sampling: Sampling,
     /// What to reserve of the budget for the prompt.
     pub prompt_tokens: i64,
     /// When the run's time is up.

@@ -33,7 +33,8 @@ impl Machine {
             && !Arc::ptr_eq(agent, &self.agent)
         {
             self.agent = agent.clone();
-            self.briefing = agent.brief(&self.metadata).unwrap_or_default();
+            self.briefing =
+                agent.brief(&self.metadata).unwrap_or_default().with_request(&self.state.spec);
             self.prompt = Prompt::new(&self.state, agent.limits.result_bytes, &self.metadata);
             self.tools = None;
         }
@@ -66,7 +67,9 @@ impl Machine {
     }
 
     fn handoffs(&self) -> impl Iterator<Item = &String> {
-        self.agent.spec.handoffs.iter().filter(|name| self.team.contains_key(*name))
+        let is_open =
+            |name: &&String| self.team.contains_key(*name) && !self.state.spec.without_tools;
+        self.agent.spec.handoffs.iter().filter(is_open)
     }
 
     /// An agent that has had its say in this run is not offered again, so every circle ends.

@@ -123,7 +123,7 @@ impl Machine {
         };
         Self {
             prompt: Prompt::new(&state, agent.limits.result_bytes, &metadata),
-            briefing: agent.brief(&metadata).unwrap_or_default(),
+            briefing: agent.brief(&metadata).unwrap_or_default().with_request(&state.spec),
             team: Team::new(),
             knows_holder: false,
             is_asking: false,

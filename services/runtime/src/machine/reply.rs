@@ -105,11 +105,14 @@ impl Machine {
 
     /// The run's output, or what is wrong with the answer.
     fn check_answer(&self, text: &str) -> Result<String, String> {
-        let Some(schema) = &self.agent.output else { return Ok(text.to_owned()) };
+        let mut schemas = self.agent.output.iter().chain(&self.briefing.output).peekable();
+        if schemas.peek().is_none() {
+            return Ok(text.to_owned());
+        }
         let json = unfence(text);
         let value: Value =
             serde_json::from_str(json).map_err(|error| format!("it is not JSON ({error})"))?;
-        schema.check(&value)?;
+        schemas.try_for_each(|schema| schema.check(&value))?;
         if self.metadata.plans {
             plan::parse(json)?;
         }

@@ -76,7 +76,8 @@ impl Machine {
             }
             _ => Vec::new(),
         };
-        AssembleContext { request, seed }
+        let history = if context.assembled.is_none() { self.brought_turn() } else { None };
+        AssembleContext { request, seed, history }
     }
 
     fn call_model(&self) -> CallModel {
@@ -103,6 +104,7 @@ impl Machine {
             tools,
             conversation_id: self.state.spec.conversation_id.clone(),
             streams_reasoning: self.agent.spec.stream_reasoning,
+            sampling: self.state.spec.sampling.unwrap_or_default(),
             prompt_tokens,
             deadline: self.time_limit().unwrap_or(self.now),
             step: self.state.history.steps as i32 + 1,
@@ -229,6 +231,7 @@ impl Machine {
             plans: plans_for.is_some(),
             variables: self.briefing.variables.clone(),
             fork: parent.fork.clone(),
+            without_memory: parent.without_memory,
             is_briefed: matches!(self.kind, RunKind::Plan(_)) && plan::is_briefed(&call.id),
             ..RunMetadata::default()
         };
@@ -279,7 +282,11 @@ impl Machine {
             patterns.push(READ_RESULT.into());
         }
         let revision = self.state.context.tools.as_ref().map_or(0, |tools| tools.revision);
-        let knowledge = !self.agent.spec.knowledge.is_empty();
+        let mut knowledge = !self.agent.spec.knowledge.is_empty();
+        if self.state.spec.without_tools {
+            patterns.clear();
+            knowledge = false;
+        }
         ToolScope { patterns, revision, agent: self.agent_name().clone(), knowledge }
     }
 

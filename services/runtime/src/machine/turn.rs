@@ -2,8 +2,8 @@
 
 use reins_proto::time;
 use reins_proto::v1::{
-    self, AppendTurnRequest, CallStatus, Ending, PendingKind, Role, RunState, StoreTurnRequest,
-    Turn,
+    self, AppendTurnRequest, CallStatus, Ending, MemoryPolicy, PendingKind, Role, RunState,
+    StoreTurnRequest, Turn,
 };
 
 use super::prompt::for_memory;
@@ -34,11 +34,47 @@ impl Machine {
                 .filter(|it| **it != agents.current)
                 .cloned()
                 .unwrap_or_default(),
-            policy: self.agent.spec.memory,
+            policy: self.memory_policy(),
             start_time: Some(time::timestamp(self.state.lifecycle.accepted_at)),
             untrusted: self.state.untrusted,
             knowledge: self.agent.spec.knowledge.clone(),
         }
+    }
+
+    fn memory_policy(&self) -> Option<MemoryPolicy> {
+        let policy = self.agent.spec.memory;
+        if !self.metadata.without_memory {
+            return policy;
+        }
+        Some(MemoryPolicy {
+            recall: Some(0),
+            extract: false,
+            episodes: 0,
+            ..policy.unwrap_or_default()
+        })
+    }
+
+    /// The history that the caller has brought, as a turn before the run's own.
+    pub(super) fn brought_turn(&self) -> Option<AppendTurnRequest> {
+        let history = &self.state.spec.history;
+        let mut messages = Vec::new();
+        if history.first()?.role() != Role::User {
+            messages.push(note("[Reins: You began this conversation.]".into()));
+        }
+        messages.extend(history.iter().cloned().map(|earlier| {
+            let is_result = earlier.role() == Role::Tool;
+            v1::Message {
+                role: earlier.role,
+                text: if is_result { earlier.output } else { earlier.text },
+                tool_calls: earlier.tool_calls,
+                call_id: earlier.call_id,
+                untrusted: is_result,
+                attachments: earlier.attachments,
+                ..v1::Message::default()
+            }
+        }));
+        let turn = Turn { run_id: format!("{}-history", self.metadata.id), ..self.turn() };
+        Some(AppendTurnRequest { turn: Some(turn), messages })
     }
 
     /// Whether memory is to be given [`Self::finished_turn`] once the run has ended.
@@ -86,7 +122,6 @@ impl Machine {
 
     /// The turn of a run that has ended without a model: a person's reply, or a deferred call.
     pub fn appended_turn(&self) -> Option<AppendTurnRequest> {
-        let note = |note| v1::Message { role: Role::User.into(), note, ..v1::Message::default() };
         let messages = match self.kind {
             RunKind::Reply if self.state.run_state() == RunState::Succeeded => {
                 let (author, text) = (self.state.author.clone(), self.state.spec.input.clone());
@@ -134,6 +169,11 @@ impl Machine {
             quoted(result.output.text(), QUOTED_BYTES),
         ))
     }
+}
+
+/// A message in the user's place that only Reins has written.
+fn note(note: String) -> v1::Message {
+    v1::Message { role: Role::User.into(), note, ..v1::Message::default() }
 }
 
 fn add_line(text: &mut String, line: &str) {

@@ -149,6 +149,15 @@ impl<'a> Request<'a> {
         let mut body = Body::new(&self.endpoint.body, bytes + bytes / 8 + 256);
         body.field("model", &self.endpoint.model)?;
         body.field("stream", true)?;
+        if !self.quirks.has(Quirk::NoSampling) {
+            let sampling = self.prompt.sampling;
+            body.optional("temperature", sampling.temperature)?;
+            body.optional("top_p", sampling.top_p)?;
+            if self.endpoint.api == Api::Chat {
+                body.optional("presence_penalty", sampling.presence_penalty)?;
+                body.optional("frequency_penalty", sampling.frequency_penalty)?;
+            }
+        }
         Ok(body)
     }
 }

@@ -73,7 +73,8 @@ impl Input {
         }
     }
 
-    /// Two clients may each run a read, so a second result is no conflict. A second answer is.
+    /// Two clients may each run a read, so a second result of one is no conflict. Another answer is,
+    /// and so is another result of a write.
     pub(super) fn check_repeats(&self, call: &Call, answer: &Answer) -> Result<(), Refusal> {
         let by = answer.by.as_deref().unwrap_or_default();
         let claim = call.wait(PendingKind::Result).map_or("", |wait| &wait.request.claim_id);
@@ -81,6 +82,12 @@ impl Input {
             Self::Claim { .. } => Err(Refusal::Conflict(format!("completed by {by}"))),
             Self::Result { claim_id, .. } if !claim.is_empty() && claim != claim_id => {
                 Err(Refusal::Claimed)
+            }
+            Self::Result { output, .. }
+                if !claim.is_empty()
+                    && call.result().is_some_and(|it| it.output.text() != output) =>
+            {
+                Err(Refusal::Conflict(format!("given another result by {by}")))
             }
             Self::Answer { text, .. }
                 if call.result().is_some_and(|it| it.output.text() != without_frames(text)) =>
