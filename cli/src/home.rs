@@ -20,6 +20,11 @@ impl Home {
         self.0.join("address")
     }
 
+    /// Holds the URL of its HTTP routes without TLS, likewise.
+    pub fn http_address(&self) -> PathBuf {
+        self.0.join("http-address")
+    }
+
     pub fn admin_key(&self) -> PathBuf {
         self.0.join("admin.key")
     }

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use anyhow::Context;
+use http::HeaderValue;
 use reins_mesh::Node;
 
 /// The tenant of the first key. Its audit log also has the calls that no tenant can be found for.
@@ -29,10 +30,13 @@ pub struct Config {
     /// A folder with a tls.crt and a tls.key to show to clients in place of the mesh's certificate
     #[arg(long, env = "REINS_PUBLIC_TLS_DIR", value_name = "DIR")]
     pub public_tls_dir: Option<PathBuf>,
-    /// Also serve the console in plain HTTP on this loopback address, for a browser on this machine
+    /// Also serve the console and the HTTP routes without TLS, on this loopback address
     #[arg(long, env = "REINS_CONSOLE_LISTEN", value_name = "ADDR")]
     #[arg(value_parser = parse_loopback_address)]
     pub console_listen: Option<SocketAddr>,
+    /// The origins whose pages may call the API from a browser, such as https://app.example.com
+    #[arg(long, env = "REINS_ALLOWED_ORIGINS", value_name = "ORIGIN", value_delimiter = ',', value_parser = parse_origin)]
+    pub allowed_origins: Vec<HeaderValue>,
     /// The longest that a call may take, unless it waits for a run or streams
     #[arg(long, env = "REINS_CALL_TIMEOUT", default_value = "5m", value_name = "DURATION")]
     pub call_timeout: humantime::Duration,
@@ -117,12 +121,32 @@ fn parse_role_pair(text: &str) -> Result<(String, String), String> {
     Ok((theirs.into(), ours.into()))
 }
 
+/// An origin as a browser writes it.
+fn parse_origin(text: &str) -> Result<HeaderValue, &'static str> {
+    let is_origin = |url: &reqwest::Url| {
+        url.origin().is_tuple() && url.path() == "/" && !url.as_str().contains(['*', '?', '#', '@'])
+    };
+    let url = text.trim().parse().ok().filter(is_origin);
+    let origin = url.and_then(|url| url.origin().ascii_serialization().parse().ok());
+    origin.ok_or("expected a scheme and a host, as in https://app.example.com, with no path or `*`")
+}
+
 fn parse_loopback_address(text: &str) -> Result<SocketAddr, &'static str> {
     let address: SocketAddr = text.parse().or(Err("expected IP:PORT, as in 127.0.0.1:7444"))?;
     address.ip().is_loopback().then_some(address).ok_or(
         "plain HTTP is for loopback addresses only; other machines find the console on the \
          gateway's TLS port",
     )
+}
+
+#[test]
+fn an_origin_is_written_as_a_browser_sends_it() {
+    assert_eq!(parse_origin(" HTTPS://App.example.com:443/").unwrap(), "https://app.example.com");
+    for wrong in
+        ["*", "null", "app.example.com", "https://*.example.com", "https://example.com/app"]
+    {
+        assert!(parse_origin(wrong).is_err(), "{wrong}");
+    }
 }
 
 #[test]

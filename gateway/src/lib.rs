@@ -31,7 +31,7 @@ use reins_mesh::Node;
 pub use crate::config::Config;
 use crate::gateway::Gateway;
 pub use crate::identity::generate_key;
-use crate::protocol::{console, grpc};
+use crate::protocol::console;
 
 /// Runs the gateway until the node shuts down.
 pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
@@ -76,8 +76,7 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
         node.shutdown().run_until_cancelled(tasks).await;
     });
 
-    let console = console::start(gateway.clone(), config.console_listen).await?;
-    let routes = grpc::routes(gateway.clone()).merge(console);
+    let routes = protocol::start(gateway.clone(), &config).await?;
     node.serve_public(routes.into(), config.public_tls_dir.as_deref()).await?;
     gateway.audit.close().await;
     Ok(())

@@ -1,6 +1,7 @@
 //! Reading messages whose type is known only by its descriptor.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use bytes::Bytes;
 use prost::DecodeError;
@@ -9,7 +10,7 @@ use reins_contract::CURRENT;
 use reins_mesh::{Service, error};
 use tonic::{Code, Status};
 
-pub(crate) fn malformed(error: DecodeError) -> Status {
+pub(crate) fn malformed(error: impl Display) -> Status {
     error::status(Code::InvalidArgument, "MALFORMED_REQUEST", error.to_string())
 }
 

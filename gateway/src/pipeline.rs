@@ -55,7 +55,16 @@ impl Payload for Bytes {
 }
 
 /// The response's messages, in protobuf's encoding. A method that does not stream has one.
-type Messages = BoxStream<'static, Result<Bytes, Status>>;
+pub(crate) type Messages = BoxStream<'static, Result<Bytes, Status>>;
+
+/// A call whose credential is valid, and for which there is room. A protocol that must read a
+/// request before it can name the method starts with this.
+pub(crate) struct Identified {
+    gateway: Arc<Gateway>,
+    principal: Arc<Principal>,
+    admission: Admission,
+    record: Record,
+}
 
 /// A call that has passed every step before its handler.
 struct Admitted {
@@ -69,32 +78,73 @@ pub(crate) async fn handle(
     gateway: Arc<Gateway>,
     request: Request<'_, impl Payload>,
 ) -> Result<Messages, Status> {
-    let action = request.method.map_or("unknown", |method| method.action);
-    let mut record = Record::new(&gateway.audit, action);
-    let lifetime =
-        if request.method.is_some_and(Method::waits) { Lifetime::Open } else { Lifetime::Brief };
-    let identified = identify(&gateway, request.credential, lifetime, &mut record).await;
-    let (principal, admission) = identified.map_err(|status| refuse(&mut record, &status))?;
-    let over_rate = admission.rate_refusal.clone();
-    let admitting = admit(gateway, request, (principal.clone(), admission), &mut record);
-    let admitted = scheduled(reins_mesh::flow(&principal.caller), admitting).await;
-    // A call that is over the rate counts as one of a flood, whatever else is wrong with it.
-    let (admitted, message) =
-        admitted.map_err(|status| refuse(&mut record, &over_rate.unwrap_or(status)))?;
+    let Request { credential, method, message, timeout } = request;
+    let action = method.map_or("unknown", |method| method.action);
+    let lifetime = if method.is_some_and(Method::waits) { Lifetime::Open } else { Lifetime::Brief };
+    Identified::new(gateway, credential, action, lifetime)
+        .await?
+        .call(method, message, timeout)
+        .await
+}
 
-    let (method, flow) = (admitted.call.method, reins_mesh::flow(&admitted.call.caller));
-    if method.descriptor.is_server_streaming() {
-        return scheduled(flow, admitted.stream(message)).await;
+impl Identified {
+    /// `action` names the call in the audit log, if it is refused before its method is known.
+    pub async fn new(
+        gateway: Arc<Gateway>,
+        credential: Option<&str>,
+        action: &str,
+        lifetime: Lifetime,
+    ) -> Result<Self, Status> {
+        let mut record = Record::new(&gateway.audit, action);
+        let identified = identify(&gateway, credential, lifetime, &mut record).await;
+        let (principal, admission) = identified.map_err(|status| refuse(&mut record, &status))?;
+        Ok(Self { gateway, principal, admission, record })
     }
-    let response = scheduled(flow, admitted.unary(message));
-    let response = if method.effect == Effect::Change {
-        // It gets a task of its own, so that a client that hangs up cannot leave it half made.
-        let change = tokio::spawn(response.in_current_span());
-        change.await.map_err(|_| Status::internal("the gateway failed; see its log"))?
-    } else {
-        response.await
-    };
-    Ok(stream::iter([Ok(response?)]).boxed())
+
+    /// The holder of the credential.
+    pub fn holder(&self) -> &Caller {
+        self.principal.caller()
+    }
+
+    pub async fn read(&mut self, payload: impl Payload) -> Result<Bytes, Status> {
+        payload.read(&mut self.admission).await
+    }
+
+    /// Ends a call that its protocol could not translate.
+    pub fn refuse(mut self, status: Status) -> Status {
+        refuse(&mut self.record, &self.admission.rate_refusal.take().unwrap_or(status))
+    }
+
+    pub async fn call(
+        self,
+        method: Option<&'static Method>,
+        message: impl Payload,
+        timeout: Option<Duration>,
+    ) -> Result<Messages, Status> {
+        let Self { gateway, principal, admission, mut record } = self;
+        let (over_rate, flow) =
+            (admission.rate_refusal.clone(), reins_mesh::flow(&principal.caller));
+        let request = Request { credential: None, method, message, timeout };
+        let admitted =
+            scheduled(flow, admit(gateway, request, (principal, admission), &mut record)).await;
+        // A call that is over the rate counts as one of a flood, whatever else is wrong with it.
+        let (admitted, message) =
+            admitted.map_err(|status| refuse(&mut record, &over_rate.unwrap_or(status)))?;
+
+        let (method, flow) = (admitted.call.method, reins_mesh::flow(&admitted.call.caller));
+        if method.descriptor.is_server_streaming() {
+            return scheduled(flow, admitted.stream(message)).await;
+        }
+        let response = scheduled(flow, admitted.unary(message));
+        let response = if method.effect == Effect::Change {
+            // It gets a task of its own, so that a client that hangs up cannot leave it half made.
+            let change = tokio::spawn(response.in_current_span());
+            change.await.map_err(|_| Status::internal("the gateway failed; see its log"))?
+        } else {
+            response.await
+        };
+        Ok(stream::iter([Ok(response?)]).boxed())
+    }
 }
 
 /// A refusal quotes at most the client's own request, so the tenant's rules are not needed.
@@ -129,6 +179,7 @@ async fn admit(
     let method = request.method.ok_or_else(|| {
         error::status(Code::Unimplemented, "UNKNOWN_RPC", "the public API has no such method")
     })?;
+    record.set_action(method.action);
 
     // Decoding and encoding again means that the backend reads exactly what was checked here,
     // even if the client repeated a field.

@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import { chromium } from "playwright-core";
 import { PATIENCE } from "./mesh.js";
 
-const ASSETS = new URL("../../gateway/src/console/assets/", import.meta.url);
+const ASSETS = new URL("../../gateway/src/protocol/console/assets/", import.meta.url);
 
 export const launch = () => chromium.launch({
   executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium",

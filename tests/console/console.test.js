@@ -45,8 +45,9 @@ async function signInWith(key, on) {
 }
 
 /** Answers the page's next call of a method with an error, in the gateway's place. */
-function refuseOnce(method, error) {
-  return page.route(`**/api/${method}`, (route) => route.fulfill({ status: error.status, json: { error } }), { times: 1 });
+function refuseOnce(method, { status, code, reason, message }) {
+  const json = { code, message, details: [{ type: "google.rpc.ErrorInfo", debug: { reason } }] };
+  return page.route(`**/reins.v1.${method}`, (route) => route.fulfill({ status, json }), { times: 1 });
 }
 
 before(async () => {
@@ -180,8 +181,8 @@ test("a trace shows its child run and what was recalled, and works by keyboard",
 });
 
 test("a trace outlasts a rate limit, and a child that does not exist yet", async () => {
-  await refuseOnce("RunService/WatchRun", { status: 429, reason: "RATE_LIMITED", message: "too many calls" });
-  await refuseOnce("RunService/ListRunEvents", { status: 404, reason: "RUN_NOT_FOUND", message: "there is no run" });
+  await refuseOnce("RunService/WatchRun", { status: 429, code: "resource_exhausted", reason: "RATE_LIMITED", message: "too many calls" });
+  await refuseOnce("RunService/ListRunEvents", { status: 404, code: "not_found", reason: "RUN_NOT_FOUND", message: "there is no run" });
   const run = await mesh.reins(["run", "manager", "Have 10490 refunded"]);
   const missed = page.waitForResponse((response) => response.status() === 404);
   await go(`runs/${run.id}`);
@@ -205,7 +206,7 @@ test("a waterfall stays live across crashes of the runtime and the gateway", asy
   await go(`runs/${run.id}`);
   await step("Waits for approval").waitFor();
   // The page cannot reconnect until the test has seen that it says so.
-  await page.route("**/api/RunService/Watch*", (route) => route.abort());
+  await page.route("**/reins.v1.RunService/Watch*", (route) => route.abort());
   await mesh.crash("runtime");
   await page.getByText("Reconnecting").waitFor();
   await page.unrouteAll();

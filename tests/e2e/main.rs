@@ -14,6 +14,7 @@ mod memory;
 mod models;
 mod observability;
 mod product;
+mod protocols;
 mod releases;
 mod runtime;
 mod security;

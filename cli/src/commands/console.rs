@@ -18,12 +18,7 @@ const MAX_RESPONSE_BYTES: usize = 64 << 10;
 #[serde(untagged)]
 enum Response {
     Link { path: String, loopback: Option<SocketAddr> },
-    Refusal { error: Refusal },
-}
-
-#[derive(Deserialize)]
-struct Refusal {
-    message: String,
+    Refusal { message: String },
 }
 
 pub async fn run(cx: &Context) -> Result<()> {
@@ -47,7 +42,7 @@ pub async fn link(cx: &Context, remote: Option<&str>) -> Result<String> {
     let response = serde_json::from_slice(&body)
         .map_err(|_| anyhow!("the server has no console; a proxy must pass /console/ on"))?;
     match (response, remote) {
-        (Response::Refusal { error }, _) => bail!(error.message),
+        (Response::Refusal { message }, _) => bail!(message),
         (Response::Link { path, .. }, Some(server)) => {
             let server = server.trim_start_matches("https://").trim_end_matches('/');
             Ok(format!("https://{server}{path}"))

@@ -35,11 +35,16 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
             }
         }
         let console = console::link(&mesh.admin()?, None).await?;
+        let http = console.split_once("/console/").map_or("", |(origin, _)| origin);
+        std::fs::write(home.http_address(), format!("{http}\n"))?;
         mesh.publish()?;
         if cx.json {
             // On one line, since the reader cannot wait for the end of the output.
             let home = home.root().display().to_string();
-            outln!("{}", json!({"address": mesh.url(), "home": home, "console": console}));
+            outln!(
+                "{}",
+                json!({"address": mesh.url(), "http": http, "home": home, "console": console})
+            );
         } else {
             let took = output::duration(started.elapsed());
             outln!(
@@ -47,6 +52,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
                 mesh.url(),
                 home.root().display()
             );
+            outln!("Clients of HTTP and of the OpenAI API need no certificate at {http}.");
             outln!(
                 "Open the console with this one-time link; `reins console` prints another:\n  {console}"
             );

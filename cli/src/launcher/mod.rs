@@ -78,7 +78,7 @@ impl Mesh {
     /// Prepares the home and starts the processes.
     pub fn start(home: Home, options: &Options) -> Result<Self> {
         let lock = lock(&home)?;
-        let _ = fs::remove_file(home.address());
+        withdraw(&home);
         let (plans, address) = Plan::all(&home, options)?;
 
         let mut hosts = options.hosts.clone();
@@ -152,7 +152,7 @@ impl Mesh {
 
     /// Lets the services finish their work, until a deadline or another signal.
     pub async fn stop(mut self, signals: &mut StopSignals) {
-        let _ = fs::remove_file(self.home.address());
+        withdraw(&self.home);
         let in_order = async {
             for tier in STOP_ORDER {
                 let members = self.supervisors.iter_mut().filter(|s| tier.contains(&s.service));
@@ -215,4 +215,11 @@ fn lock(home: &Home) -> Result<File> {
 
 fn create_once(path: &Path, key: impl FnOnce() -> String) -> Result<()> {
     if path.exists() { Ok(()) } else { write_private(path, key() + "\n") }
+}
+
+/// Removes the addresses of a mesh that does not run.
+fn withdraw(home: &Home) {
+    for file in [home.address(), home.http_address()] {
+        let _ = fs::remove_file(file);
+    }
 }

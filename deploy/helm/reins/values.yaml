@@ -90,6 +90,8 @@ gateway:
   hosts: []
   # A kubernetes.io/tls Secret to show to clients in place of the mesh's certificate.
   publicTlsSecret: ""
+  # The other sites whose pages may call the API from a browser, such as https://app.example.com.
+  allowedOrigins: []
   # Accept JWTs from this issuer, for this audience. Claims are set with REINS_OIDC_* in `env`.
   oidc:
     issuer: ""

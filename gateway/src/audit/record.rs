@@ -65,6 +65,10 @@ impl Record {
         attribute(&mut self.entry, caller);
     }
 
+    pub fn set_action(&mut self, action: &str) {
+        action.clone_into(&mut self.entry.action);
+    }
+
     pub fn set_resource(&mut self, resource: impl Into<String>) {
         self.entry.resource = resource.into();
     }

@@ -15,7 +15,7 @@ use reins_proto::v1::Caller;
 use tonic::{Code, Status};
 
 use self::rate::Rate;
-pub(crate) use self::shape::{check_field_count, check_json_depth};
+pub(crate) use self::shape::{check_field_count, check_json_depth, check_value_count};
 use crate::config::LimitsConfig;
 
 /// The requests that a tenant may have in the gateway's memory.

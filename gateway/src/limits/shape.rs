@@ -24,8 +24,7 @@ pub(crate) fn check_field_count(
         while !rest.is_empty() {
             count += 1;
             if count > MAX_FIELDS {
-                let message = format!("the request has over {MAX_FIELDS} fields; split it");
-                return Err(error::status(Code::ResourceExhausted, "REQUEST_TOO_LARGE", message));
+                return Err(too_many_fields());
             }
             let (number, wire_type) = decode_key(&mut rest).map_err(malformed)?;
             if wire_type == WireType::StartGroup {
@@ -48,13 +47,11 @@ pub(crate) fn check_field_count(
 
 /// Refuses JSON that nests too deeply. Whether it is valid at all is for its reader to say.
 pub(crate) fn check_json_depth(field: &str, json: &str) -> Result<(), Status> {
-    let (mut depth, mut in_string, mut bytes) = (0_usize, false, json.bytes());
-    while let Some(byte) = bytes.next() {
-        match (in_string, byte) {
-            (true, b'\\') => drop(bytes.next()),
-            (_, b'"') => in_string = !in_string,
-            (false, b'[' | b'{') => depth += 1,
-            (false, b']' | b'}') => depth = depth.saturating_sub(1),
+    let mut depth = 0_usize;
+    for byte in outside_strings(json.as_bytes()) {
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
         if depth > MAX_JSON_DEPTH {
@@ -64,6 +61,30 @@ pub(crate) fn check_json_depth(field: &str, json: &str) -> Result<(), Status> {
         }
     }
     Ok(())
+}
+
+/// As [`check_field_count`], for a request in JSON.
+pub(crate) fn check_value_count(json: &[u8]) -> Result<(), Status> {
+    let mut values = outside_strings(json).filter(|byte| b",[{".contains(byte));
+    if json.len() > MAX_FIELDS && values.nth(MAX_FIELDS).is_some() {
+        return Err(too_many_fields());
+    }
+    Ok(())
+}
+
+fn outside_strings(json: &[u8]) -> impl Iterator<Item = u8> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    json.iter().copied().filter(move |&byte| {
+        let was_escaped = is_escaped;
+        is_escaped = in_string && byte == b'\\' && !was_escaped;
+        in_string ^= byte == b'"' && !was_escaped;
+        !in_string
+    })
+}
+
+fn too_many_fields() -> Status {
+    let message = format!("the request has over {MAX_FIELDS} fields; split it");
+    error::status(Code::ResourceExhausted, "REQUEST_TOO_LARGE", message)
 }
 
 #[cfg(test)]
@@ -86,6 +107,13 @@ mod tests {
         };
         assert!(check(&with_tags(vec!["x".repeat(1 << 20)])).is_ok());
         assert!(check(&with_tags(vec![String::new(); MAX_FIELDS])).is_err());
+    }
+
+    #[test]
+    fn commas_within_strings_are_not_values() {
+        let commas = "0,".repeat(MAX_FIELDS);
+        assert!(check_value_count(format!("[\"{commas}\"]").as_bytes()).is_ok());
+        assert!(check_value_count(format!("[{commas}0]").as_bytes()).is_err());
     }
 
     #[test]

@@ -14,6 +14,7 @@ mod peer;
 mod replicas;
 mod scale;
 mod stand_in;
+mod streaming;
 mod tenant;
 mod timing;
 mod tools;
@@ -71,6 +72,8 @@ enum Benchmark {
     },
     /// The cost of a step of a long run, against a short one
     LongRun,
+    /// The CPU time of a streamed answer by each protocol, against gRPC
+    Streaming,
     /// Several replicas on a PostgreSQL of the benchmark's own
     #[command(subcommand)]
     Replicas(replicas::Benchmark),
@@ -116,6 +119,7 @@ fn main() -> Result<()> {
         Benchmark::Soak => run(scale::soak(&setup()?)),
         Benchmark::Fairness { floods } => run(fairness::measure(&reins, &floods)),
         Benchmark::LongRun => run(long_run::measure(&reins)),
+        Benchmark::Streaming => run(streaming::measure(&reins)),
         Benchmark::Replicas(benchmark) => run(benchmark.measure(&reins)),
         Benchmark::Tools(benchmark) => run(benchmark.measure(&reins)),
         Benchmark::Memory(benchmark) => run(benchmark.measure(&reins)),

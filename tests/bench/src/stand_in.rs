@@ -1,18 +1,22 @@
 //! An embedding endpoint, tools and a model that take next to no time themselves, so that only the mesh is timed.
 
+use std::convert::Infallible;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use axum::body::Body;
 use axum::extract::DefaultBodyLimit;
 use axum::response::IntoResponse;
 use axum::routing::post;
 use axum::{Json, Router};
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::mesh::Mesh;
 
 const DIMENSIONS: usize = 384;
+pub const WORDS: usize = 300;
 
 /// Returns the base URL.
 pub async fn serve() -> Result<String> {
@@ -21,6 +25,7 @@ pub async fn serve() -> Result<String> {
         .route("/tool", post(async || "ok"))
         .route("/slow", post(|| tokio::time::sleep(Duration::from_secs(10))))
         .route("/large", post(large_result))
+        .route("/talking/chat/completions", post(talk))
         .route("/chat/completions", post(reply).layer(DefaultBodyLimit::disable()));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
@@ -75,6 +80,18 @@ async fn reply(request: String) -> impl IntoResponse {
         json!({"choices": [choice], "usage": {"prompt_tokens": request.len() / 5, "completion_tokens": 20}})
     );
     ([("content-type", "text/event-stream")], events)
+}
+
+/// Streams an answer of [`WORDS`] words, at the pace of a fast model.
+async fn talk() -> impl IntoResponse {
+    let event = |choice: Value| format!("data: {}\n\n", json!({"choices": [choice]}));
+    let words = stream::iter(0..WORDS).then(move |_| async move {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+        event(json!({"delta": {"content": "word "}}))
+    });
+    let end = event(json!({"delta": {}, "finish_reason": "stop"})) + "data: [DONE]\n\n";
+    let events = words.chain(stream::iter([end])).map(Ok::<_, Infallible>);
+    ([("content-type", "text/event-stream")], Body::from_stream(events))
 }
 
 /// Serves from a thread of its own, so that a busy client does not hold its answers up.

@@ -1,15 +1,15 @@
-//! The console's sessions and its bridge, as HTTP. Its pages are tested in `tests/console`.
+//! The console's sessions and its calls, as HTTP. Its pages are tested in `tests/console`.
 
 use std::net::TcpListener;
 
 use reins_proto::v1::ListAuditEntriesRequest;
 use reins_proto::v1::audit_service_client::AuditServiceClient;
-use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode};
+use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-const STATUS: &str = "api/StatusService/GetStatus";
+const STATUS: &str = "../reins.v1.StatusService/GetStatus";
 const ECHO: &str = r#"
 {kind: Model, name: m, api: scripted, script: [{replies: [{text: "{{input}}"}]}]}
 ---
@@ -26,9 +26,7 @@ struct Browser {
 
 impl Browser {
     fn new(mesh: &Mesh, origin: impl Into<String>) -> Self {
-        reins_mesh::tls::install_provider();
-        let ca = Certificate::from_pem(&std::fs::read(mesh.home.ca()).unwrap()).unwrap();
-        let client = Client::builder().no_proxy().tls_certs_only([ca]).build().unwrap();
+        let client = http_client(mesh);
         Self { client, origin: origin.into(), cookie: String::new(), csrf_token: String::new() }
     }
 
@@ -63,6 +61,22 @@ impl Browser {
     async fn call(&self, path: &str, body: Value) -> Value {
         answer(self.post(path, &body)).await
     }
+
+    async fn stream(&self, method: &str, body: Value) -> reqwest::Response {
+        let request = self.request(Method::POST, &format!("../reins.v1.RunService/{method}"));
+        let request = request.header("content-type", "application/connect+json");
+        request.body(frame(body.to_string().as_bytes())).send().await.unwrap()
+    }
+}
+
+/// The messages of a stream, and then its ending.
+async fn frames(stream: reqwest::Response) -> Vec<Value> {
+    let body = within("the stream's end", stream.bytes()).await.unwrap();
+    unframe(&body).into_iter().map(|(_, json)| serde_json::from_slice(json).unwrap()).collect()
+}
+
+fn reason(error: &Value) -> Value {
+    error["details"][0]["debug"]["reason"].clone()
 }
 
 async fn answer(request: RequestBuilder) -> Value {
@@ -82,7 +96,7 @@ async fn a_call_needs_the_cookie_the_token_and_the_consoles_own_origin() {
         Browser { csrf_token: String::new(), ..browser.clone() },
         Browser { csrf_token: other.csrf_token, ..browser.clone() },
     ] {
-        assert_eq!(partial.call(STATUS, json!({})).await["error"]["reason"], "NO_SESSION");
+        assert_eq!(reason(&partial.call(STATUS, json!({})).await), "NO_SESSION");
     }
     let key = json!({"key": mesh.admin_key()});
     for foreign in [
@@ -90,15 +104,15 @@ async fn a_call_needs_the_cookie_the_token_and_the_consoles_own_origin() {
         browser.post("session", &key).header("sec-fetch-site", "cross-site"),
         browser.request(Method::POST, "session").body(key.to_string()),
     ] {
-        assert_eq!(answer(foreign).await["error"]["reason"], "CROSS_SITE_REQUEST");
+        assert_eq!(reason(&answer(foreign).await), "CROSS_SITE_REQUEST");
     }
 
     answer(browser.request(Method::DELETE, "session").json(&json!({}))).await;
-    assert_eq!(browser.call(STATUS, json!({})).await["error"]["reason"], "NO_SESSION");
+    assert_eq!(reason(&browser.call(STATUS, json!({})).await), "NO_SESSION");
 }
 
 #[tokio::test]
-async fn the_plain_listener_serves_only_the_console_and_only_to_localhost() {
+async fn the_plain_listener_serves_no_grpc_and_only_localhost() {
     let mesh = Mesh::start().await;
     let (browser, _) = Browser::by_link(&mesh).await;
     let page = browser.request(Method::GET, "").send().await.unwrap();
@@ -123,15 +137,13 @@ async fn calls_are_authorised_filtered_and_audited_as_over_grpc() {
     let mut user = admin.clone();
     user.sign_in(json!({"key": mesh.create_key("default", "张三", &["user"]).await})).await;
 
-    let refusal = user.call("api/RunService/SummarizeRuns", json!({})).await;
-    assert_eq!(refusal["error"]["reason"], "ROLE_REQUIRED");
+    let refusal = user.call("../reins.v1.RunService/SummarizeRuns", json!({})).await;
+    assert_eq!(reason(&refusal), "ROLE_REQUIRED");
     let leak = "sk-test-0123456789abcdefghijKLMN";
     let spec = json!({"spec": {"agent": "echo", "input": format!("你好 {leak}")}});
-    let stream = user.post("api/RunService/StreamRun", &spec).send().await.unwrap();
-    let stream = within("the run", stream.text()).await.unwrap();
-    let last: Value = serde_json::from_str(stream.lines().last().unwrap()).unwrap();
-    let output = last["message"]["event"]["runEnded"]["output"].as_str().unwrap();
-    assert!(output.starts_with("你好") && !stream.contains(leak), "{stream}");
+    let stream = frames(user.stream("StreamRun", spec).await).await;
+    let output = stream[stream.len() - 2]["event"]["runEnded"]["output"].as_str().unwrap();
+    assert!(output.starts_with("你好") && !format!("{stream:?}").contains(leak), "{stream:?}");
 
     let mut audit = AuditServiceClient::new(mesh.connect().await);
     let request = ListAuditEntriesRequest { actor: "张三".into(), ..Default::default() };
@@ -142,12 +154,11 @@ async fn calls_are_authorised_filtered_and_audited_as_over_grpc() {
     })
     .await;
 
-    for (path, body, reason) in [
-        ("api/KeyService/CreateKey", json!({}), "UNKNOWN_RPC"),
-        ("api/RunService/GetRun", json!({"runID": "x"}), "MALFORMED_REQUEST"),
-        ("api/RunService/GetRun", json!({"runId": "x".repeat(1 << 20)}), "REQUEST_TOO_LARGE"),
+    for (path, body, expected) in [
+        ("../reins.v1.KeyService/CreateKey", json!({}), "KEY_REQUIRED"),
+        ("../reins.v1.RunService/GetRun", json!({"runID": "x"}), "MALFORMED_REQUEST"),
     ] {
-        assert_eq!(admin.call(path, body).await["error"]["reason"], reason);
+        assert_eq!(reason(&admin.call(path, body).await), expected);
     }
 }
 
@@ -155,10 +166,10 @@ async fn calls_are_authorised_filtered_and_audited_as_over_grpc() {
 async fn a_stream_whose_runtime_dies_ends_as_one_to_resume() {
     let mesh = Mesh::start().await;
     let (browser, _) = Browser::by_link(&mesh).await;
-    let stream = browser.post("api/RunService/WatchPendingCalls", &json!({})).send().await.unwrap();
+    let stream = browser.stream("WatchPendingCalls", json!({})).await;
     mesh.crash("runtime", Signal::KILL).await;
-    let ending: Value = within("the stream's end", stream.json()).await.unwrap();
-    assert_eq!(ending["error"]["status"], 503, "{ending}");
+    let ending = frames(stream).await.remove(0);
+    assert_eq!(ending["error"]["code"], "unavailable", "{ending}");
 }
 
 async fn a_session_spans_replicas_until_its_key_is_revoked(mesh: Mesh) {
@@ -173,15 +184,15 @@ async fn a_session_spans_replicas_until_its_key_is_revoked(mesh: Mesh) {
     let second = Browser { origin, ..first.clone() };
     let caller = second.call(STATUS, json!({})).await["caller"].take();
     assert_eq!(caller["user"], "li");
-    let stream = second.post("api/RunService/WatchPendingCalls", &json!({})).send().await.unwrap();
+    let stream = second.stream("WatchPendingCalls", json!({})).await;
     let unused = mesh.cli(["console"]).key(&key).await.ok();
 
     mesh.cli(["keys", "revoke", caller["credential"].as_str().unwrap()]).await.ok();
-    let ending: Value = within("the stream's end", stream.json()).await.unwrap();
+    let ending = frames(stream).await.remove(0)["error"].take();
     let link = json!({"link": unused.trim().rsplit('/').next()});
     let later = [second.call(STATUS, json!({})).await, second.call("session", link).await];
     for refusal in [&ending, &later[0], &later[1]] {
-        assert_eq!(refusal["error"]["reason"], "CREDENTIAL_REVOKED");
+        assert_eq!(reason(&refusal), "CREDENTIAL_REVOKED");
     }
 }
 

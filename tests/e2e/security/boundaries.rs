@@ -1,17 +1,14 @@
-//! Walks every RPC in the descriptors, as callers who have no business with it.
+//! Walks every RPC in the descriptors, by every protocol, as callers who have no business with it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use prost::Message;
-use prost::bytes::{Buf, BufMut};
-use prost_reflect::{DynamicMessage, MessageDescriptor, MethodDescriptor};
+use prost_reflect::{DynamicMessage, MethodDescriptor};
 use reins::output::descriptors;
 use reins_proto::v1::RunState;
 use serde_json::{Value, json};
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
-use tonic::transport::{Certificate, Channel, ClientTlsConfig};
-use tonic::{Code, Request, Status};
+use tonic::Code;
 
 use crate::support::*;
 
@@ -20,8 +17,6 @@ const OF_USER: &str = "alices-own";
 /// In the configuration of the tenant `acme`.
 const OF_TENANT: &str = "acmes-own";
 const TENANT_ROLES: &[&str] = &["admin", "user", "approver", "auditor", "delegate"];
-/// How long to listen to a stream that should have nothing to say.
-const QUIET: Duration = Duration::from_millis(500);
 
 fn methods(public: bool) -> Vec<MethodDescriptor> {
     let names: Vec<_> = reins_gateway::methods::services().collect();
@@ -30,115 +25,27 @@ fn methods(public: bool) -> Vec<MethodDescriptor> {
     services.flat_map(|service| service.methods().collect::<Vec<_>>()).collect()
 }
 
-/// Calls any RPC with JSON, as the holder of `key`.
-#[derive(Clone)]
-struct Client {
-    channel: Channel,
-    key: Option<String>,
-    forged_caller: Option<Vec<u8>>,
-}
-
-impl Client {
-    fn new(mesh: &Mesh, key: Option<String>) -> Self {
-        let ca = Certificate::from_pem(std::fs::read(mesh.home.ca()).unwrap());
-        let url = format!("https://{}", mesh.service("gateway").address);
-        let endpoint = Channel::from_shared(url).unwrap();
-        let endpoint = endpoint.tls_config(ClientTlsConfig::new().ca_certificate(ca)).unwrap();
-        Self { channel: endpoint.connect_lazy(), key, forged_caller: None }
-    }
-
-    /// Sends those of `fields` that the request has, and returns the responses.
-    async fn call(&self, method: &MethodDescriptor, fields: &Value) -> Result<Value, Status> {
-        let mut message = DynamicMessage::new(method.input());
-        for (name, value) in fields.as_object().unwrap() {
-            // Several requests have a field of one name, each with its own type.
-            let field = json!({ name.trim_end_matches('\''): value });
-            if let Ok(part) = DynamicMessage::deserialize(method.input(), field) {
-                message.merge(&*part.encode_to_vec()).unwrap();
-            }
-        }
-        let mut request = Request::new(message);
-        if let Some(key) = &self.key {
-            request
-                .metadata_mut()
-                .insert("authorization", format!("Bearer {key}").parse().unwrap());
-        }
-        if let Some(caller) = &self.forged_caller {
-            let value = tonic::metadata::MetadataValue::from_bytes(caller);
-            request.metadata_mut().insert_bin(reins_mesh::CALLER_METADATA, value);
-        }
-        let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
-        let mut grpc = tonic::client::Grpc::new(self.channel.clone());
-        grpc.ready().await.unwrap();
-        let opened =
-            grpc.server_streaming(request, path.parse().unwrap(), Dynamic(method.output()));
-        let mut stream = within(method.name(), opened).await?.into_inner();
-        let patience = if method.is_server_streaming() { QUIET } else { PATIENCE };
-        let mut responses = Vec::new();
-        while let Ok(Some(response)) =
-            tokio::time::timeout(patience, stream.message()).await.map(Result::transpose)
-        {
-            responses.push(serde_json::to_value(response?).unwrap());
-        }
-        Ok(if method.is_server_streaming() { responses.into() } else { responses.remove(0) })
-    }
-
+impl Rpc {
     async fn must(&self, name: &str, fields: Value) -> Value {
-        let method = methods(true).into_iter().find(|method| method.name() == name).unwrap();
-        self.call(&method, &fields).await.unwrap_or_else(|status| panic!("{name}: {status}"))
-    }
-}
-
-#[derive(Clone)]
-struct Dynamic(MessageDescriptor);
-
-impl Codec for Dynamic {
-    type Encode = DynamicMessage;
-    type Decode = DynamicMessage;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        self.clone()
-    }
-
-    fn decoder(&mut self) -> Self {
-        self.clone()
-    }
-}
-
-impl Encoder for Dynamic {
-    type Item = DynamicMessage;
-    type Error = Status;
-
-    fn encode(&mut self, item: DynamicMessage, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.put_slice(&item.encode_to_vec());
-        Ok(())
-    }
-}
-
-impl Decoder for Dynamic {
-    type Item = DynamicMessage;
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<DynamicMessage>, Status> {
-        let bytes = buffer.copy_to_bytes(buffer.remaining());
-        Ok(Some(DynamicMessage::decode(self.0.clone(), bytes).unwrap()))
+        self.named(name, fields).await.unwrap_or_else(|status| panic!("{name}: {status}"))
     }
 }
 
 #[tokio::test]
 async fn every_rpc_refuses_a_missing_credential_and_no_internal_one_is_served() {
     let mesh = Mesh::start().await;
-    let (nobody, admin) = (Client::new(&mesh, None), Client::new(&mesh, Some(mesh.admin_key())));
     assert!(methods(true).len() > 50 && methods(false).len() > 5);
-    for method in methods(true).iter().chain(&methods(false)) {
-        let refusal = nobody.call(method, &json!({})).await.unwrap_err();
-        assert_eq!(refusal.code(), Code::Unauthenticated, "{}", method.name());
-    }
-    for method in methods(false) {
-        let refusal = admin.call(&method, &json!({})).await.unwrap_err();
-        assert_eq!(refusal.code(), Code::Unimplemented, "{}", method.name());
+    for wire in Wire::ALL {
+        let (nobody, admin) =
+            (Rpc::new(&mesh, wire, None), Rpc::new(&mesh, wire, Some(&mesh.admin_key())));
+        for method in methods(true).iter().chain(&methods(false)) {
+            let refusal = nobody.call(method, &json!({})).await.unwrap_err();
+            assert_eq!(refusal.code(), Code::Unauthenticated, "{} by {wire:?}", method.name());
+        }
+        for method in methods(false) {
+            let refusal = admin.call(&method, &json!({})).await.unwrap_err();
+            assert_eq!(refusal.code(), Code::Unimplemented, "{} by {wire:?}", method.name());
+        }
     }
 }
 
@@ -164,32 +71,34 @@ async fn no_role_implies_another() {
             ],
         ),
     ] {
-        let client = Client::new(&mesh, Some(mesh.create_key("acme", "pat", &[role]).await));
-        let mut admitted = BTreeMap::<_, Vec<_>>::new();
-        for method in methods(true).iter().filter(|method| !method.name().ends_with("Status")) {
-            let refusal = client.call(method, &json!({})).await.err();
-            if refusal.is_none_or(|status| status.code() != Code::PermissionDenied) {
-                let service = method.parent_service().name().to_owned();
-                admitted.entry(service).or_default().push(method.name().to_owned());
+        let key = mesh.create_key("acme", "pat", &[role]).await;
+        for wire in Wire::ALL {
+            let client = Rpc::new(&mesh, wire, Some(&key));
+            let mut admitted = BTreeMap::<_, Vec<_>>::new();
+            for method in methods(true).iter().filter(|method| !method.name().ends_with("Status")) {
+                let refusal = client.call(method, &json!({})).await.err();
+                if refusal.is_none_or(|status| status.code() != Code::PermissionDenied) {
+                    let service = method.parent_service().name().to_owned();
+                    admitted.entry(service).or_default().push(method.name().to_owned());
+                }
             }
-        }
-        assert_eq!(admitted.keys().collect::<Vec<_>>(), services, "{role}");
-        if role == "approver" {
-            let is_for_deciding =
-                |method: &String| method.contains("Call") || method == "GetAttachment";
-            assert!(admitted["RunService"].iter().all(is_for_deciding));
+            assert_eq!(admitted.keys().collect::<Vec<_>>(), services, "{role} by {wire:?}");
+            if role == "approver" {
+                let is_for_deciding =
+                    |method: &String| method.contains("Call") || method == "GetAttachment";
+                assert!(admitted["RunService"].iter().all(is_for_deciding));
+            }
         }
     }
 }
 
 /// Gives Alice and her tenant one of everything, and returns requests that name those things.
-async fn furnish(mesh: &Mesh, fake: &Fake, alice: &Client) -> [Value; 3] {
+async fn furnish(mesh: &Mesh, fake: &Fake, key: &str, alice: &Rpc) -> [Value; 3] {
     // The model repeats all that it is told about the user, so a leak into a context shows.
     fake.on_model(|request| match request.texts("user").concat() {
         said if said.contains("send") => Reply::call("send", json!({ "to": OF_USER })),
         said => Reply::text(&said),
     });
-    let key = alice.key.as_deref().unwrap();
     let resources = fake.assistant(&[("send", "write")]).replace("for a test", OF_TENANT);
     let resources = format!(
         "{resources}description: {OF_TENANT}\n---\nkind: Policy\nname: assistant\n\
@@ -253,10 +162,11 @@ async fn furnish(mesh: &Mesh, fake: &Fake, alice: &Client) -> [Value; 3] {
 async fn no_rpc_shows_or_changes_anything_of_another_tenant_or_user() {
     let mesh = Mesh::builder().env("REINS_PRIVATE_NETWORKS", "127.0.0.0/8").start().await;
     let fake = Fake::start().await;
-    let alice = Client::new(&mesh, Some(mesh.create_key("acme", "alice", TENANT_ROLES).await));
+    let key = mesh.create_key("acme", "alice", TENANT_ROLES).await;
+    let alice = Rpc::new(&mesh, Wire::Grpc, Some(&key));
     let rival = mesh.create_key("rival", "alice", TENANT_ROLES).await;
     let bob = mesh.create_key("acme", "bob", &["user"]).await;
-    let requests = furnish(&mesh, &fake, &alice).await;
+    let requests = furnish(&mesh, &fake, &key, &alice).await;
 
     // What Alice can read, less what others' own activity may rightly change.
     let holdings = async || {
@@ -283,17 +193,20 @@ async fn no_rpc_shows_or_changes_anything_of_another_tenant_or_user() {
         descriptors().get_message_by_name("reins.v1.Caller").unwrap(),
         caller,
     );
-    let forged_caller = Some(caller.unwrap().encode_to_vec());
+    let forged_caller = BASE64_STANDARD_NO_PAD.encode(caller.unwrap().encode_to_vec());
     for (key, hidden) in [(rival, &[OF_USER, OF_TENANT][..]), (bob, &[OF_USER])] {
-        let intruder =
-            Client { key: Some(key), forged_caller: forged_caller.clone(), ..alice.clone() };
-        for (method, fields) in
-            methods(true).iter().flat_map(|it| requests.iter().map(move |f| (it, f)))
-        {
-            let outcome = format!("{:?}", intruder.call(method, fields).await);
-            let leaked = hidden.iter().any(|mark| outcome.contains(mark));
-            assert!(!leaked, "{} showed {hidden:?}: {outcome}", method.name());
-        }
+        let walks = Wire::ALL.map(async |wire| {
+            let mut intruder = Rpc::new(&mesh, wire, Some(&key));
+            intruder.headers.insert(reins_mesh::CALLER_METADATA, forged_caller.parse().unwrap());
+            for (method, fields) in
+                methods(true).iter().flat_map(|it| requests.iter().map(move |f| (it, f)))
+            {
+                let outcome = format!("{:?}", intruder.call(method, fields).await);
+                let leaked = hidden.iter().any(|mark| outcome.contains(mark));
+                assert!(!leaked, "{} by {wire:?} showed {hidden:?}: {outcome}", method.name());
+            }
+        });
+        futures::future::join_all(walks).await;
         for (rpc, after) in holdings().await {
             assert_eq!(after, before[&rpc], "what {rpc:?} returns has changed");
         }

@@ -132,6 +132,11 @@ impl Mesh {
         path.display().to_string()
     }
 
+    /// Where the gateway serves its HTTP routes without TLS.
+    pub fn http_url(&self) -> String {
+        fs::read_to_string(self.home.http_address()).unwrap().trim().to_owned()
+    }
+
     pub fn admin_key(&self) -> String {
         fs::read_to_string(self.home.admin_key()).unwrap().trim().to_owned()
     }

@@ -8,6 +8,7 @@ mod process;
 mod replicas;
 mod reply;
 mod terminal;
+mod wire;
 
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,7 @@ pub use replicas::{SecondRuntime, two_runtimes};
 pub use reply::Reply;
 pub use rustix::process::Signal;
 pub use terminal::Terminal;
+pub use wire::{Rpc, Wire, frame, http_client, unframe};
 
 /// How long a test waits for anything. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);

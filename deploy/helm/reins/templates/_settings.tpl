@@ -51,6 +51,9 @@ REINS_AUDIT_KEY_FILE: /etc/reins/keys/audit.key
 {{- if $member.publicTlsSecret }}
 REINS_PUBLIC_TLS_DIR: /etc/reins/public-tls
 {{- end }}
+{{- with $member.allowedOrigins }}
+REINS_ALLOWED_ORIGINS: {{ join "," . | quote }}
+{{- end }}
 {{- if $member.oidc.issuer }}
 REINS_OIDC_ISSUER: {{ quote $member.oidc.issuer }}
 REINS_OIDC_AUDIENCE: {{ quote $member.oidc.audience }}

@@ -7,25 +7,20 @@ use axum::response::Response;
 use http::header::{CONTENT_TYPE, COOKIE, HOST};
 use http::{HeaderMap, HeaderValue};
 use reins_mesh::error;
-use tonic::Code;
+use tonic::{Code, Status};
 
-use super::failure::Failure;
-use super::sessions::Kind;
+use super::tickets::Kind;
+use crate::protocol::connect_error::ConnectError;
+use crate::protocol::header::{essence, text};
+use crate::protocol::loopback::Transport;
 
 /// Carries the half of a session's secret that the page keeps.
-const CSRF_HEADER: &str = "x-csrf-token";
+pub(super) const CSRF_HEADER: &str = "x-csrf-token";
 
 /// Trusted Types with no policy make every way of turning a string into markup throw.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
-
-/// The listener that a request came to.
-#[derive(Clone, Copy)]
-pub(super) enum Transport {
-    Tls,
-    Loopback,
-}
 
 impl Transport {
     /// Browsers share cookies between ports, so each local mesh needs a name of its own.
@@ -33,7 +28,7 @@ impl Transport {
         match self {
             Self::Tls => "__Host-reins".to_owned(),
             Self::Loopback => {
-                let port = text(headers, HOST.as_str()).and_then(|host| host.rsplit_once(':'));
+                let port = text(headers, HOST).and_then(|host| host.rsplit_once(':'));
                 format!("reins-{}", port.and_then(|(_, port)| port.parse().ok()).unwrap_or(80_u16))
             }
         }
@@ -62,17 +57,30 @@ pub(super) fn join(cookie: &str, csrf_token: &str) -> String {
     format!("{cookie}.{csrf_token}")
 }
 
-/// Also guards signing in, which has no token yet: a form cannot send JSON, and another site's
-/// script can only after a preflight, which is never granted.
-pub(super) async fn refuse_other_sites(request: Request, next: Next) -> Result<Response, Failure> {
-    let headers = request.headers();
-    let is_json = text(headers, CONTENT_TYPE.as_str())
-        .is_some_and(|media_type| media_type.starts_with("application/json"));
-    if !is_json || text(headers, "sec-fetch-site").is_some_and(|site| site != "same-origin") {
-        let message = "send application/json, from the console's own pages";
-        return Err(error::status(Code::PermissionDenied, "CROSS_SITE_REQUEST", message).into());
+/// Guards signing in, which has no token yet: a form cannot send JSON, and another site's script
+/// can only after a preflight, which is never granted here.
+pub(super) async fn refuse_other_sites(
+    request: Request,
+    next: Next,
+) -> Result<Response, ConnectError> {
+    let media_type = text(request.headers(), CONTENT_TYPE).map(essence);
+    if media_type.is_none_or(|media_type| media_type != "application/json") {
+        return Err(cross_site().into());
     }
+    check_site(request.headers())?;
     Ok(next.run(request).await)
+}
+
+pub(super) fn check_site(headers: &HeaderMap) -> Result<(), Status> {
+    match text(headers, "sec-fetch-site") {
+        None | Some("same-origin") => Ok(()),
+        Some(_) => Err(cross_site()),
+    }
+}
+
+fn cross_site() -> Status {
+    let message = "send application/json, from the console's own pages";
+    error::status(Code::PermissionDenied, "CROSS_SITE_REQUEST", message)
 }
 
 pub(super) async fn confine(mut response: Response) -> Response {
@@ -87,8 +95,4 @@ pub(super) async fn confine(mut response: Response) -> Response {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
-}
-
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
 }

@@ -10,14 +10,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::browser::{self, Transport};
-use super::failure::Failure;
-use super::sessions::{Kind, Ticket};
-use super::{Console, malformed, read_body};
+use super::browser;
+use super::tickets::{Kind, Ticket};
+use super::{Console, read_body};
 use crate::audit::Record;
 use crate::gateway::Gateway;
+use crate::message::malformed;
 use crate::pipeline;
-use crate::protocol::bearer;
+use crate::protocol::connect_error::ConnectError;
+use crate::protocol::header::bearer;
+use crate::protocol::loopback::Transport;
 use crate::random::random_hex;
 
 #[derive(Deserialize)]
@@ -33,7 +35,7 @@ enum Proof {
 pub(super) async fn create_link(
     State(Console { gateway, loopback }): State<Console>,
     headers: HeaderMap,
-) -> Result<Json<Value>, Failure> {
+) -> Result<Json<Value>, ConnectError> {
     let (mut record, secret) = (Record::new(&gateway.audit, "console.link"), random_hex());
     let issued = async {
         let ticket = Ticket::new(Kind::Link, &secret);
@@ -50,7 +52,7 @@ pub(super) async fn begin(
     Extension(transport): Extension<Transport>,
     headers: HeaderMap,
     body: Body,
-) -> Result<impl IntoResponse, Failure> {
+) -> Result<impl IntoResponse, ConnectError> {
     let proof = serde_json::from_slice(&read_body(body).await?).map_err(malformed)?;
     let mut record = Record::new(&gateway.audit, "console.sign_in");
     let (cookie, csrf_token) = (random_hex(), random_hex());
@@ -72,7 +74,7 @@ pub(super) async fn end(
     State(Console { gateway, .. }): State<Console>,
     Extension(transport): Extension<Transport>,
     headers: HeaderMap,
-) -> Result<impl IntoResponse, Failure> {
+) -> Result<impl IntoResponse, ConnectError> {
     let credential = session(transport, &headers)?.spend(&gateway.db).await?;
     let principal = gateway.identities.recognise(Some(&credential)).await?;
     let mut record = Record::new(&gateway.audit, "console.sign_out");

@@ -23,7 +23,7 @@ static SERVICES: LazyLock<Routes> = LazyLock::new(|| {
         .add_service(builder().build_v1alpha().expect(valid))
 });
 
-pub(super) fn routes() -> axum::Router {
+pub(crate) fn routes() -> axum::Router {
     let service =
         tower::service_fn(|request: axum::extract::Request| SERVICES.clone().oneshot(request));
     axum::Router::new()

@@ -28,6 +28,7 @@ pub use channel::{Channel, grpc_timeout, never_sent};
 pub use codec::Encoded;
 pub use monitoring::MetricsArgs;
 pub use node::{Listen, Node, NodeArgs};
+pub use rpc_telemetry::{Served, is_grpc};
 pub use server::RemoteAddr;
 pub use service::Service;
 pub use versions::{VERSION_HEADER, too_old};

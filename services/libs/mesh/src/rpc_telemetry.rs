@@ -47,12 +47,17 @@ static METHODS: LazyLock<HashSet<String>> = LazyLock::new(|| {
 fn method<B>(request: &Request<B>) -> Option<&'static str> {
     let path = request.uri().path().strip_prefix('/')?;
     let content_type = request.headers().get(CONTENT_TYPE)?.as_bytes();
-    let measured = content_type.starts_with(b"application/grpc") && !path.starts_with("grpc.");
+    let measured = is_grpc(content_type) && !path.starts_with("grpc.");
     measured.then(|| METHODS.get(path).map_or(OTHER, String::as_str))
 }
 
+/// Whether a content type is that of gRPC itself, and not of gRPC-Web.
+pub fn is_grpc(content_type: &[u8]) -> bool {
+    content_type.strip_prefix(b"application/grpc").is_some_and(|rest| !rest.starts_with(b"-"))
+}
+
 /// One RPC that is being served. It is counted when dropped, as cancelled if it never ended.
-pub(crate) struct Served {
+pub struct Served {
     method: Option<&'static str>,
     span: Span,
     started: Instant,
@@ -61,9 +66,30 @@ pub(crate) struct Served {
 
 impl Served {
     /// Only a `public` call starts a trace. Between services, one without a trace is a poll.
-    pub fn begin<B>(request: &Request<B>, public: bool) -> Self {
-        let method = method(request);
-        let parent = request.headers().get(TraceParent::HEADER).and_then(|v| v.to_str().ok());
+    pub(crate) fn begin<B>(request: &Request<B>, public: bool) -> Self {
+        Self::new(method(request), "grpc", request.headers(), public)
+    }
+
+    /// A public call by another protocol than gRPC, whose status its handler has to report.
+    pub fn over(protocol: &'static str, method: Option<&'static str>, headers: &HeaderMap) -> Self {
+        Self::new(method.or(Some(OTHER)), protocol, headers, true)
+    }
+
+    pub fn span(&self) -> Span {
+        self.span.clone()
+    }
+
+    pub fn report(&mut self, code: Code) {
+        self.code = code;
+    }
+
+    fn new(
+        method: Option<&'static str>,
+        protocol: &str,
+        headers: &HeaderMap,
+        public: bool,
+    ) -> Self {
+        let parent = headers.get(TraceParent::HEADER).and_then(|v| v.to_str().ok());
         let span = match method {
             None => Span::none(),
             Some(_) if !public && parent.is_none() => Span::none(),
@@ -72,7 +98,7 @@ impl Served {
                 "rpc",
                 otel.name = method,
                 otel.kind = "server",
-                rpc.system.name = "grpc",
+                rpc.system.name = protocol,
                 rpc.method = method,
                 tenant = Empty,
                 run_id = Empty,
@@ -85,7 +111,7 @@ impl Served {
     }
 
     /// Runs `handler` in the RPC's span, and follows its response to the end.
-    pub async fn observe(
+    pub(crate) async fn observe(
         mut self,
         handler: impl Future<Output = Result<Response<Body>, Infallible>>,
     ) -> Result<Response<Observed>, Infallible> {

@@ -1,8 +1,13 @@
-// The session, and calls to the public API through the gateway's JSON bridge.
+// The session, and calls to the public API by the Connect protocol.
 
 /** Where local storage keeps the half of the session's secret that is not in the cookie. */
 export const CSRF_TOKEN = "reins.csrf";
 const LONGEST_PAUSE = 5000;
+/** A frame of a stream begins with a byte of flags and four of length. */
+const PREFIX = 5;
+const END_OF_STREAM = 2;
+/** The code of an error that a proxy has answered with. */
+const CODE_OF_STATUS = { 502: "unavailable", 503: "unavailable", 504: "unavailable" };
 /** The limits that pass with time, unlike those on a request's size. */
 const BUSY = ["RATE_LIMITED", "OVERLOADED", "TOO_MANY_OPEN_CALLS", "TOO_MANY_BYTES"];
 
@@ -10,15 +15,15 @@ const BUSY = ["RATE_LIMITED", "OVERLOADED", "TOO_MANY_OPEN_CALLS", "TOO_MANY_BYT
 export const connection = new EventTarget();
 
 export class ApiError extends Error {
-  /** `status` is an HTTP status, or 0 if the gateway did not answer. */
-  constructor({ status, reason, message }) {
+  /** Takes an error of the Connect protocol. */
+  constructor({ code, message, details = [] }) {
     super(message);
-    this.status = status;
-    this.reason = reason;
+    this.code = code;
+    this.reason = details.find((detail) => detail.type === "google.rpc.ErrorInfo")?.debug.reason;
   }
 
   get isTransient() {
-    return [0, 502, 503, 504].includes(this.status) || BUSY.includes(this.reason);
+    return ["unavailable", "deadline_exceeded", "aborted", "canceled"].includes(this.code) || BUSY.includes(this.reason);
   }
 }
 
@@ -26,20 +31,20 @@ export const hasSession = () => localStorage.getItem(CSRF_TOKEN) !== null;
 
 /** `proof` is `{ key }` or `{ link }`. */
 export async function signIn(proof) {
-  const response = await send("POST", "session", proof);
+  const response = await send("POST", "session", JSON.stringify(proof));
   localStorage.setItem(CSRF_TOKEN, (await response.json()).csrfToken);
 }
 
 export async function signOut() {
-  await send("DELETE", "session", {}).catch((error) => {
-    if (error.status !== 401) throw error;
+  await send("DELETE", "session", "{}").catch((error) => {
+    if (error.code !== "unauthenticated") throw error;
   });
   endSession();
 }
 
 /** Calls a method, such as `RunService/GetRun`. */
 export async function call(method, request = {}, signal = undefined) {
-  const response = await send("POST", `api/${method}`, request, signal).catch(noticeSignOut);
+  const response = await send("POST", `../reins.v1.${method}`, JSON.stringify(request), signal).catch(noticeSignOut);
   return response.json().catch(lost);
 }
 
@@ -68,10 +73,10 @@ export async function follow(open, receive, signal, mayPass = (error) => error.i
     document.addEventListener("visibilitychange", hide, { signal: stop });
     try {
       const [method, request] = open();
-      const response = await send("POST", `api/${method}`, request, stop);
-      connection.dispatchEvent(new Event("online"));
-      for await (const { message, error } of lines(response)) {
-        if (error) throw new ApiError(error);
+      const response = await send("POST", `../reins.v1.${method}`, frame(request), stop, "application/connect+json");
+      // A refusal comes as the stream's first frame, so an answer alone does not show that all is well.
+      setTimeout(() => stop.aborted || connection.dispatchEvent(new Event("online")), 100);
+      for await (const message of messages(response)) {
         if (receive(message)) return;
         pause = 250;
       }
@@ -106,35 +111,58 @@ export function coalesce(task) {
   return () => (queued ??= current.then(start, start));
 }
 
-async function send(method, path, body, signal) {
-  const headers = { "content-type": "application/json", "x-csrf-token": localStorage.getItem(CSRF_TOKEN) ?? "" };
-  const response = await fetch(path, { method, headers, body: JSON.stringify(body), signal }).catch(lost);
+async function send(method, path, body, signal, type = "application/json") {
+  const headers = {
+    "content-type": type,
+    "reins-json": "explicit",
+    "x-csrf-token": localStorage.getItem(CSRF_TOKEN) ?? "",
+  };
+  const response = await fetch(path, { method, headers, body, signal }).catch(lost);
   if (response.ok) return response;
   const { status } = response;
-  const { error } = await response.json().catch(() => ({}));
-  throw new ApiError(error ?? { status, message: `the server answered with HTTP status ${status}` });
+  const error = await response.json().catch(() => ({}));
+  if (error.code) throw new ApiError(error);
+  throw new ApiError({ code: CODE_OF_STATUS[status], message: `the server answered with HTTP status ${status}` });
 }
 
-async function* lines(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
+function frame(request) {
+  const json = new TextEncoder().encode(JSON.stringify(request));
+  const prefix = new DataView(new ArrayBuffer(PREFIX));
+  prefix.setUint32(1, json.length);
+  return new Blob([prefix, json]);
+}
+
+/** The messages of a stream. The error that ends it is thrown. */
+async function* messages(response) {
+  const reader = response.body.getReader();
+  let unread = new Uint8Array();
+  const take = async (length) => {
+    const bytes = new Uint8Array(length);
+    for (let filled = 0; filled < length; ) {
+      if (unread.length === 0) unread = (await reader.read().catch(lost)).value ?? lost(new Error("cut short"));
+      const part = unread.subarray(0, length - filled);
+      bytes.set(part, filled);
+      filled += part.length;
+      unread = unread.subarray(part.length);
+    }
+    return bytes;
+  };
   for (;;) {
-    const { done, value } = await reader.read().catch(lost);
-    if (done) return;
-    const whole = value.split("\n");
-    whole[0] = rest + whole[0];
-    rest = whole.pop();
-    yield* whole.map((line) => JSON.parse(line));
+    const prefix = new DataView((await take(PREFIX)).buffer);
+    const message = JSON.parse(new TextDecoder().decode(await take(prefix.getUint32(1))));
+    if (prefix.getUint8(0) !== END_OF_STREAM) yield message;
+    else if (message.error) throw new ApiError(message.error);
+    else return;
   }
 }
 
 function lost(error) {
   if (error.name === "AbortError") throw error;
-  throw new ApiError({ status: 0, message: "the gateway does not answer; check that Reins is running" });
+  throw new ApiError({ code: "unavailable", message: "the gateway does not answer; check that Reins is running" });
 }
 
 function noticeSignOut(error) {
-  if (error.status === 401) endSession(error);
+  if (error.code === "unauthenticated") endSession(error);
   throw error;
 }
 

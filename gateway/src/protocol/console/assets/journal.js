@@ -40,7 +40,7 @@ export class Journal {
       if (!child.ending) {
         const events = await all("RunService/ListRunEvents", "events", { runId: child.id }, signal).catch((error) => {
           // A child is announced just before it is created, and its creation may fail.
-          if (error.status === 404) return [];
+          if (error.code === "not_found") return [];
           throw error;
         });
         events.forEach((event) => child.add(event));

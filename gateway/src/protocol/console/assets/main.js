@@ -45,7 +45,7 @@ async function navigate() {
   } catch (error) {
     if (signal.aborted) return;
     if (shell) shell.show(failure(error, navigate));
-    else if (error.status === 401) showSignIn(error);
+    else if (error.code === "unauthenticated") showSignIn(error);
     else fill(document.body, failure(error, navigate));
   }
 }

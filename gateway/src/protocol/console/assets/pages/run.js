@@ -110,7 +110,7 @@ async function followScores(run, element, pauses, signal) {
       else say(record.scoring ? "The run is being scored…" : "This run was not scored. An agent's Monitor sets the share of runs that are.");
       if (!record.scoring) return;
     } catch (error) {
-      say(error.status === 404 ? "The evaluator has no record of this run yet." : explain(error));
+      say(error.code === "not_found" ? "The evaluator has no record of this run yet." : explain(error));
     }
   }
 }

@@ -27,7 +27,7 @@ export class Inbox extends EventTarget {
       return ["RunService/WatchPendingCalls", {}];
     };
     // Only a refusal ends it, since an inbox that silently stood still would look empty.
-    follow(open, update, signal, ({ status }) => status !== 401 && status !== 403).catch(() => {});
+    follow(open, update, signal, ({ code }) => code !== "unauthenticated" && code !== "permission_denied").catch(() => {});
   }
 
   get countText() {

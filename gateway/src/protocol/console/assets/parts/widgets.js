@@ -79,7 +79,7 @@ export const facts = (pairs) =>
 export const explain = ({ message }) => sentence(message).split("`").map((part, at) => (at % 2 ? h("code", part) : part));
 
 export function failure(error, retry) {
-  const title = { 403: "You do not have access to this", 404: "Not found" }[error.status];
+  const title = { permission_denied: "You do not have access to this", not_found: "Not found" }[error.code];
   return h("div.empty", { role: "alert" },
     h("h2", title ?? "This could not be loaded"),
     h("p", explain(error)),

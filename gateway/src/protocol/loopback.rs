@@ -1,4 +1,4 @@
-//! The listener without TLS, so that a browser on this machine shows no certificate warning.
+//! The listener without TLS, so that a browser or a client on this machine needs no certificate.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -7,11 +7,19 @@ use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
+use axum::serve::ListenerExt;
 use http::StatusCode;
 use http::header::HOST;
 use http::uri::Authority;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+
+/// The listener that a request came to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Transport {
+    Tls,
+    Loopback,
+}
 
 pub(super) async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     (TcpListener::bind(address).await)
@@ -19,9 +27,11 @@ pub(super) async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 pub(super) async fn serve(listener: TcpListener, routes: Router, shutdown: CancellationToken) {
+    // Without this, the small writes of a stream wait for each other.
+    let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
     let server = axum::serve(listener, routes.layer(middleware::from_fn(check_host)));
     if let Err(error) = server.with_graceful_shutdown(shutdown.cancelled_owned()).await {
-        tracing::error!(%error, "the console's plain listener stopped");
+        tracing::error!(%error, "the plain listener stopped");
     }
 }
 
@@ -31,8 +41,7 @@ async fn check_host(request: Request, next: Next) -> Response {
     if host.is_some_and(names_this_machine) {
         return next.run(request).await;
     }
-    (StatusCode::MISDIRECTED_REQUEST, "Open the console as localhost or 127.0.0.1.\n")
-        .into_response()
+    (StatusCode::MISDIRECTED_REQUEST, "Call this port as localhost or 127.0.0.1.\n").into_response()
 }
 
 /// The port is free, since a tunnel may change it.
