@@ -11,11 +11,11 @@ RUN python3 -m venv /opt/venv 2>/dev/null || { apt-get update \
     && rm -rf /var/lib/apt/lists/* && python3 -m venv --clear /opt/venv; }
 ENV PATH=/opt/venv/bin:$PATH
 WORKDIR /opt/service
-COPY examples/services/requirements.txt .
-RUN pip install --no-cache-dir -r requirements.txt
-COPY proto/reins /opt/proto/reins
-RUN python -m grpc_tools.protoc -I /opt/proto --python_out=. /opt/proto/reins/v1/*.proto
-COPY examples/services/mesh.py examples/services/executor.py ./
+COPY LICENSE /opt/reins/
+COPY proto/reins /opt/reins/proto/reins
+COPY clients/python /opt/reins/clients/python
+RUN pip install --no-cache-dir /opt/reins/clients/python
+COPY examples/services/executor.py ./
 COPY examples/services/memory memory
 ARG SERVICE=memory
 ENV SERVICE=${SERVICE}

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import grpc
 
-import executor
+import http_executor as executor
 import memory
-import mesh
 from memory import context, runs, store
+from reins import mesh
 from reins.v1.common_pb2 import Caller
 
 service, fault = sys.argv[1:]
-routes = memory.routes() if service == "memory" else executor.routes(executor.Executor())
+routes = memory.routes()
 caller_of, http = mesh.caller_of, executor.Executor.http
 
 match fault:
@@ -33,7 +33,7 @@ match fault:
     case "plain-tls":
         demanding = grpc.dynamic_ssl_server_credentials
         grpc.dynamic_ssl_server_credentials = lambda first, again, **_: demanding(first, again)
-        mesh.Route.admits = lambda self, call: True
+        mesh.admit = lambda call, peers: asyncio.sleep(0)
     case "stock-settings":
         mesh.OPTIONS.clear()
     case "retries-writes":
@@ -48,4 +48,4 @@ match fault:
     case _:
         sys.exit(f"there is no fault {fault}")
 
-asyncio.run(mesh.serve(routes))
+mesh.run(mesh.listening(routes) if service == "memory" else executor.Executor().listening())

@@ -36,6 +36,8 @@ class Archive(Case):
     def test_it_has_the_schema_and_the_protos_and_nothing_generated(self):
         self.assertIn("$schema", json.loads((self.unpacked / "reins.schema.json").read_text()))
         self.assertTrue((self.unpacked / "proto/reins/v1/run_service.proto").is_file())
+        self.assertTrue((self.unpacked / "clients/python/pyproject.toml").is_file())
+        self.assertFalse((self.unpacked / "clients/python/src/reins/v1").exists())
         self.assertFalse((self.unpacked / "examples/clients/node_modules").exists())
 
     def test_bad_arguments_are_refused(self):

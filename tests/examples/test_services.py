@@ -1,7 +1,6 @@
 """examples/services against the contracts, and in place of the built-in services."""
 
 import json
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 from support import REINS, Case
@@ -33,7 +32,11 @@ class Conformance(Case):
         self.assertEqual(self.skipped_parts("memory", "memory"), left_out)
 
     def test_the_executor_passes(self):
-        self.assertEqual(self.skipped_parts("tool-executor", "executor"), {"command", "mcp"})
+        left_out = {"http", "command", "mcp"}
+        self.assertEqual(self.skipped_parts("tool-executor", "executor"), left_out)
+
+    def test_the_pool_passes_the_checks_that_need_http_tools(self):
+        self.assertEqual(self.skipped_parts("tool-executor", "http_executor"), {"command", "mcp"})
 
     def test_each_fault_fails_its_check(self):
         def report(service, fault, check):
@@ -52,7 +55,7 @@ class Swapped(Case):
     def setUpClass(cls):
         super().setUpClass()
         _, memory = cls.serve("memory", "memory")
-        _, executor = cls.serve("tool-executor", "executor", REINS_TOOL_HOSTS="127.0.0.1")
+        _, executor = cls.serve("tool-executor", "http_executor")
         cls.flags = ["--replace", f"memory={memory}", "--replace", f"tool-executor={executor}"]
 
     def test_the_demo_runs_on_them(self):
@@ -70,9 +73,6 @@ class Swapped(Case):
         self.assertEqual(self.reins("tools", "call", "count_words", '{"text": "a b c"}'), "3\n")
 
         self.assertIn("no command tools", self.failure_of("command: [date]"))
-        with socket.create_server(("127.0.0.1", 0)) as unlisted:
-            action = f'http: {{url: "http://localhost:{unlisted.getsockname()[1]}/"}}'
-            self.assertIn("REINS_TOOL_HOSTS", self.failure_of(action))
         self.reins("memory", "add", "The harbour opens at dawn")
 
         # Only a service that has read its files again can be reached under another CA.

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-import mesh
 from memory.conversations import Conversations
 from memory.long_term import LongTerm
 from memory.runs import Runs
 from memory.store import Erasure, Scope, Store
+from reins import mesh
 from reins.v1 import conversation_pb2, erasure_pb2, long_term_memory_pb2, memory_pb2
 
 

@@ -1,6 +1,4 @@
-import asyncio
-
-import mesh
 from memory import routes
+from reins import mesh
 
-asyncio.run(mesh.serve(routes()))
+mesh.run(mesh.listening(routes()))

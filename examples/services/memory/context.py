@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from grpc import StatusCode
 
-import mesh
+from reins import mesh
 from reins.v1.message_pb2 import ROLE_ASSISTANT, ROLE_TOOL, ROLE_USER, Message
 
 SHORTEST_RESULT = 100

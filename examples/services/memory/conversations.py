@@ -4,8 +4,8 @@ from copy import deepcopy
 
 from grpc import StatusCode
 
-import mesh
 from memory.store import Scope, Thread, page
+from reins import mesh
 from reins.v1 import conversation_pb2 as pb
 
 MAX_STATE_BYTES = 8 << 10

@@ -2,9 +2,9 @@
 
 from grpc import StatusCode
 
-import mesh
 from memory.partition import Partition, draft
 from memory.store import Scope, page
+from reins import mesh
 from reins.v1 import long_term_memory_pb2 as pb
 
 MAX_IMPORT = 1000

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from grpc import StatusCode
 
-import mesh
+from reins import mesh
 from reins.v1.long_term_memory_pb2 import Memory
 
 MAX_TEXT_BYTES = 8 << 10

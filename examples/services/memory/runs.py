@@ -2,10 +2,10 @@
 
 import json
 
-import mesh
 from memory.context import Reference, fit, size, tokens
 from memory.partition import draft
 from memory.store import Scope, Thread
+from reins import mesh
 from reins.v1 import memory_pb2 as pb
 from reins.v1.conversation_pb2 import Conversation, ConversationMessage
 from reins.v1.event_pb2 import ContextAssembled, ContextReport

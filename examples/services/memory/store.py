@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-import mesh
 from memory.partition import Partition, rank
+from reins import mesh
 from reins.v1.common_pb2 import Caller
 from reins.v1.conversation_pb2 import Conversation, ConversationMessage
 from reins.v1.erasure_pb2 import EraseUserRequest, EraseUserResponse

@@ -6,24 +6,26 @@ import os
 import re
 import signal
 import ssl
-import sys
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import grpc
 from google.protobuf.descriptor import FileDescriptor, MethodDescriptor
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 from grpc import StatusCode
-from grpc_health.v1 import health_pb2
 
+from reins._scalars import duration
+from reins._target import StrPath
 from reins.v1.common_pb2 import Caller
 
 Call = grpc.aio.ServicerContext[Any, Any]
 
-DRAIN_SECONDS = 25
+# `grpc.health.v1.HealthCheckResponse`, encoded, with the statuses SERVING and NOT_SERVING.
+SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
 OPTIONS = [
     ("grpc.max_receive_message_length", 64 << 20),
     # Peers ping every 3 seconds during a call, which by default has gRPC hang up on them.
@@ -60,6 +62,14 @@ def caller_of(call: Call) -> Caller:
     raise StatusError(StatusCode.UNAUTHENTICATED, "the request has no valid reins-caller-bin")
 
 
+async def admit(call: Call, peers: Collection[str]) -> None:
+    """Ends the call unless the client's certificate names just one member, which is in `peers`."""
+    names = call.auth_context().get("x509_subject_alternative_name", ())
+    members = [name.decode() for name in names if name.endswith(b".reins.internal")]
+    if not any(members == [f"{peer}.reins.internal"] for peer in peers):
+        await call.abort(StatusCode.PERMISSION_DENIED, "this peer may not call that")
+
+
 @dataclass(frozen=True)
 class Route:
     """The gRPC service of one proto file, and the members of the mesh that may call it."""
@@ -68,12 +78,6 @@ class Route:
     peers: Collection[str]
     # Gives the object that answers a call: `GetMemory` is its `async def get_memory(request)`.
     answerer: Callable[[Call], object]
-
-    def admits(self, call: Call) -> bool:
-        """Whether the client's certificate names just one member, and that one may call."""
-        names = call.auth_context().get("x509_subject_alternative_name", ())
-        members = [name.decode() for name in names if name.endswith(b".reins.internal")]
-        return any(members == [f"{peer}.reins.internal"] for peer in self.peers)
 
     def handlers(self) -> grpc.GenericRpcHandler:
         (service,) = self.file.services_by_name.values()
@@ -85,9 +89,8 @@ class Route:
         name = re.sub(r"(?<=.)(?=[A-Z])", "_", method.name).lower()
 
         async def handle(request: Message, call: Call) -> Any:
+            await admit(call, self.peers)
             try:
-                if not self.admits(call):
-                    raise StatusError(StatusCode.PERMISSION_DENIED, "this peer may not call that")
                 answer = getattr(self.answerer(call), name, None)
                 if answer is None:
                     raise StatusError(StatusCode.UNIMPLEMENTED, f"there is no {method.name} here")
@@ -100,13 +103,18 @@ class Route:
         )
 
 
-class Health:
-    async def check(self, _: health_pb2.HealthCheckRequest) -> health_pb2.HealthCheckResponse:
-        return health_pb2.HealthCheckResponse(status="SERVING")
+def health(peers: Collection[str], draining: asyncio.Event) -> grpc.GenericRpcHandler:
+    async def check(_: bytes, call: Call) -> bytes:
+        await admit(call, peers)
+        return NOT_SERVING if draining.is_set() else SERVING
+
+    handlers: dict[str, Any] = {"Check": grpc.unary_unary_rpc_method_handler(check)}
+    return grpc.method_handlers_generic_handler("grpc.health.v1.Health", handlers)
 
 
-def credentials(folder: Path) -> grpc.ServerCredentials:
+def credentials(tls_dir: StrPath) -> grpc.ServerCredentials:
     """Demands a certificate of the mesh, and reads the files again for each new connection."""
+    folder = Path(tls_dir).expanduser()
     in_use: list[bytes] = []
 
     def read() -> grpc.ServerCertificateConfiguration | None:
@@ -131,7 +139,8 @@ def credentials(folder: Path) -> grpc.ServerCredentials:
     try:
         first = read()
     except OSError as error:
-        sys.exit(f"the certificates in {folder} are unusable: {error}")
+        remedy = "run `reins certs init`, or set REINS_TLS_DIR"
+        raise OSError(f"the certificates in {folder} are unusable: {error}; {remedy}") from None
     assert first is not None
     return grpc.dynamic_ssl_server_credentials(
         first,
@@ -140,28 +149,63 @@ def credentials(folder: Path) -> grpc.ServerCredentials:
     )
 
 
-async def serve(routes: list[Route]) -> None:
-    """Serves at REINS_LISTEN with the certificates in REINS_TLS_DIR, until SIGTERM or Ctrl-C."""
-    logging.basicConfig(level=logging.WARNING)
-    log.setLevel(logging.INFO)
-    folder = os.environ.get("REINS_TLS_DIR")
-    if not folder:
-        sys.exit("set REINS_TLS_DIR to the folder with this service's tls.crt, tls.key and ca.crt")
-    address = os.environ.get("REINS_LISTEN", "0.0.0.0:7443")
+@asynccontextmanager
+async def listening(
+    routes: list[Route],
+    listen: str | None = None,
+    tls_dir: StrPath | None = None,
+    drain: Callable[[], Awaitable[None]] | None = None,
+) -> AsyncIterator[str]:
+    """Serves for as long as the block lasts, and gives it the address.
 
-    watchers = {"gateway"}.union(*(route.peers for route in routes))
-    health = Route(cast("FileDescriptor", health_pb2.DESCRIPTOR), watchers, lambda _: Health())
-    server = grpc.aio.server(options=OPTIONS)
-    server.add_generic_rpc_handlers([route.handlers() for route in [*routes, health]])
+    The defaults are REINS_LISTEN and REINS_TLS_DIR. At the end, `drain` and then the calls in
+    progress have REINS_DRAIN_TIMEOUT between them.
+    """
+    listen = listen or os.environ.get("REINS_LISTEN", "0.0.0.0:7443")
+    tls_dir = tls_dir or os.environ.get("REINS_TLS_DIR")
+    if not tls_dir:
+        raise ValueError("set REINS_TLS_DIR to the folder with tls.crt, tls.key and ca.crt")
     try:
-        port = server.add_secure_port(address, credentials(Path(folder)))
-    except RuntimeError:
-        sys.exit(f"cannot listen on {address}; set REINS_LISTEN to another HOST:PORT")
+        drain_seconds = duration(os.environ.get("REINS_DRAIN_TIMEOUT", "25s")).total_seconds()
+    except ValueError as error:
+        raise ValueError(f"REINS_DRAIN_TIMEOUT: {error}") from None
 
-    stopping = asyncio.Event()
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
+    draining = asyncio.Event()
+    watchers = {"gateway"}.union(*(route.peers for route in routes))
+    server = grpc.aio.server(options=OPTIONS)
+    server.add_generic_rpc_handlers([*map(Route.handlers, routes), health(watchers, draining)])
+    try:
+        port = server.add_secure_port(listen, credentials(tls_dir))
+    except RuntimeError:
+        raise OSError(f"cannot listen on {listen}; set REINS_LISTEN to another HOST:PORT") from None
     await server.start()
-    log.info("listening on %s:%d", address.rpartition(":")[0], port)
-    await stopping.wait()
-    await server.stop(DRAIN_SECONDS)
+    address = f"{listen.rpartition(':')[0]}:{port}"
+    log.info("listening on %s", address)
+    try:
+        yield address
+    finally:
+        draining.set()
+        log.info("draining")
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + drain_seconds
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                if drain:
+                    await drain()
+        await server.stop(max(deadline - loop.time(), 0))
+
+
+def run(service: AbstractAsyncContextManager[object]) -> None:
+    """Serves until SIGTERM or Ctrl-C, as in `mesh.run(mesh.listening(routes))`."""
+    logging.basicConfig(level=logging.WARNING)
+    if log.level == logging.NOTSET:
+        log.setLevel(logging.INFO)
+
+    async def until_stopped() -> None:
+        stopping = asyncio.Event()
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
+        async with service:
+            await stopping.wait()
+
+    asyncio.run(until_stopped())
