@@ -14,4 +14,4 @@ def count_words(text: str) -> int:
 
 
 if __name__ == "__main__":
-    reins.serve([count_words])
+    reins.serve([count_words], tenants="all")

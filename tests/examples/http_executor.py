@@ -22,7 +22,7 @@ REFUSALS = {400, 401, 402, 403, 404, 405, 409, 410, 412, 413, 415, 422, 429}
 
 class Executor(reins.Pool):
     def __init__(self):
-        super().__init__([count_words])
+        super().__init__([count_words], tenants="all")
         # A server may close an idle connection just as it is used, which leaves a write in doubt.
         limits = httpx.Limits(max_keepalive_connections=0)
         self.client = httpx.AsyncClient(timeout=None, limits=limits, trust_env=False)

@@ -50,6 +50,14 @@ class Conformance(Case):
                 self.assertRegex(outcome.result(), rf"^failed +\w+: {check}.*\n +\S")
 
 
+class Beside(Case):
+    def test_the_executor_is_one_more_pool(self):
+        _, pool = self.serve("tool-executor", "executor")
+        up = self.start(REINS, "up", "--listen", "127.0.0.1:0", REINS_POOLS=f"python={pool}")
+        up.printed("Reins is ready")
+        self.assertEqual(self.reins("tools", "call", "count_words", '{"text": "a b c"}'), "3\n")
+
+
 class Swapped(Case):
     @classmethod
     def setUpClass(cls):

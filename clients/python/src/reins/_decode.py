@@ -10,11 +10,12 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from reins import _scalars as scalars
-from reins._documents import DEEPEST, Plain
+from reins._documents import Plain
 from reins.v1 import common_pb2
 
 M = TypeVar("M", bound=Message)
 
+DEEPEST = 64
 # A few lines of YAML aliases can stand for billions of values, and no valid resource has this many.
 MOST_VALUES = 500_000
 

@@ -9,7 +9,6 @@ from typing import Any
 import yaml
 
 MOST_MIB = 16
-DEEPEST = 64
 
 
 class Text(str):
@@ -81,23 +80,12 @@ def read_documents(path: Path) -> Iterator[Any]:
             # PyYAML cannot read the surrogate pairs with which JSON escapes an emoji.
             yield json.loads(text, parse_int=Plain, parse_float=Plain, object_pairs_hook=unique)
         else:
-            check_depth(text)
             yield from yaml.load_all(text, Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ValueError(f"{path}:{line}: invalid YAML: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ValueError(f"{path}: cannot be read: {error}") from None
-
-
-def check_depth(text: str) -> None:
-    """PyYAML's C code would overflow the stack on a file that is nested deeply enough."""
-    depth = 0
-    for event in yaml.parse(text, Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > DEEPEST:
-            raise ValueError(f"it is nested more than {DEEPEST} levels deep")
 
 
 def unique(members: list[tuple[str, Any]]) -> dict[str, Any]:

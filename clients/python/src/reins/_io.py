@@ -152,9 +152,10 @@ class AsyncIo(Io):
 
     async def each(self, step: Callable[[T], Awaitable[None]], items: Sequence[T]) -> None:
         outcomes = await asyncio.gather(*map(step, items), return_exceptions=True)
-        for outcome in outcomes:
-            if isinstance(outcome, BaseException):
-                raise outcome
+        if errors := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
+            for other in errors[1:]:
+                errors[0].add_note(f"Also: {other}")
+            raise errors[0]
 
     async def close(self) -> None:
         channel, self._channel = self._channel, None

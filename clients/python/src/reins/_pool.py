@@ -51,7 +51,8 @@ class Pool:
     """An executor of these tools. `serve` makes one the whole process.
 
     Args:
-        tenants: The only tenants that get the tools. The default is every tenant of the mesh.
+        tenants: The tenants that get the tools, or `"all"`. A user's id is unique only within a
+            tenant, so tools that serve several must heed `Call.tenant`.
         max_calls: How many calls may be in progress, or REINS_MAX_CALLS. The default is 256.
     """
 
@@ -59,10 +60,10 @@ class Pool:
         self,
         tools: Iterable[AnyTool],
         *,
-        tenants: Collection[str] | None = None,
+        tenants: Collection[str] = ("default",),
         max_calls: int | None = None,
     ) -> None:
-        if isinstance(tenants, str):
+        if isinstance(tenants, str) and tenants != "all":
             raise TypeError(f"`tenants` takes a list, such as [{tenants!r}]")
         if max_calls is None:
             max_calls = int(os.environ.get("REINS_MAX_CALLS", "256"))
@@ -70,6 +71,7 @@ class Pool:
             raise ValueError("`max_calls` and REINS_MAX_CALLS must be at least 1")
         self._tools = by_name(tools)
         self._tenants = tenants
+        self._turned_away: set[str] = set()
         self._slots = Slots(max_calls)
         self._is_draining = False
 
@@ -150,7 +152,12 @@ class Pool:
             stop.set()
 
     def _tools_of(self, tenant: str) -> dict[str, AnyTool]:
-        return self._tools if self._tenants is None or tenant in self._tenants else {}
+        if self._tenants == "all" or tenant in self._tenants:
+            return self._tools
+        if tenant not in self._turned_away:
+            self._turned_away.add(tenant)
+            mesh.log.info("the tenant %r gets no tools, since it is not among `tenants`", tenant)
+        return {}
 
     async def _drain(self) -> None:
         """Answers `busy` meanwhile, since a call that meets a closing connection is in doubt."""
@@ -174,7 +181,7 @@ def serve(
     *,
     listen: str | None = None,
     tls_dir: StrPath | None = None,
-    tenants: Collection[str] | None = None,
+    tenants: Collection[str] = ("default",),
     max_calls: int | None = None,
 ) -> None:
     """Serves the tools as an executor until SIGTERM or Ctrl-C. `Pool` explains the options."""

@@ -37,6 +37,8 @@ class Draft(Generic[Piece]):
         self.step = 0
         self.attempt = 0
         self.given = ""
+        # What was given of other steps, which come again if the journal is rewound.
+        self.earlier: dict[int, str] = {}
         # How much of `given` the present attempt and connection have sent.
         self.position = 0
 
@@ -62,7 +64,8 @@ class Draft(Generic[Piece]):
 
     def _enter(self, step: int) -> None:
         if step != self.step:
-            self.step, self.given, self.position = step, "", 0
+            self.earlier[self.step] = self.given
+            self.step, self.given, self.position = step, self.earlier.get(step, ""), 0
 
     def _become(self, text: str) -> Iterator[Piece]:
         given, self.given = self.given, text

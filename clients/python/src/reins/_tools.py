@@ -66,7 +66,12 @@ class Result:
             return Result("Done.")
         if isinstance(value, str):
             return Result(value)
-        return Result(pydantic_core.to_json(value, fallback=str, inf_nan_mode="strings").decode())
+        try:
+            encoded = pydantic_core.to_json(value, fallback=str, inf_nan_mode="strings")
+        except pydantic_core.PydanticSerializationError:
+            # The tool has done its work, so a result that is not JSON must not put that in doubt.
+            return Result(repr(value))
+        return Result(encoded.decode())
 
     def cut(self, limit: int) -> tuple[str, bool]:
         """Returns at most `limit` bytes of valid text, and whether there was more."""
