@@ -11,6 +11,7 @@ const DESCRIPTORS = execFileSync(here("node_modules/.bin/buf"), ["build", here("
 const IMPORTS = Object.fromEntries([
   "@bufbuild/protobuf", "@bufbuild/protobuf/wire", "@bufbuild/protobuf/wkt", "@bufbuild/protobuf/codegenv2",
   "@connectrpc/connect", "@connectrpc/connect/protocol", "@connectrpc/connect/protocol-connect",
+  "@connectrpc/connect/protocol-connect-websocket",
   "@connectrpc/connect/protocol-grpc", "@connectrpc/connect/protocol-grpc-web", "@connectrpc/connect-web",
 ].map((name) => [name, `/modules/${import.meta.resolve(name).split("/node_modules/").pop()}`]));
 

@@ -7,6 +7,7 @@ import threading
 import time
 import unittest
 import uuid
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
@@ -44,8 +45,9 @@ stream_reasoning: true
 
 
 class Outside(BaseHTTPRequestHandler):
-    """The model does as it is told. For `do A {} | B {}` it calls `A`, then `B`, and then repeats the
-    last result; `&` joins parallel calls. For `say X | Y` it says X, and Y if that is rejected."""
+    """The model does as it is told. For `do A {} | B {}` it calls `A`, then `B`, and then repeats
+    the last result; `&` joins parallel calls. For `say X | Y` it says X, and Y if that is rejected.
+    """
 
     def do_GET(self):
         """Tells a test in another process what has been received."""
@@ -77,6 +79,11 @@ class Outside(BaseHTTPRequestHandler):
         self.send_header("content-type", content_type)
         self.end_headers()
         self.wfile.write(text.encode())
+
+    def handle(self):
+        # A run that is cancelled hangs up.
+        with suppress(ConnectionError):
+            super().handle()
 
     def log_message(self, *_):
         pass

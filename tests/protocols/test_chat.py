@@ -4,6 +4,7 @@ import re
 
 import openai
 import pydantic
+
 from shop import Shop
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
@@ -31,7 +32,9 @@ class Chat(Shop):
         first = self.create(*opening)
         self.assertEqual((first.message.content, first.finish_reason), ("One", "stop"))
         self.create(*opening, {"role": "assistant", "content": "Edited"}, user("Two"))
-        self.assertEqual(self.said(), [("user", "say One"), ("assistant", "Edited"), ("user", "Two")])
+        self.assertEqual(
+            self.said(), [("user", "say One"), ("assistant", "Edited"), ("user", "Two")]
+        )
         self.assertTrue(self.prompt()["messages"][0]["content"].endswith("Be brief."))
 
     def test_a_stream_has_the_text_the_usage_and_no_call_of_the_agents(self):
@@ -49,7 +52,9 @@ class Chat(Shop):
         self.assertIn("rain", done.message.content)
         self.assertEqual(len(self.received("/ship")), 1)
         self.create(order, asked.message, result, done.message, user("Thanks"), tools=[WEATHER])
-        self.assertEqual([it for it, _ in self.said()], "user assistant tool assistant user".split())
+        self.assertEqual(
+            [it for it, _ in self.said()], ["user", "assistant", "tool", "assistant", "user"]
+        )
 
     def test_text_says_what_waits_and_the_chat_goes_on_afterwards(self):
         chat = [user('do refund {"amount": 80}')]
@@ -57,7 +62,7 @@ class Chat(Shop):
         self.assertIn('`refund` with `{"amount": 80}` has not run', chat[1].content)
         chat += [self.create(*chat).message, user("And now?")]
         self.assertIn("waits for approval", chat[3].content)
-        self.reins("runs", "approve", re.search(r"resp_(\w{32})", chat[3].content)[1])
+        self.reins("approve", re.search(r"resp_(\w{32})", chat[3].content)[1])
         self.create(*chat)
         self.assertLessEqual({("user", "Is it done?"), ("user", "And now?")}, set(self.said()))
         self.assertIn("refund is done", str(self.prompt()))

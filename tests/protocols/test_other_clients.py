@@ -22,7 +22,9 @@ class OtherClients(Shop):
                     done = self.execute(*call, spec, f"{address}/reins.v1.RunService/{method}")
                     self.assertIn('"output": "你好"', done.stdout)
                     # It exits with eight times the code.
-                    failed = self.execute(*call, "{}", f"{address}/reins.v1.RunService/{method}", code=24)
+                    failed = self.execute(
+                        *call, "{}", f"{address}/reins.v1.RunService/{method}", code=24
+                    )
                     self.assertIn("spec.agent: is required", failed.stderr)
 
     def test_the_manuals_curl_commands(self):
@@ -31,7 +33,9 @@ class OtherClients(Shop):
         for page in ("http.md", "openai.md"):
             script = re.findall(r"```sh\n(home=.*?)```", (ROOT / "docs" / page).read_text(), re.S)
             with self.subTest(page):
-                self.assertRegex(self.execute("bash", "-e", "-c", script[0]).stdout, "(?i)succeeded|completed")
+                self.assertRegex(
+                    self.execute("bash", "-e", "-c", script[0]).stdout, "(?i)succeeded|completed"
+                )
 
     def test_openai_for_node_and_the_ai_sdk(self):
         self.node("openai.test.js")

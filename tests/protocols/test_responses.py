@@ -9,6 +9,7 @@ from operator import or_
 import openai
 import openresponses_types.types as spec
 import pydantic
+
 from shop import Shop
 
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}}
@@ -96,7 +97,12 @@ class Responses(Shop):
         self.assertEqual(["".join(deltas), answer(response)], ["你好, this is a longer answer"] * 2)
         self.assertEqual(response.output[0].summary[0].text, "Let me think. ")
         seen = set()
-        for order in ["ponder Yes, of course", "do find {} | weather {}", "fail", "ramble On and on"]:
+        for order in [
+            "ponder Yes, of course",
+            "do find {} | weather {}",
+            "fail",
+            "ramble On and on",
+        ]:
             options = {"model": "clerk", "input": order, "tools": [WEATHER], "stream": True}
             with self.client.responses.with_streaming_response.create(**options) as raw:
                 events = [json.loads(it[6:]) for it in raw.iter_lines() if it.startswith("data: ")]
@@ -115,7 +121,9 @@ class Responses(Shop):
         second = self.create("do ship {}", previous_response_id=first.id)
         self.assertEqual(second.previous_response_id, first.id)
         self.assertNotIn("Be ", self.prompt()["messages"][0]["content"])
-        fork = self.create("say Three", previous_response_id=first.id, extra_body=variables(plan="gold"))
+        fork = self.create(
+            "say Three", previous_response_id=first.id, extra_body=variables(plan="gold")
+        )
         opening = [("user", "say One"), ("assistant", "One")]
         self.assertEqual(self.said(), [*opening, ("user", "say Three")])
         self.assertIn("plan gold", self.prompt()["messages"][0]["content"])
@@ -173,7 +181,7 @@ class Responses(Shop):
         # With no input, a request waits for someone else's decision.
         rest = self.create([], customer, previous_response_id=again.id, background=True)
         self.assertEqual(rest.status, "in_progress")
-        self.execute_as(self.key("grace", "supervisor"), "runs", "deny", again.id.split("_")[1])
+        self.execute_as(self.key("grace", "supervisor"), "deny", again.id.split("_")[1])
         self.assertEqual(self.finished(rest, customer).output[0].status, "failed")
         self.assertEqual((len(self.received("/refund")), self.received("/close")), (1, []))
 
@@ -199,7 +207,9 @@ class Responses(Shop):
 
     def test_images_and_files_reach_the_model(self):
         url = f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
-        notes = f"data:text/plain;charset=gbk;base64,{base64.b64encode('退款'.encode('gbk')).decode()}"
+        notes = (
+            f"data:text/plain;charset=gbk;base64,{base64.b64encode('退款'.encode('gbk')).decode()}"
+        )
         content = [
             {"type": "input_image", "image_url": url},
             {"type": "input_file", "filename": "notes.txt", "file_data": notes},
@@ -226,7 +236,9 @@ class Responses(Shop):
 
     def test_the_sdks_own_repeat_starts_no_second_run(self):
         hasty = self.connect(self.admin_key, timeout=2, max_retries=20)
-        raw = hasty.responses.with_raw_response.create(model="clerk", input='do ship {"seconds": 3}')
+        raw = hasty.responses.with_raw_response.create(
+            model="clerk", input='do ship {"seconds": 3}'
+        )
         self.assertGreater(raw.retries_taken, 0)
         self.assertEqual((raw.parse().status, len(self.received("/ship"))), ("completed", 1))
         # The same words, sent anew, are a new request unless a key says otherwise.
@@ -254,7 +266,9 @@ class Responses(Shop):
             self.create("Hi", customer, extra_body=variables(plan="gold"))
 
     def test_what_cannot_be_honoured_is_refused_by_name(self):
-        image = [{"role": "user", "content": [{"type": "input_image", "image_url": "https://a.test"}]}]
+        image = [
+            {"role": "user", "content": [{"type": "input_image", "image_url": "https://a.test"}]}
+        ]
         for param, options in {
             "tools[0].type": {"tools": [{"type": "web_search"}]},
             "tools": {"tools": [WEATHER], "model": "plain"},

@@ -27,7 +27,8 @@ pub async fn measure(reins: &Path) -> Result<()> {
     ]);
     let settings = [("REINS_EMBEDDING_MODEL", "off")];
     let mesh = Mesh::start_in(&std::env::temp_dir(), reins, &settings, Some(resources)).await?;
-    let (address, key) = (fs::read_to_string(mesh.home.address())?, fs::read_to_string(mesh.home.admin_key())?);
+    let (address, key) =
+        (fs::read_to_string(mesh.home.address())?, fs::read_to_string(mesh.home.admin_key())?);
     let ca = reqwest::Certificate::from_pem(&fs::read(mesh.home.ca())?)?;
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build()?;
 
@@ -36,8 +37,10 @@ pub async fn measure(reins: &Path) -> Result<()> {
     for _ in 0..ROUNDS {
         for ((_, path, content_type, body), costs) in requests.iter().zip(&mut costs) {
             let stream = async |_| {
-                let request = client.post(format!("{}/{path}", address.trim())).bearer_auth(key.trim());
-                let request = request.header("content-type", *content_type).header("x-reins-user", "li");
+                let request =
+                    client.post(format!("{}/{path}", address.trim())).bearer_auth(key.trim());
+                let request =
+                    request.header("content-type", *content_type).header("x-reins-user", "li");
                 let answer = request.body(body.clone()).send().await?.bytes().await?;
                 let words = String::from_utf8_lossy(&answer).matches("word").count();
                 ensure!(words >= WORDS, "{path} as {content_type} gave only {words} words");
@@ -51,7 +54,9 @@ pub async fn measure(reins: &Path) -> Result<()> {
         }
     }
 
-    let medians = Vec::from_iter(costs.iter().map(|costs| [0, 1].map(|part| median(costs.iter().map(|it| it[part])))));
+    let medians = Vec::from_iter(
+        costs.iter().map(|costs| [0, 1].map(|part| median(costs.iter().map(|it| it[part])))),
+    );
     println!("CPU time for an answer of {WORDS} pieces, in the gateway and in all processes");
     for ((name, ..), [gateway, all]) in requests.iter().zip(&medians) {
         let ratios = [gateway.div_duration_f64(medians[0][0]), all.div_duration_f64(medians[0][1])];
@@ -62,7 +67,8 @@ pub async fn measure(reins: &Path) -> Result<()> {
 
 /// The name, path, content type and body of the same request by each protocol, gRPC first.
 fn requests() -> [(&'static str, &'static str, &'static str, Vec<u8>); 6] {
-    let frame = |message: Vec<u8>| [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+    let frame =
+        |message: Vec<u8>| [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
     let spec = RunSpec { agent: "talker".into(), input: "Talk".into(), ..RunSpec::default() };
     let proto = frame(StreamRunRequest { spec: Some(spec), ..Default::default() }.encode_to_vec());
     let json = frame(json!({"spec": {"agent": "talker", "input": "Talk"}}).to_string().into());

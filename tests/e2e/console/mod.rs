@@ -75,10 +75,6 @@ async fn frames(stream: reqwest::Response) -> Vec<Value> {
     unframe(&body).into_iter().map(|(_, json)| serde_json::from_slice(json).unwrap()).collect()
 }
 
-fn reason(error: &Value) -> Value {
-    error["details"][0]["debug"]["reason"].clone()
-}
-
 async fn answer(request: RequestBuilder) -> Value {
     within("an answer", request.send()).await.unwrap().json().await.unwrap()
 }
@@ -96,7 +92,7 @@ async fn a_call_needs_the_cookie_the_token_and_the_consoles_own_origin() {
         Browser { csrf_token: String::new(), ..browser.clone() },
         Browser { csrf_token: other.csrf_token, ..browser.clone() },
     ] {
-        assert_eq!(reason(&partial.call(STATUS, json!({})).await), "NO_SESSION");
+        assert_eq!(connect_reason(&partial.call(STATUS, json!({})).await), "NO_SESSION");
     }
     let key = json!({"key": mesh.admin_key()});
     for foreign in [
@@ -104,11 +100,11 @@ async fn a_call_needs_the_cookie_the_token_and_the_consoles_own_origin() {
         browser.post("session", &key).header("sec-fetch-site", "cross-site"),
         browser.request(Method::POST, "session").body(key.to_string()),
     ] {
-        assert_eq!(reason(&answer(foreign).await), "CROSS_SITE_REQUEST");
+        assert_eq!(connect_reason(&answer(foreign).await), "CROSS_SITE_REQUEST");
     }
 
     answer(browser.request(Method::DELETE, "session").json(&json!({}))).await;
-    assert_eq!(reason(&browser.call(STATUS, json!({})).await), "NO_SESSION");
+    assert_eq!(connect_reason(&browser.call(STATUS, json!({})).await), "NO_SESSION");
 }
 
 #[tokio::test]
@@ -138,7 +134,7 @@ async fn calls_are_authorised_filtered_and_audited_as_over_grpc() {
     user.sign_in(json!({"key": mesh.create_key("default", "张三", &["user"]).await})).await;
 
     let refusal = user.call("../reins.v1.RunService/SummarizeRuns", json!({})).await;
-    assert_eq!(reason(&refusal), "ROLE_REQUIRED");
+    assert_eq!(connect_reason(&refusal), "ROLE_REQUIRED");
     let leak = "sk-test-0123456789abcdefghijKLMN";
     let spec = json!({"spec": {"agent": "echo", "input": format!("你好 {leak}")}});
     let stream = frames(user.stream("StreamRun", spec).await).await;
@@ -158,7 +154,7 @@ async fn calls_are_authorised_filtered_and_audited_as_over_grpc() {
         ("../reins.v1.KeyService/CreateKey", json!({}), "KEY_REQUIRED"),
         ("../reins.v1.RunService/GetRun", json!({"runID": "x"}), "MALFORMED_REQUEST"),
     ] {
-        assert_eq!(reason(&admin.call(path, body).await), expected);
+        assert_eq!(connect_reason(&admin.call(path, body).await), expected);
     }
 }
 
@@ -192,7 +188,7 @@ async fn a_session_spans_replicas_until_its_key_is_revoked(mesh: Mesh) {
     let link = json!({"link": unused.trim().rsplit('/').next()});
     let later = [second.call(STATUS, json!({})).await, second.call("session", link).await];
     for refusal in [&ending, &later[0], &later[1]] {
-        assert_eq!(reason(&refusal), "CREDENTIAL_REVOKED");
+        assert_eq!(connect_reason(refusal), "CREDENTIAL_REVOKED");
     }
 }
 

@@ -22,7 +22,7 @@ pub use replicas::{SecondRuntime, two_runtimes};
 pub use reply::Reply;
 pub use rustix::process::Signal;
 pub use terminal::Terminal;
-pub use wire::{Rpc, Wire, frame, http_client, unframe};
+pub use wire::{Rpc, Wire, connect_reason, frame, http_client, unframe};
 
 /// How long a test waits for anything. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -189,6 +189,11 @@ fn connect_error(error: &Value) -> Status {
         .map(Code::from)
         .find(|code| format!("{code:?}").eq_ignore_ascii_case(&name))
         .unwrap();
-    let reason = error["details"][0]["debug"]["reason"].as_str().unwrap_or_default();
-    reins_mesh::error::status(code, reason, error["message"].as_str().unwrap())
+    reins_mesh::error::status(code, connect_reason(error), error["message"].as_str().unwrap())
+}
+
+/// The reason in an error of the Connect protocol.
+pub fn connect_reason(error: &Value) -> &str {
+    let mut details = error["details"].as_array().into_iter().flatten();
+    details.find_map(|detail| detail["debug"]["reason"].as_str()).unwrap_or_default()
 }
