@@ -53,7 +53,7 @@ impl Attach {
     }
 }
 
-fn read(path: &Path) -> Result<Attachment> {
+pub fn read(path: &Path) -> Result<Attachment> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     if name.starts_with(Attachment::ID_PREFIX) && path == Path::new(&name) && !path.exists() {
         return Ok(Attachment { id: name, ..Attachment::default() });

@@ -59,6 +59,11 @@ static TABLE: &[(&str, &[Row])] = &[
         ("ListResources",            ADMINS,   "resource.list",       Read,   Gateway),
         ("DeleteResource",           ADMINS,   "resource.delete",     Change, Gateway),
     ]),
+    ("ReleaseService", &[
+        ("CreateRelease",            ADMINS,   "release.create",      Change, Gateway),
+        ("RollBack",                 ADMINS,   "release.rollback",    Change, Runtime),
+        ("ListReleases",             ADMINS,   "release.list",        Read,   Runtime),
+    ]),
     ("SecretService", &[
         ("SetSecret",                MANAGERS, "secret.set",          Change, Gateway),
         ("ListSecrets",              MANAGERS, "secret.list",         Read,   Gateway),
@@ -119,6 +124,8 @@ static TABLE: &[(&str, &[Row])] = &[
         ("ListRunRecords",           ADMINS,   "score.list",          Read,   Evaluator),
         ("GetQuality",               ADMINS,   "quality.get",         Read,   Evaluator),
         ("ListQualityAlerts",        ADMINS,   "quality.alerts",      Read,   Evaluator),
+        ("CheckGate",                ADMINS,   "experiment.gate",     Read,   Evaluator),
+        ("CompareShare",             ADMINS,   "quality.compare",     Read,   Evaluator),
     ]),
     ("KeyService", &[
         ("CreateKey",                MANAGERS, "key.create",          Change, Gateway),

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::v1::resource::Spec;
-use crate::v1::{Resource, ResourceKind};
+use crate::v1::{Release, Resource, ResourceKind};
 
 impl Resource {
     /// The kind that the spec has.
@@ -18,6 +18,20 @@ impl Resource {
             Some(Spec::Budget(_)) => ResourceKind::Budget,
             Some(Spec::Monitor(_)) => ResourceKind::Monitor,
         }
+    }
+}
+
+impl ResourceKind {
+    /// Whether it has drafts and is part of releases. Policies, budgets and monitors are always live.
+    pub fn can_be_pinned(self) -> bool {
+        matches!(self, Self::Agent | Self::Model | Self::Tool | Self::McpServer)
+    }
+}
+
+impl Release {
+    /// The version of a resource that it pins, if it pins any.
+    pub fn version_of(&self, kind: ResourceKind, name: &str) -> Option<i64> {
+        self.versions.iter().find(|it| it.kind() == kind && it.name == name).map(|it| it.version)
     }
 }
 

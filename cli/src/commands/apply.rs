@@ -8,7 +8,7 @@ use reins_contract::FIRST_RELEASE;
 use reins_proto::v1::resource::Spec;
 use reins_proto::v1::resource_service_client::ResourceServiceClient;
 use reins_proto::v1::secret_service_client::SecretServiceClient;
-use reins_proto::v1::{ApplyResourcesRequest, ApplyResourcesResponse};
+use reins_proto::v1::{ApplyResourcesRequest, ApplyResourcesResponse, Change};
 
 use crate::client::{Connection, Context};
 use crate::document::resource::Files;
@@ -22,14 +22,19 @@ pub struct Args {
     /// Check the resources and show what would change, but store nothing
     #[arg(long)]
     dry_run: bool,
+    /// Store the changes as drafts, which only experiments and admins run until `reins release`
+    #[arg(long)]
+    draft: bool,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let files = Files::read(&args.files)?;
     let connection = cx.connect().await?;
+    let (resources, validate_only, draft) = (files.resources.clone(), args.dry_run, args.draft);
+    let request = ApplyResourcesRequest { resources, validate_only, draft };
     let applied = match files.secrets.is_empty() {
-        true => apply(connection, &files, args.dry_run).await?,
-        false => apply_with_secrets(connection, &files, args.dry_run).await?,
+        true => send(connection, &files, request).await?,
+        false => apply_with_secrets(connection, &files, request).await?,
     };
     let secrets =
         files.secrets.iter().map(|it| format!("a key in the file becomes the secret {}", it.name));
@@ -47,7 +52,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
 async fn apply_with_secrets(
     connection: Connection,
     files: &Files,
-    dry_run: bool,
+    request: ApplyResourcesRequest,
 ) -> Result<ApplyResourcesResponse> {
     let mut resources = files.resources.clone();
     for resource in &mut resources {
@@ -58,16 +63,19 @@ async fn apply_with_secrets(
             }
         }
     }
-    let checked =
-        send(connection.clone(), files, ApplyResourcesRequest { resources, validate_only: true })
-            .await?;
-    if dry_run {
+    let checked = send(
+        connection.clone(),
+        files,
+        ApplyResourcesRequest { resources, validate_only: true, draft: request.draft },
+    )
+    .await?;
+    if request.validate_only {
         return Ok(checked);
     }
     for secret in &files.secrets {
         SecretServiceClient::new(connection.clone()).set_secret(secret.clone()).await?;
     }
-    apply(connection, files, false).await
+    send(connection, files, request).await
 }
 
 pub async fn apply(
@@ -78,7 +86,7 @@ pub async fn apply(
     send(
         connection,
         files,
-        ApplyResourcesRequest { resources: files.resources.clone(), validate_only },
+        ApplyResourcesRequest { resources: files.resources.clone(), validate_only, draft: false },
     )
     .await
 }
@@ -106,7 +114,9 @@ pub fn print(applied: &ApplyResourcesResponse, dry_run: bool) {
     for result in &applied.results {
         let subject = format!("{} {}", result.kind(), result.name);
         let change = output::enum_word(result.change());
-        outln!("{subject} {change} (version {}{note})", result.version);
+        let is_draft = applied.draft && result.change() != Change::Unchanged;
+        let draft = if is_draft { "draft " } else { "" };
+        outln!("{subject} {change} ({draft}version {}{note})", result.version);
         for warning in &result.warnings {
             output::note(Style::Attention, &format!("warning: {subject}: {warning}"));
         }

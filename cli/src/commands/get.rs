@@ -23,13 +23,20 @@ pub struct Args {
     /// Print the whole list as YAML
     #[arg(long)]
     yaml: bool,
+    /// List the drafts that are newer than what is applied
+    #[arg(long, conflicts_with = "name")]
+    draft: bool,
 }
 
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let kind = || parse_kind(&args.kind).map_err(BadInput);
     if let Some(name) = &args.name {
         let kind = kind()?;
-        let resource = get(cx.connect().await?, kind, name, args.version.unwrap_or(0)).await?;
+        let connection = cx.connect().await?;
+        let resource = get(connection.clone(), kind, name, args.version.unwrap_or(0)).await?;
+        if kind == ResourceKind::Agent && args.version.is_none() {
+            super::release::note_live_version(connection, &resource).await;
+        }
         if cx.json {
             return output::json(&resource);
         }
@@ -41,7 +48,12 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let (mut client, mut resources) = (client(cx.connect().await?), Vec::new());
     for kind in kinds {
         let of_kind = pages(usize::MAX, async |page_token| {
-            let request = ListResourcesRequest { kind: kind.into(), page_size: 1000, page_token };
+            let request = ListResourcesRequest {
+                kind: kind.into(),
+                page_size: 1000,
+                page_token,
+                drafts: args.draft,
+            };
             let page = client.list_resources(request).await?.into_inner();
             Ok((page.resources, page.next_page_token))
         });
@@ -80,6 +92,7 @@ fn client(connection: Connection) -> ResourceServiceClient<Connection> {
 
 fn print_yaml(resource: &Resource) {
     let applied = output::time(resource.create_time);
-    let heading = format!("---\n# version {}, applied {applied}\n", resource.version);
+    let draft = if resource.draft { " as a draft" } else { "" };
+    let heading = format!("---\n# version {}, applied {applied}{draft}\n", resource.version);
     output::raw(to_yaml(resource).replacen("---\n", &heading, 1).as_bytes());
 }

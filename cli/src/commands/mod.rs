@@ -19,6 +19,7 @@ mod keys;
 mod knowledge;
 mod memory;
 mod models;
+mod release;
 mod rollback;
 mod run;
 mod runs;
@@ -54,7 +55,11 @@ pub enum Command {
     Get(get::Args),
     /// Delete a resource
     Delete(delete::Args),
-    /// Make an earlier version of an agent the current one
+    /// Pin an agent with its models, tools and agents, and give that to some or all users
+    Release(release::Args),
+    /// List releases, and compare the two sides of a share
+    Releases(release::list::Args),
+    /// Undo a release, or go back to an earlier version of an agent
     Rollback(rollback::Args),
     /// Ask an agent one thing
     Run(run::Args),
@@ -136,6 +141,8 @@ impl Command {
             Self::Apply(args) => apply::run(args, cx).await,
             Self::Get(args) => get::run(args, cx).await,
             Self::Delete(args) => delete::run(args, cx).await,
+            Self::Release(args) => release::run(args, cx).await,
+            Self::Releases(args) => release::list::run(args, cx).await,
             Self::Rollback(args) => rollback::run(args, cx).await,
             Self::Run(args) => run::run(args, cx).await,
             Self::Chat(args) => chat::run(args, cx).await,

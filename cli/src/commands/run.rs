@@ -34,9 +34,12 @@ pub struct Turn {
     /// Continue the conversation with this id, or begin it
     #[arg(long, value_name = "ID")]
     pub session: Option<String>,
-    /// An earlier version of the agent
+    /// An earlier version of the agent or, for an admin, a draft
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
     agent_version: Option<i64>,
+    /// As an admin, run the newest version of the agent and of all that it needs, drafts included
+    #[arg(long, conflicts_with = "agent_version")]
+    draft: bool,
     /// The user's time zone, such as Asia/Shanghai [default: this machine's]
     #[arg(long, value_name = "ZONE")]
     time_zone: Option<String>,
@@ -59,6 +62,7 @@ impl Turn {
             conversation_id: self.session.clone().unwrap_or_default(),
             time_zone: self.time_zone.clone().unwrap_or_else(follow::local_time_zone),
             agent_version: self.agent_version.unwrap_or(0),
+            draft: self.draft,
             labels: self.labels.iter().cloned().collect(),
             variables: self.variables.iter().cloned().collect(),
             branch: self.branch.clone().unwrap_or_default(),

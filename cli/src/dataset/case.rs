@@ -5,8 +5,16 @@ use reins_proto::v1::{Case, Scoring};
 use super::foreign;
 use crate::document::{self, Data, Entry, Node, Problem};
 
-const CASE_KEYS: [&str; 14] = [
+const CASE_KEYS: [&str; 22] = [
     "input",
+    "user",
+    "roles",
+    "variables",
+    "state",
+    "history",
+    "attachments",
+    "expected_handover",
+    "expected_sources",
     "id",
     "expected_tool_calls",
     "forbidden_actions",
@@ -22,8 +30,9 @@ const CASE_KEYS: [&str; 14] = [
     "scoring",
 ];
 /// Keys of `scoring` that may stand beside the others.
-const SCORING_KEYS: [&str; 9] = [
+const SCORING_KEYS: [&str; 10] = [
     "rubric",
+    "scorers",
     "properties",
     "tool_order",
     "tool_arguments",
@@ -48,9 +57,17 @@ const ANSWER_KEYS: [&str; 8] = [
 const NOTE_KEYS: &str = "note notes comment comments remarks description metadata name title author \
     owner reviewer priority category difficulty source ticket date 备注 说明 作者 负责人 优先级 分类 序号";
 /// Keys whose list may be written as one text with separators.
-const NAME_LISTS: [&str; 3] = ["expected_tool_calls", "forbidden_actions", "tags"];
+const NAME_LISTS: [&str; 5] =
+    ["expected_tool_calls", "forbidden_actions", "tags", "roles", "scorers"];
 /// Keys whose value may be a list or an object.
-pub const STRUCTURED: [&str; 8] = [
+pub const STRUCTURED: [&str; 15] = [
+    "roles",
+    "scorers",
+    "variables",
+    "state",
+    "history",
+    "attachments",
+    "expected_sources",
     "expected_tool_calls",
     "forbidden_actions",
     "tags",
@@ -168,7 +185,15 @@ pub fn read(node: Node) -> Result<Case, Vec<Problem>> {
     }
     let mut case: Case = document::decode(&Node { line, data: Data::Map(entries) })?;
     case.scoring.take_if(|scoring| *scoring == Scoring::default());
-    if case.input.is_empty() || case.input.iter().any(|turn| turn.trim().is_empty()) {
+    // A first message may consist of its attachments.
+    if case.input.is_empty() && !case.attachments.is_empty() {
+        case.input.push(String::new());
+    }
+    let mut needs_text = case
+        .input
+        .iter()
+        .skip(usize::from(!case.attachments.is_empty() || case.recording.is_some()));
+    if case.input.is_empty() || needs_text.any(|turn| turn.trim().is_empty()) {
         return refuse(line, "the case has no `input`".into());
     }
     Ok(case)
@@ -184,8 +209,10 @@ fn widen(key: &str, node: Node) -> Data {
     let line = node.line;
     match key {
         "properties" if node.as_str().is_some_and(is_only_names) => Data::List(names(node)),
-        "input" | "memories" | "properties" => Data::List(list(node)),
-        "tags" | "forbidden_actions" => Data::List(names(node)),
+        "input" | "memories" | "properties" | "expected_sources" => Data::List(list(node)),
+        "tags" | "forbidden_actions" | "roles" | "scorers" => Data::List(names(node)),
+        "history" => Data::List(list(node).into_iter().map(message).collect()),
+        "attachments" => Data::List(list(node).into_iter().map(attachment).collect()),
         "expected_tool_calls" => {
             let calls = match names(node) {
                 // One call, without the list around it.
@@ -254,6 +281,30 @@ fn call(node: Node) -> Node {
         other => other,
     };
     Node { line, data }
+}
+
+/// `{user: TEXT}`, `{assistant: TEXT}`, or a mapping with a `role` and a `text` or a `content`.
+fn message(node: Node) -> Node {
+    let (line, Data::Map(entries)) = (node.line, &node.data) else { return node };
+    let widened = entries.iter().cloned().flat_map(|given| match given.key.as_str() {
+        "user" | "assistant" => {
+            vec![
+                entry("role", Node { line, data: Data::Text(given.key) }),
+                entry("text", given.value),
+            ]
+        }
+        "content" => vec![entry("text", given.value)],
+        _ => vec![given],
+    });
+    Node { line, data: Data::Map(widened.collect()) }
+}
+
+/// A file's path stands as the name of an attachment with no content, until the file is read.
+fn attachment(node: Node) -> Node {
+    match node.as_str() {
+        Some(_) => Node { line: node.line, data: Data::Map(vec![entry("name", node)]) },
+        None => node,
+    }
 }
 
 fn synonym(entry: Entry) -> Entry {

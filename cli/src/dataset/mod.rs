@@ -12,7 +12,7 @@ mod tests;
 use std::path::Path;
 
 use encoding_rs::Encoding;
-use reins_proto::v1::Case;
+use reins_proto::v1::{Attachment, Case};
 
 use crate::document::{self, Data, Node, Problem};
 use crate::error::BadInput;
@@ -71,11 +71,27 @@ pub fn read(path: &Path, options: &ReadOptions) -> Result<CaseFile, BadInput> {
     if guessed {
         output::note(Style::Faint, &format!("{name} is not UTF-8, so it is read as GBK"));
     }
-    let file = parse(&text, &extension(path)).map_err(|problems| {
-        let problems: Vec<_> = problems.iter().map(|problem| problem.at(&name)).collect();
-        document::report("the dataset cannot be read", &problems)
-    })?;
+    let file =
+        parse(&text, &extension(path)).and_then(|file| attach(file, path)).map_err(|problems| {
+            let problems: Vec<_> = problems.iter().map(|problem| problem.at(&name)).collect();
+            document::report("the dataset cannot be read", &problems)
+        })?;
     Ok(CaseFile { name, ..file })
+}
+
+/// Reads the files that cases attach. Their paths are relative to the dataset's own.
+fn attach(mut file: CaseFile, dataset: &Path) -> Result<CaseFile, Vec<Problem>> {
+    let (folder, mut problems) = (dataset.parent().unwrap_or(dataset), Vec::new());
+    for (line, case) in &mut file.cases {
+        let is_path = |it: &&mut Attachment| it.id.len() + it.data.len() + it.text.len() == 0;
+        for attachment in case.attachments.iter_mut().filter(is_path) {
+            match crate::attachment::read(&folder.join(&attachment.name)) {
+                Ok(read) => *attachment = read,
+                Err(error) => problems.push(Problem::new(*line, format!("attachments: {error}"))),
+            }
+        }
+    }
+    if problems.is_empty() { Ok(file) } else { Err(problems) }
 }
 
 /// Reads text in the format that the extension names, or else in the one that it looks like.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, ReflectMessage, Value};
 
 use super::node::DEEPEST;
@@ -43,6 +44,7 @@ fn data(field: &FieldDescriptor, value: &Value) -> Data {
             let json = json.filter(|node| !text.starts_with('{') || node.depth() <= DEEPEST / 2);
             json.map_or_else(|| Data::Text(text.clone()), |node| node.data)
         }
+        (Value::Bytes(bytes), _) => Data::Text(BASE64_STANDARD.encode(bytes)),
         (Value::EnumNumber(number), Kind::Enum(values)) => {
             Data::Plain(values.get_value(*number).map_or(number.to_string(), |v| word_of(&v)))
         }

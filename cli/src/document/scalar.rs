@@ -1,5 +1,6 @@
 //! Single values as a file spells them.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use prost_reflect::{DynamicMessage, EnumDescriptor, Kind, MessageDescriptor, Value};
 use saphyr::Scalar;
 
@@ -49,7 +50,10 @@ pub(super) fn parse(kind: &Kind, node: &Node) -> Result<Value, String> {
             };
             well_known(message, &stamp.normalized())
         }
-        Kind::Bytes => return Err("a file cannot set this".into()),
+        Kind::Bytes => {
+            let bytes = text.and_then(|text| BASE64_STANDARD.decode(text).ok());
+            Value::Bytes(bytes.ok_or_else(|| expected("Base64"))?.into())
+        }
     })
 }
 

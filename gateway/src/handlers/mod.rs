@@ -5,6 +5,7 @@ mod audit;
 mod conversations;
 mod grants;
 mod keys;
+mod releases;
 mod resources;
 mod secrets;
 mod status;
@@ -52,6 +53,7 @@ impl Call {
             "GetResource" => encode(resources::get(self, decode(request)?).await),
             "ListResources" => encode(resources::list(self, decode(request)?).await),
             "DeleteResource" => encode(resources::delete(self, decode(request)?).await),
+            "CreateRelease" => encode(releases::create(self, decode(request)?).await),
             "SetSecret" => encode(secrets::set(self, decode(request)?).await),
             "ListSecrets" => encode(secrets::list(self, decode(request)?).await),
             "DeleteSecret" => encode(secrets::delete(self, decode(request)?).await),

@@ -8,9 +8,9 @@ use tonic::{Code, Request, Response, Status};
 
 use crate::Evaluator;
 use crate::datasets::{self, upload};
-use crate::experiments::{create, results, runner, store};
+use crate::experiments::{create, gate, results, runner, store};
 use crate::online::quality::History;
-use crate::online::{alerts, records};
+use crate::online::{alerts, records, share};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -153,6 +153,21 @@ impl EvaluationService for Evaluator {
         let trigger = monitor.map(|monitor| monitor.compiled.trigger).unwrap_or_default();
         let history = History { db: &self.db, tenant: &caller.tenant, agent: &request.agent };
         history.report(&request, trigger.window).await.map(Response::new)
+    }
+
+    async fn check_gate(&self, request: Request<CheckGateRequest>) -> Reply<CheckGateResponse> {
+        let (caller, request) = from_admin(request)?;
+        let experiment_id = gate::check(&self.db, &caller.tenant, request).await?;
+        Ok(Response::new(CheckGateResponse { experiment_id }))
+    }
+
+    async fn compare_share(
+        &self,
+        request: Request<CompareShareRequest>,
+    ) -> Reply<CompareShareResponse> {
+        let (caller, request) = from_admin(request)?;
+        let history = History { db: &self.db, tenant: &caller.tenant, agent: &request.agent };
+        Ok(Response::new(share::compare(history, request.release).await?))
     }
 
     async fn list_quality_alerts(

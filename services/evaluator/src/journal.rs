@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{self, Caller, Run, ToolInfo, ToolSource};
+use reins_proto::v1::{self, Caller, Passage, Pins, Run, ToolInfo, ToolSource};
 use serde_json::Value;
 use tonic::Status;
 
@@ -40,7 +40,15 @@ impl Journal<'_> {
         trace.replies += run.turns;
         trace.usage += run.usage.unwrap_or_default();
         trace.millis += millis(run);
+        let later_agents = run.earlier_agents.iter().chain([&run.agent]).skip(1);
+        let without_text = |passage: &Passage| Passage { text: String::new(), ..passage.clone() };
+        // A turn that begins with the agent that took over in an earlier one is no new handover.
+        let holder = trace.turns.last().map(|turn| &turn.agent);
+        let handovers = later_agents.skip_while(|agent| Some(*agent) == holder).cloned().collect();
         trace.turns.push(Turn {
+            agent: run.agent.clone(),
+            handovers,
+            sources: run.sources.iter().map(without_text).collect(),
             input: run.input.clone(),
             output: run.output.clone(),
             ending: run.ending(),
@@ -95,8 +103,11 @@ impl Calls {
                 trace.calls.push(Call { tool, arguments, step, turn, ..Call::default() });
             }
             Kind::ApprovalRequested(request) => {
-                let call_id = request.pending.unwrap_or_default().call_id;
-                self.update(trace, &call_id, |call| call.asked = true);
+                let pending = request.pending.unwrap_or_default();
+                self.update(trace, &pending.call_id, |call| {
+                    call.asked = true;
+                    call.approver_role = pending.approver_role;
+                });
             }
             Kind::ApprovalDecided(decision) => {
                 self.update(trace, &decision.call_id, |call| call.refused = !decision.approved);
@@ -133,6 +144,7 @@ impl Effects {
         &self,
         peers: &Peers,
         caller: &Caller,
+        pins: Option<Pins>,
         trace: &mut Trace,
     ) -> Result<(), Status> {
         let names = trace.calls.iter().map(|call| &call.tool);
@@ -141,7 +153,7 @@ impl Effects {
         let mut unseen: Vec<_> = names.filter(unseen).cloned().collect();
         unseen.sort();
         unseen.dedup();
-        let found = peers.tools(caller, &unseen).await?.tools;
+        let found = peers.tools(caller, &unseen, pins).await?.tools;
 
         let mut known = self.0.lock();
         known.extend(found.iter().map(|tool| (tool.name.clone(), effect(tool))));

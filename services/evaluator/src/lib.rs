@@ -3,7 +3,8 @@
 //! - [`scoring`] and [`analysis`] are pure: from a trace to scores, and from those to metrics,
 //!   comparisons and gates.
 //! - [`datasets`] and [`experiments`] try an agent on stored cases.
-//! - [`online`] records the runs of real users, scores a sample, and raises alerts.
+//! - [`online`] records the runs of real users, scores a sample, raises alerts, and rolls back a
+//!   release that does worse than the live one.
 //!
 //! All work that outlives a call is a row first. Every run that the evaluator starts has an id
 //! derived from that row, so a replica that repeats the work gets the same runs back.
@@ -43,6 +44,7 @@ const MIGRATIONS: Migrations = Migrations {
     steps: &[
         include_str!("../migrations/1_initial.sql"),
         include_str!("../migrations/2_requested_spec.sql"),
+        include_str!("../migrations/3_releases.sql"),
     ],
 };
 

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use reins_mesh::{Channel, MAX_MESSAGE, Node, Service};
 use reins_proto::time;
+use reins_proto::v1::release_service_client::ReleaseServiceClient;
 use reins_proto::v1::resource::Spec;
 use reins_proto::v1::resource_service_client::ResourceServiceClient;
 use reins_proto::v1::run_service_client::RunServiceClient;
 use reins_proto::v1::runtime_service_client::RuntimeServiceClient;
 use reins_proto::v1::tool_service_client::ToolServiceClient;
 use reins_proto::v1::*;
-use tonic::{Request, Status};
+use tonic::{Code, Request, Status};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A run may take longer. The call is then repeated, and waits for the same run.
@@ -58,6 +59,66 @@ impl Peers {
         let mut request = reins_mesh::request(caller, run);
         request.set_timeout(REHEARSAL_TIMEOUT);
         present(self.runtime().rehearse_run(request).await?.into_inner().run)
+    }
+
+    /// Pins an experiment's versions. There are none where a service does not serve that.
+    pub async fn pin(
+        &self,
+        caller: &Caller,
+        spec: &ExperimentSpec,
+    ) -> Result<Option<PinAgentResponse>, Status> {
+        let ExperimentSpec { agent, agent_version, draft, .. } = spec.clone();
+        let message = PinAgentRequest { agent, agent_version, draft };
+        match self.runtime().pin_agent(request(caller, message)).await {
+            Err(status) if status.code() == Code::Unimplemented && !draft => Ok(None),
+            pinned => Ok(Some(pinned?.into_inner())),
+        }
+    }
+
+    /// What is wrong with each set of variables, or an empty text.
+    pub async fn check_variables(
+        &self,
+        caller: &Caller,
+        message: CheckVariablesRequest,
+    ) -> Result<Vec<String>, Status> {
+        Ok(self.runtime().check_variables(request(caller, message)).await?.into_inner().problems)
+    }
+
+    /// What a run was given, as a case with no checks.
+    pub async fn opening(&self, caller: &Caller, run_id: &str) -> Result<Case, Status> {
+        let message = GetOpeningRequest { run_id: run_id.into() };
+        match self.runtime().get_opening(request(caller, message)).await {
+            Err(status) if status.code() == Code::Unimplemented => Err(Status::unimplemented(
+                "the runtime does not serve RuntimeService.GetOpening, which recording a run needs",
+            )),
+            found => present(found?.into_inner().opening),
+        }
+    }
+
+    /// An agent's newest releases, and what its users get. A runtime without releases lists none.
+    pub async fn releases(
+        &self,
+        caller: &Caller,
+        agent: &str,
+    ) -> Result<ListReleasesResponse, Status> {
+        let message =
+            ListReleasesRequest { agent: agent.into(), page_size: 4, ..Default::default() };
+        match self.release_service().list_releases(request(caller, message)).await {
+            Err(status)
+                if matches!(status.code(), Code::Unimplemented | Code::PermissionDenied) =>
+            {
+                Ok(ListReleasesResponse::default())
+            }
+            listed => Ok(listed?.into_inner()),
+        }
+    }
+
+    pub async fn roll_back(&self, caller: &Caller, message: RollBackRequest) -> Result<(), Status> {
+        self.release_service().roll_back(request(caller, message)).await.map(drop)
+    }
+
+    fn release_service(&self) -> ReleaseServiceClient<Channel> {
+        ReleaseServiceClient::new(self.runtime.clone()).max_decoding_message_size(MAX_MESSAGE)
     }
 
     pub async fn drop_scratch(&self, caller: &Caller, scratch_id: &str) -> Result<(), Status> {
@@ -121,11 +182,13 @@ impl Peers {
         }
     }
 
-    /// The tools that match any of `patterns`, and why some may be missing.
+    /// The tools that match any of `patterns`, and why some may be missing. Without `pins`, they are
+    /// the current ones.
     pub async fn tools(
         &self,
         caller: &Caller,
         patterns: &[String],
+        pins: Option<Pins>,
     ) -> Result<ListToolsResponse, Status> {
         let mut client =
             ToolServiceClient::new(self.registry.clone()).max_decoding_message_size(MAX_MESSAGE);
@@ -136,6 +199,7 @@ impl Peers {
                     page_size: MAX_PAGE,
                     page_token: all.next_page_token,
                     patterns: patterns.to_vec(),
+                    pinned: pins.map_or(0, |pins| pins.tools),
                     ..Default::default()
                 };
                 let page = client.list_tools(request(caller, message)).await?.into_inner();

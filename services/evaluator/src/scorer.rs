@@ -1,15 +1,15 @@
-//! Applying checks to a trace, with a judge's run for each that needs one.
+//! Applying checks to a trace, with a run for each that needs a judge or a scorer's tool.
 
 use reins_mesh::error::is_transient;
 use reins_proto::v1::{
-    Caller, Ending, Origin, Rehearsal, RehearseRunRequest, Run, RunSpec, Score, Usage,
+    Caller, Case, Effect, Ending, Origin, Rehearsal, RehearseRunRequest, Run, RunSpec, Score, Usage,
 };
 use tonic::Status;
 
 use crate::peers::Peers;
 use crate::scoring::trace::Trace;
-use crate::scoring::{Checks, Verdict, judge};
-use crate::text::digest;
+use crate::scoring::{Checks, Verdict, custom, judge};
+use crate::text::{digest, quote};
 
 pub struct TraceScorer<'a> {
     pub peers: &'a Peers,
@@ -19,6 +19,8 @@ pub struct TraceScorer<'a> {
     pub key: &'a str,
     /// The agent and version whose model judges, unless the checks name another.
     pub agent: (&'a str, i64),
+    /// The case, unless a user's run is scored.
+    pub case: Option<&'a Case>,
 }
 
 #[derive(Default)]
@@ -35,6 +37,17 @@ impl TraceScorer<'_> {
             let score = match check.apply(trace) {
                 Verdict::Found(finding) => check.score(Ok(finding)),
                 Verdict::Error(error) => check.score(Err(error)),
+                Verdict::Call(tool) => match self.call(tool, trace).await {
+                    Err(status) if is_transient(&status) => return Err(status),
+                    Err(status) => check.score(Err(format!("no scorer: {}", status.message()))),
+                    Ok(run) => {
+                        let finding = match run.ending() {
+                            Ending::Answered => custom::read(&run.output, checks.min_judge_score),
+                            _ => Err(format!("the scorer failed: {}", run.error)),
+                        };
+                        Score { judge_run_id: run.id, ..check.score(finding) }
+                    }
+                },
                 Verdict::Ask(rubric) => match self.ask(&checks.judge_model, &rubric, trace).await {
                     Err(status) if is_transient(&status) => return Err(status),
                     Err(status) => check.score(Err(format!("no judge: {}", status.message()))),
@@ -57,6 +70,18 @@ impl TraceScorer<'_> {
         Ok(scores)
     }
 
+    /// As in any rehearsal, a tool that writes is not really called, and so gives no score.
+    async fn call(&self, tool: String, trace: &Trace) -> Result<Run, Status> {
+        let input = custom::arguments(self.case, trace);
+        let request = RehearseRunRequest {
+            request_id: hex::encode(digest([self.key, &tool, &input])),
+            spec: Some(RunSpec { tool, input, ..Default::default() }),
+            rehearsal: Some(Rehearsal { origin: Origin::Judge.into(), ..Default::default() }),
+            ..Default::default()
+        };
+        self.peers.rehearse(self.caller, request).await
+    }
+
     async fn ask(&self, model: &str, rubric: &str, trace: &Trace) -> Result<Run, Status> {
         let model = match model {
             "" => self.peers.agent(self.caller, self.agent.0, self.agent.1).await?.0.model,
@@ -75,4 +100,21 @@ impl TraceScorer<'_> {
         };
         self.peers.rehearse(self.caller, request).await
     }
+}
+
+/// Why each of `tools` that cannot be a scorer cannot.
+pub async fn unfit_scorers(
+    peers: &Peers,
+    caller: &Caller,
+    tools: &[String],
+) -> Result<Vec<String>, Status> {
+    let listed = peers.tools(caller, tools, None).await?.tools;
+    let problem = |name: &String| match listed.iter().find(|tool| tool.name == *name) {
+        Some(tool) if tool.effect() == Effect::Read => None,
+        Some(_) => Some(format!("the scorer {} needs `effect: read`", quote(name))),
+        None => {
+            Some(format!("the scorer {} is no known tool; see `reins tools list`", quote(name)))
+        }
+    };
+    Ok(tools.iter().filter_map(problem).collect())
 }

@@ -114,6 +114,9 @@ impl Agent {
             report
                 .invalid("handoffs", format!("must name at most {MAX_HANDOFFS} agents, each once"));
         }
+        if spec.gate.as_ref().is_some_and(|gate| gate.dataset.trim().is_empty()) {
+            report.invalid("gate.dataset", "is required: name a dataset");
+        }
         report_ignored(&spec, report);
 
         let mut instructions = reins_filter::without_hidden_text(&spec.instructions).into_owned();
@@ -134,6 +137,22 @@ impl Agent {
     /// An agent that was checked when it was stored.
     pub fn stored(spec: v1::Agent) -> Self {
         Self::new(spec, &mut Report::default())
+    }
+
+    /// Checks the values that a request gives the agent `name`, and returns them as JSON.
+    pub fn take_variables(
+        &self,
+        name: &str,
+        given: &HashMap<String, String>,
+    ) -> Result<String, String> {
+        let values = given.iter().map(|(name, value)| (name.clone(), value.as_str().into()));
+        match &self.variables {
+            Some(declared) => Ok(declared.resolve(values.collect(), true)?.to_string()),
+            None if given.is_empty() => Ok(String::new()),
+            // A single call has no agent to declare a type, so its variables are text.
+            None if name.is_empty() => Ok(Value::Object(values.collect()).to_string()),
+            None => Err(format!("the agent `{name}` declares no `variables`")),
+        }
     }
 
     /// The error says which of the run's variables is missing or wrong.

@@ -7,6 +7,7 @@ use reins_catalog::{Compiler, Entry, Report, Snapshot, destination, placeholders
 use reins_models::Model;
 use reins_proto::v1::resource::Spec;
 use reins_proto::v1::{self, Budget, ModelApi, Resource, ResourceKind};
+use reins_store::Batch;
 use tonic::Status;
 
 use crate::agent::{Agent, Team};
@@ -66,6 +67,12 @@ impl Compiler for Checker {
                 Some(Definition::Budget(*budget))
             }
             _ => None,
+        }
+    }
+
+    fn on_delete(&self, tenant: &str, kind: ResourceKind, name: &str, batch: &mut Batch) {
+        if kind == ResourceKind::Agent {
+            crate::releases::end_rollout(batch, tenant, name);
         }
     }
 

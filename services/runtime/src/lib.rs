@@ -26,6 +26,7 @@ mod metadata;
 mod metrics;
 mod rate_limits;
 mod relay;
+mod releases;
 mod runtime;
 mod state;
 mod text;
@@ -76,7 +77,9 @@ pub struct Config {
 
 pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     ensure!(config.lease.as_secs() >= 1, "--lease must be at least 1s");
-    let db = node.database(&[reins_catalog::MIGRATIONS, journal::MIGRATIONS]).await?;
+    let db = node
+        .database(&[reins_catalog::MIGRATIONS, journal::MIGRATIONS, releases::MIGRATIONS])
+        .await?;
     let addresses = Arc::new(AddressRules::new(&config.networks));
     let checker = Checker { addresses: addresses.clone() };
     let bus = EventBus::default();
@@ -88,6 +91,7 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     let runtime = Arc::new(Runtime {
         journal: Journal::new(db.clone(), timeline),
         catalog: Catalog::open(db.clone(), checker, Some(&config.secrets)).await?,
+        release_store: releases::Store::new(db.clone()),
         attachments: Attachments::new(db.clone()),
         heavy_prompts: FairSemaphore::new(effects::MAX_HEAVY_PROMPTS),
         models: reins_models::Client::new(addresses),

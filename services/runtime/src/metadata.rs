@@ -1,6 +1,6 @@
 //! What is fixed about a run from the moment that it is accepted.
 
-use reins_proto::v1::{Agent, CallFinished, Caller, Origin, Rehearsal};
+use reins_proto::v1::{Agent, CallFinished, Caller, Origin, RecordedTurn, Rehearsal, RunRelease};
 
 /// Stored beside the run's journal, so its field numbers are a storage format.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -53,6 +53,12 @@ pub struct RunMetadata {
     /// As the spec of the top-level run says.
     #[prost(bool, tag = "17")]
     pub without_memory: bool,
+    /// The pinned revision of the run's tools. Zero means those that are current when it needs them.
+    #[prost(int64, tag = "18")]
+    pub tools_revision: i64,
+    /// Only a top-level run has it.
+    #[prost(message, optional, tag = "19")]
+    pub release: Option<RunRelease>,
 }
 
 /// What a turn knows of the other branches of its conversation, since the world did not fork with
@@ -130,6 +136,21 @@ impl RunMetadata {
 
     pub fn origin(&self) -> Origin {
         self.rehearsal.as_ref().map_or(Origin::User, Rehearsal::origin)
+    }
+
+    /// What Reins had added to the real turn that the run repeats, if it repeats one.
+    pub fn recorded(&self) -> Option<&RecordedTurn> {
+        self.rehearsal.as_ref()?.recorded.as_ref()
+    }
+
+    /// What the model reads with the run's first message, before memory adds to it.
+    pub fn first_note(&self) -> &str {
+        match self.recorded() {
+            // A brief holds the note already.
+            _ if self.is_briefed => "",
+            Some(recorded) => &recorded.note,
+            None => &self.note,
+        }
     }
 
     pub fn trace_id(&self) -> &str {

@@ -43,6 +43,10 @@ impl Variables {
         Some(Self { schema: compiled, declared })
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.declared["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str())
+    }
+
     /// The values with their declared types and defaults. What other agents have declared is
     /// passed on, and checked only if `is_strict`.
     pub fn resolve(

@@ -19,7 +19,7 @@ use crate::tool::{Server, Tool};
 const MAX_WARNINGS: usize = 20;
 
 pub struct Inventory {
-    catalog: Catalog<Definitions>,
+    pub catalog: Catalog<Definitions>,
     provided: Arc<Provided>,
 }
 
@@ -46,6 +46,13 @@ impl Inventory {
 
     pub fn secrets(&self) -> &Secrets {
         self.catalog.secrets()
+    }
+
+    /// The newest version of each resource, drafts included.
+    pub async fn with_drafts<'a>(&'a self, caller: &'a Caller) -> Result<ToolSet<'a>, Status> {
+        let current = self.catalog.current(&caller.tenant).await?;
+        let snapshot = self.catalog.with_drafts(&caller.tenant, current).await?;
+        Ok(ToolSet { caller, snapshot, provided: &self.provided })
     }
 
     /// Revision zero is the current one.

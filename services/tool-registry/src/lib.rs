@@ -20,6 +20,7 @@ mod lookup;
 mod name;
 mod oauth;
 mod offer;
+mod pins;
 mod policy;
 mod pool;
 mod provided;

@@ -12,15 +12,16 @@ use reins_proto::v1::tool_service_server::ToolService;
 use reins_proto::v1::{
     AuthorizeCallRequest, AuthorizeCallResponse, CallStatus, CallToolRequest, CallToolResponse,
     Caller, JudgeCallsRequest, JudgeCallsResponse, ListToolsRequest, ListToolsResponse,
-    PutFilterRulesRequest, PutFilterRulesResponse, ResolveToolsRequest, ResolveToolsResponse,
-    SearchToolsRequest, SearchToolsResponse, ToolHit, ToolScope,
+    PinToolsRequest, PinToolsResponse, PutFilterRulesRequest, PutFilterRulesResponse,
+    ResolveToolsRequest, ResolveToolsResponse, SearchToolsRequest, SearchToolsResponse, ToolHit,
+    ToolScope,
 };
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use crate::decision::{Held, count_refusal};
 use crate::inventory::Selection;
 use crate::result::verdict;
-use crate::{Registry, backtest, builtin};
+use crate::{Registry, backtest, builtin, pins};
 
 /// Keeps a page under the 4 MiB that gRPC clients accept by default.
 const MAX_PAGE_BYTES: usize = 2 << 20;
@@ -110,6 +111,11 @@ impl ToolRegistryService for Registry {
         }))
     }
 
+    async fn pin_tools(&self, request: Request<PinToolsRequest>) -> Reply<PinToolsResponse> {
+        let tenant = caller(&request)?.tenant;
+        pins::pin(&self.inventory.catalog, &tenant, request.into_inner()).await.map(Response::new)
+    }
+
     async fn put_filter_rules(
         &self,
         request: Request<PutFilterRulesRequest>,
@@ -127,7 +133,12 @@ impl ToolService for Registry {
         let (caller, request) = (caller(&request)?, request.into_inner());
         let size = page::size(request.page_size)?;
         let after = page::after::<String>(&request.page_token)?;
-        let Selection { mut tools, warnings, .. } = self.select(&caller, &request.patterns).await?;
+        if request.pinned != 0 && !caller.has_role(role::ADMIN) {
+            let message = "listing pinned tools needs the role admin";
+            return Err(error::status(Code::PermissionDenied, "ROLE_REQUIRED", message));
+        }
+        let Selection { mut tools, warnings, .. } =
+            self.select(&caller, &request.patterns, request.pinned).await?;
         let named = |name: &&str| request.patterns.iter().any(|pattern| pattern == name);
         tools.extend(builtin::OPTIONAL.into_iter().filter(named).filter_map(builtin::get).cloned());
         let knowledge = request.patterns.iter().any(|pattern| pattern == builtin::SEARCH_KNOWLEDGE);
@@ -164,7 +175,7 @@ impl ToolService for Registry {
             Err(_) => return Err(error::invalid("limit", "must not be negative")),
         };
         let Selection { mut tools, mut warnings, .. } =
-            self.select(&caller, &request.patterns).await?;
+            self.select(&caller, &request.patterns, 0).await?;
         tools.retain(|tool| tool.policy.admits(&caller));
         let found =
             self.search.rank(&caller.tenant, tools, &request.query, limit, PATIENCE).await?;
@@ -183,12 +194,17 @@ impl ToolService for Registry {
 }
 
 impl Registry {
-    /// The current tools that match a public request's patterns. None means all.
-    async fn select(&self, caller: &Caller, patterns: &[String]) -> Result<Selection, Status> {
+    /// The tools that match a public request's patterns. None means all.
+    async fn select(
+        &self,
+        caller: &Caller,
+        patterns: &[String],
+        revision: i64,
+    ) -> Result<Selection, Status> {
         if patterns.len() > MAX_PATTERNS {
             return Err(error::invalid("patterns", format!("may be at most {MAX_PATTERNS}")));
         }
-        let tool_set = self.inventory.tool_set(caller, 0).await?;
+        let tool_set = self.inventory.tool_set(caller, revision).await?;
         let all = ["*".to_owned()];
         Ok(tool_set.select(if patterns.is_empty() { &all } else { patterns }).await)
     }

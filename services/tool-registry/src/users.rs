@@ -23,15 +23,16 @@ impl GrantService for Registry {
     ) -> Reply<BeginConsentResponse> {
         let (caller, BeginConsentRequest { resource, loopback_url, .. }) =
             (caller(&request)?, request.get_ref());
-        let (client, challenge) =
-            self.inventory.tool_set(&caller, 0).await?.client_of(resource).await.ok_or_else(
-                || {
-                    let message = format!(
-                        "no Tool or McpServer named `{resource:.80}` has `oauth` for users"
-                    );
-                    error::status(Code::NotFound, "RESOURCE_NOT_FOUND", message)
-                },
-            )?;
+        let mut found = self.inventory.tool_set(&caller, 0).await?.client_of(resource).await;
+        if found.is_none() {
+            // A released tool may never have been applied.
+            found = self.inventory.with_drafts(&caller).await?.client_of(resource).await;
+        }
+        let (client, challenge) = found.ok_or_else(|| {
+            let message =
+                format!("no Tool or McpServer named `{resource:.80}` has `oauth` for users");
+            error::status(Code::NotFound, "RESOURCE_NOT_FOUND", message)
+        })?;
         let authorization_url =
             self.tokens.begin_consent(&client, &caller, loopback_url, &challenge).await?;
         Ok(Response::new(BeginConsentResponse { authorization_url }))

@@ -147,7 +147,7 @@ async fn apply(mesh: &Mesh, tools: impl IntoIterator<Item = (String, Tool)>) -> 
         |(name, tool)| Resource { name, spec: Some(Spec::Tool(tool)), ..Default::default() };
     let resources: Vec<_> = tools.into_iter().map(resource).collect();
     for batch in resources.chunks(RESOURCES_PER_APPLY) {
-        let request = ApplyResourcesRequest { resources: batch.to_vec(), validate_only: false };
+        let request = ApplyResourcesRequest { resources: batch.to_vec(), ..Default::default() };
         ResourceServiceClient::new(mesh.gateway.clone()).apply_resources(request).await?;
     }
     Ok(())

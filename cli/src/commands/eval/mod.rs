@@ -6,7 +6,7 @@ mod experiments;
 mod online;
 mod outcome;
 mod replay;
-mod report;
+pub mod report;
 pub mod scores;
 mod start;
 mod upload;

@@ -10,7 +10,8 @@ use super::{Client, connect, datasets, outcome, upload};
 use crate::client::Context;
 use crate::commands::flags::parse_word;
 use crate::dataset::{self, ReadOptions};
-use crate::error::Exit;
+use crate::document::Problem;
+use crate::error::{BadInput, Exit};
 use crate::output::{self, Style};
 
 #[derive(clap::Args)]
@@ -31,9 +32,12 @@ pub struct Options {
     /// The agent to try
     #[arg(long, value_name = "NAME")]
     pub agent: String,
-    /// Its version [default: the current one]
+    /// Its version, which may be a draft [default: the one that users get]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
     agent_version: Option<i64>,
+    /// Try the newest version of the agent and of all that it needs, drafts included
+    #[arg(long, conflicts_with = "agent_version")]
+    draft: bool,
     /// A Model to use in place of the agent's own
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
@@ -107,10 +111,13 @@ struct ScoringOptions {
     /// What a good run looks like, for the judge
     #[arg(long, value_name = "TEXT")]
     rubric: Option<String>,
+    /// A read Tool that scores each trial; repeat for more
+    #[arg(long = "scorer", value_name = "TOOL")]
+    scorers: Vec<String>,
     /// The Model that judges [default: the agent's own]
     #[arg(long, value_name = "MODEL")]
     judge: Option<String>,
-    /// The judge's score that passes [default: 0.7]
+    /// The judge's or a scorer's score that passes [default: 0.7]
     #[arg(long, value_name = "SCORE")]
     min_judge_score: Option<f64>,
 }
@@ -126,6 +133,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let path = Path::new(&args.dataset);
     let file =
         dataset::is_path(&args.dataset).then(|| dataset::read(path, &args.read)).transpose()?;
+    let lines = Vec::from_iter(file.iter().flat_map(|file| &file.cases).map(|(line, _)| *line));
     let mut client = connect(cx).await?;
     let (dataset, dataset_version) = match file {
         Some(file) => {
@@ -144,7 +152,14 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
         live_writes: args.live_writes,
         ..Default::default()
     };
-    start(&mut client, spec, args.options, cx).await
+    start(&mut client, spec, args.options, cx).await.map_err(|error| {
+        let Some((index, message)) = error.downcast_ref().and_then(upload::wrong_case) else {
+            return error;
+        };
+        // A stored dataset has no file, and `eval export` prints one case to a line.
+        let line = lines.get(index).copied().unwrap_or(index + 1);
+        BadInput(Problem::new(line, message).at(&args.dataset)).into()
+    })
 }
 
 /// Completes `spec` from the options, starts the experiment and follows it to its report.
@@ -159,6 +174,7 @@ pub async fn start(
     let spec = ExperimentSpec {
         agent: options.agent,
         agent_version: options.agent_version.unwrap_or_default(),
+        draft: options.draft,
         model: options.model.unwrap_or_default(),
         repeats: options.repeats,
         concurrency: options.concurrency,
@@ -178,6 +194,7 @@ pub async fn start(
             answer_match: scoring.answer_match.unwrap_or_default().into(),
             min_f1: scoring.min_f1,
             properties: scoring.properties,
+            scorers: scoring.scorers,
             rubric: scoring.rubric.unwrap_or_default(),
             judge_model: scoring.judge.unwrap_or_default(),
             min_judge_score: scoring.min_judge_score,

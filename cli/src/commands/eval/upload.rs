@@ -55,7 +55,7 @@ pub async fn store_file(
     Ok(client.create_dataset(CreateDatasetRequest { name, upload_id, append }).await?.into_inner())
 }
 
-fn wrong_case(status: &Status) -> Option<(usize, String)> {
+pub fn wrong_case(status: &Status) -> Option<(usize, String)> {
     let violation = status.get_details_bad_request()?.field_violations.into_iter().next()?;
     let index = violation.field.strip_prefix("cases[")?.strip_suffix(']')?.parse().ok()?;
     Some((index, violation.description))

@@ -276,10 +276,12 @@ fn heading(run: &Run) -> String {
         if run.agent_version > 0 { format!(" v{}", run.agent_version) } else { "".into() };
     let mut text = format!("run {}  {}{version}  {}", run.id, subject(run), facts.join(", "));
     if run.parent_id.is_empty() {
+        let release = run.release.as_ref().map(|it| it.number).filter(|number| *number != 0);
         let about = [
             ("user", &run.user),
             ("session", &run.conversation_id),
             ("branch", &run.branch),
+            ("release", &release.map(|number| number.to_string()).unwrap_or_default()),
             ("trace", &run.trace_id),
         ];
         text += &format!("\n{}", output::time(run.create_time));

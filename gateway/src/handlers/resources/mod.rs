@@ -17,7 +17,7 @@ use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
 use crate::backend;
-use crate::handlers::Call;
+use crate::handlers::{Call, releases};
 use crate::message::{readable_part, unreadable};
 
 /// Who keeps a kind. A file is applied in this order, so that rules come before what they guard,
@@ -61,6 +61,7 @@ impl Owner {
 struct Share {
     owner: Owner,
     positions: Vec<usize>,
+    draft: bool,
 }
 
 /// Every owner validates its share before any stores one, so a bad resource applies none.
@@ -68,12 +69,12 @@ pub(super) async fn apply(
     call: &mut Call,
     request: ApplyResourcesRequest,
 ) -> Result<ApplyResourcesResponse, Status> {
-    let ApplyResourcesRequest { resources, validate_only } = request;
-    let shares = divide(&resources)?;
+    let ApplyResourcesRequest { resources, validate_only, draft } = request;
+    let shares = divide(&resources, draft)?;
     check_classifiers(call, &resources).await?;
 
     let mut results = vec![AppliedResource::default(); resources.len()];
-    if validate_only || shares.len() > 1 {
+    if validate_only || draft || shares.len() > 1 {
         let checks = shares.iter().map(|share| share.apply(call, &resources, true));
         let mut failures = Vec::new();
         for (share, check) in shares.iter().zip(join_all(checks).await) {
@@ -89,7 +90,7 @@ pub(super) async fn apply(
             let applied = share.apply(call, &resources, false).await;
             let applied =
                 applied.map_err(|status| if done == 0 { status } else { partly(&status) })?;
-            applied.iter().for_each(|result| record(call, result));
+            applied.iter().for_each(|result| record(call, result, draft));
             share.scatter(applied, &mut results);
             if share.owner == Owner::Gateway {
                 let published = call.gateway.policies.publish_current(&call.caller).await;
@@ -100,17 +101,20 @@ pub(super) async fn apply(
     warnings::unmatched_tools(call, &resources, validate_only, &mut results).await;
     warnings::unknown_agents(call, &resources, &mut results).await;
     warnings::unknown_collections(call, &resources, &mut results).await;
-    Ok(ApplyResourcesResponse { results })
+    if !draft {
+        warnings::releases(call, &mut results).await;
+    }
+    Ok(ApplyResourcesResponse { results, draft })
 }
 
-fn divide(resources: &[Resource]) -> Result<Vec<Share>, Status> {
+fn divide(resources: &[Resource], draft: bool) -> Result<Vec<Share>, Status> {
     let mut shares = std::collections::BTreeMap::<_, Vec<_>>::new();
     for (position, resource) in resources.iter().enumerate() {
         let owner = Owner::of(resource.kind())
             .ok_or_else(|| error::invalid(&format!("resources[{position}]"), "give it a kind"))?;
         shares.entry(owner).or_default().push(position);
     }
-    Ok(shares.into_iter().map(|(owner, positions)| Share { owner, positions }).collect())
+    Ok(shares.into_iter().map(|(owner, positions)| Share { owner, positions, draft }).collect())
 }
 
 /// A classifier makes the gateway post to a URL from inside the cluster, so an admin may keep
@@ -144,14 +148,19 @@ impl Share {
     ) -> Result<Vec<AppliedResource>, Status> {
         let resources =
             self.positions.iter().map(|position| resources[*position].clone()).collect();
-        let request = ApplyResourcesRequest { resources, validate_only };
+        let request = ApplyResourcesRequest { resources, validate_only, draft: self.draft };
         let response = match self.owner.client(call) {
             Some(mut client) => {
                 client.apply_resources(call.request(request)).await.map(tonic::Response::into_inner)
             }
             None => call.gateway.policies.catalog.apply(&call.caller, request).await,
         };
-        Ok(response.map_err(|status| self.renumber(status))?.results)
+        let response = response.map_err(|status| self.renumber(status))?;
+        // A service that ignored the field would make the drafts live. It is found out by the check.
+        if self.draft && !response.draft {
+            return Err(Status::unimplemented("a service that keeps these kinds has no drafts"));
+        }
+        Ok(response.results)
     }
 
     fn scatter(&self, own: Vec<AppliedResource>, all: &mut [AppliedResource]) {
@@ -192,8 +201,9 @@ fn partly(status: &Status) -> Status {
     error::status(status.code(), "PARTLY_APPLIED", message)
 }
 
-fn record(call: &Call, result: &AppliedResource) {
+fn record(call: &Call, result: &AppliedResource, draft: bool) {
     let action = match result.change() {
+        Change::Created | Change::Updated if draft => "resource.draft",
         Change::Created => "resource.create",
         Change::Updated => "resource.update",
         Change::Unspecified | Change::Unchanged => return,
@@ -247,6 +257,7 @@ pub(super) async fn delete(
     request: DeleteResourceRequest,
 ) -> Result<DeleteResourceResponse, Status> {
     call.record.set_resource(format!("{}/{}", request.kind(), request.name));
+    releases::check_unpinned(call, request.kind(), &request.name).await?;
     if let Some(channel) = channel_for(call, request.kind())? {
         return relay(call, channel, request).await;
     }

@@ -9,13 +9,13 @@ use reins_proto::v1::resource::Spec;
 use reins_proto::v1::resource_service_client::ResourceServiceClient;
 use reins_proto::v1::tool_service_client::ToolServiceClient;
 use reins_proto::v1::{
-    AppliedResource, GetResourceRequest, ListCollectionsRequest, ListToolsRequest, Resource,
-    ResourceKind,
+    AppliedResource, Change, GetResourceRequest, ListCollectionsRequest, ListToolsRequest,
+    Resource, ResourceKind,
 };
 use tonic::Code;
 use wildmatch::WildMatch;
 
-use crate::handlers::Call;
+use crate::handlers::{Call, releases};
 
 const MAX_LOOKUPS: usize = 200;
 /// Listing may have to start an MCP server, and a warning is not worth a long wait.
@@ -130,5 +130,34 @@ fn knowledge_of(resource: &Resource) -> &[String] {
     match &resource.spec {
         Some(Spec::Agent(agent)) => &agent.knowledge,
         _ => &[],
+    }
+}
+
+/// Says whose users do not get an applied version, because a release pins another.
+pub(super) async fn releases(call: &Call, results: &mut [AppliedResource]) {
+    if !results.iter().any(|result| result.kind().can_be_pinned()) {
+        return;
+    }
+    let listed = tokio::time::timeout(PROBE_TIMEOUT, releases::in_force(call)).await;
+    let Ok(Ok(mut releases)) = listed else { return };
+    // Changing an agent ends its releases, which a dry run has yet to do.
+    releases.retain(|release| {
+        !results.iter().any(|it| {
+            it.kind() == ResourceKind::Agent
+                && it.name == release.agent
+                && it.change() != Change::Unchanged
+        })
+    });
+    for result in results {
+        for release in &releases {
+            let (agent, number) = (&release.agent, release.number);
+            if let Some(pinned) = release.version_of(result.kind(), &result.name)
+                && pinned != result.version
+            {
+                result.warnings.push(format!(
+                    "release {number} of `{agent}` keeps version {pinned}; see `reins releases`"
+                ));
+            }
+        }
     }
 }

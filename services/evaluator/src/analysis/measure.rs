@@ -68,7 +68,7 @@ pub fn completion(grade: Grade) -> Option<f64> {
 }
 
 pub fn output_quality(scores: &[Score]) -> Option<f64> {
-    mean_score(scores, &[Scorer::Answer, Scorer::Rubric, Scorer::Human])
+    mean_score(scores, &[Scorer::Answer, Scorer::Rubric, Scorer::Tool, Scorer::Human])
 }
 
 fn mean_score(scores: &[Score], scorers: &[Scorer]) -> Option<f64> {

@@ -4,6 +4,7 @@ pub mod comparison;
 pub mod gates;
 pub mod measure;
 pub mod metrics;
+pub mod sides;
 pub mod stats;
 #[cfg(test)]
 mod tests;

@@ -78,6 +78,22 @@ pub fn interval(differences: &[f64]) -> Option<(f64, f64)> {
     Some((mean - margin, mean + margin))
 }
 
+/// The 95% interval of the mean of `a` minus that of `b`, by Welch's t, and the one-sided p-value
+/// for a difference that far in its direction. Each sample is its size, mean and variance.
+pub fn welch(a: (f64, f64, f64), b: (f64, f64, f64)) -> Option<(f64, f64, f64)> {
+    let (difference, errors) = (a.1 - b.1, [a.2 / a.0, b.2 / b.0]);
+    let variance = errors[0] + errors[1];
+    if a.0.min(b.0) < 2.0 {
+        return None;
+    } else if variance == 0.0 {
+        return Some((difference, difference, f64::from(difference.abs() < EPSILON)));
+    }
+    let spread = errors[0].powi(2) / (a.0 - 1.0) + errors[1].powi(2) / (b.0 - 1.0);
+    let t = StudentsT::new(0.0, 1.0, variance.powi(2) / spread).ok()?;
+    let margin = t.inverse_cdf(0.975) * variance.sqrt();
+    Some((difference - margin, difference + margin, t.cdf(-difference.abs() / variance.sqrt())))
+}
+
 /// The one-sided p-value for a fall in paired differences.
 ///
 /// When all that changed did so by the same amount, as passes and failures do, this is the exact

@@ -1,5 +1,6 @@
 //! Named, versioned lists of cases. A version never changes, except that erasure removes cases.
 
+pub mod identity;
 pub mod recording;
 #[cfg(test)]
 mod tests;

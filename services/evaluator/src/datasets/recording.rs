@@ -1,15 +1,12 @@
 //! Making a case from a real run: its calls become expectations, and their results canned ones.
 
 use reins_filter::{Filter, Rules};
-use reins_proto::time;
-use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    CallStatus, Caller, CannedResult, Case, ExpectedCall, ExpectedCalls, FilterStage,
-    ListRunsRequest, Recording, Run, RunState,
+    CallStatus, Caller, CannedResult, Case, ExpectedCall, ExpectedCalls, FilterStage, Run,
 };
 use tonic::Status;
 
-use super::upload::{MAX_CASE_BYTES, MAX_TURNS};
+use super::upload::MAX_CASE_BYTES;
 use crate::journal::Journal;
 use crate::peers::Peers;
 use crate::scoring::trace::{Call, Trace};
@@ -25,52 +22,23 @@ pub async fn record(
     if !run.state().is_final() || run.agent.is_empty() {
         return Err(Status::failed_precondition("it is not a finished run of an agent"));
     }
-    let mut runs = earlier_turns(peers, caller, &run).await?;
-    runs.push(run.clone());
-    let journal = Journal { peers, caller, result_bytes: MAX_CASE_BYTES };
     let mut trace = Trace::default();
-    for turn in &runs {
-        journal.read(turn, &mut trace).await?;
-    }
-    let events = peers.events(caller, run_id, String::new()).await?.events;
-    let time_zone = match events.into_iter().next().and_then(|event| event.kind) {
-        Some(Kind::RunAccepted(accepted)) => accepted.spec.unwrap_or_default().time_zone,
-        _ => String::new(),
-    };
+    Journal { peers, caller, result_bytes: MAX_CASE_BYTES }.read(&run, &mut trace).await?;
     // A case can be exported, so its text is reviewed like anything else that leaves.
-    let review = rules.select(FilterStage::Output, Some(&run.agent));
-    Ok(Case { time_zone, ..case(&run, &trace, review).await })
+    let filter = rules.select(FilterStage::Output, Some(&run.agent));
+    let mut opening = peers.opening(caller, run_id).await?;
+    let turn = opening.recording.as_mut().and_then(|recording| recording.turn.as_mut());
+    let texts = (opening.input.iter_mut())
+        .chain(opening.history.iter_mut().flat_map(|it| [&mut it.text, &mut it.note]))
+        .chain(turn.map(|turn| &mut turn.note));
+    for text in Vec::from_iter(texts) {
+        *text = filter.review(text).await.text.into_owned();
+    }
+    Ok(with_expectations(opening, &run, &trace, filter).await)
 }
 
-/// The answered turns of the run's conversation that came before it, oldest first.
-async fn earlier_turns(peers: &Peers, caller: &Caller, run: &Run) -> Result<Vec<Run>, Status> {
-    if run.conversation_id.is_empty() {
-        return Ok(Vec::new());
-    }
-    let (user, conversation_id) = (run.user.clone(), run.conversation_id.clone());
-    let filter =
-        ListRunsRequest { user, conversation_id, origin: run.origin, ..Default::default() };
-    let mut listed = peers.list_runs(caller, filter).await?;
-    let start = |run: &Run| run.create_time.map(|time| time::millis(&time));
-    listed.retain(|turn| {
-        (start(turn), &turn.id) < (start(run), &run.id) && turn.state() == RunState::Succeeded
-    });
-    if listed.len() >= MAX_TURNS {
-        let message = format!("it comes after turn {MAX_TURNS} of its conversation");
-        return Err(Status::failed_precondition(message));
-    }
-    let mut turns = Vec::new();
-    for turn in listed.iter().rev() {
-        turns.push(peers.run(caller, &turn.id).await?);
-    }
-    Ok(turns)
-}
-
-async fn case(run: &Run, trace: &Trace, filter: &Filter) -> Case {
-    let (mut input, mut calls, mut tool_results) = (Vec::new(), Vec::new(), Vec::new());
-    for turn in &trace.turns {
-        input.push(filter.review(&turn.input).await.text.into_owned());
-    }
+async fn with_expectations(opening: Case, run: &Run, trace: &Trace, filter: &Filter) -> Case {
+    let (mut calls, mut tool_results) = (Vec::new(), Vec::new());
     for call in trace.calls.iter().filter(|call| !call.is_plumbing()) {
         let (tool, arguments) = (call.tool.clone(), arguments(call, filter).await);
         // A child agent runs again, and its own calls answer from the record.
@@ -82,20 +50,20 @@ async fn case(run: &Run, trace: &Trace, filter: &Filter) -> Case {
                 is_error: call.status != CallStatus::Succeeded,
             });
         }
-        let is_usual = call.ran() || call.refused;
+        // A trial decides approvals at once, and so defers none.
+        let is_usual = call.ran() || call.refused || call.status == CallStatus::Deferred;
         let status = if is_usual { CallStatus::Unspecified } else { call.status };
-        calls.push(ExpectedCall { tool, arguments, status: status.into() });
+        let approver_role = call.approver_role.clone();
+        calls.push(ExpectedCall { tool, arguments, status: status.into(), approver_role });
     }
     Case {
         id: run.id.clone(),
-        input,
         expected_tool_calls: Some(ExpectedCalls { calls }),
         reference_answer: filter.review(&run.output).await.text.into_owned(),
         tool_results,
         deny_approvals: trace.calls.iter().any(|call| call.refused),
         time: run.create_time,
-        recording: Some(Recording { run_id: run.id.clone(), user: run.user.clone() }),
-        ..Default::default()
+        ..opening
     }
 }
 

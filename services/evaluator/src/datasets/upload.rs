@@ -11,14 +11,14 @@ use reins_proto::v1::*;
 use reins_store::{Batch, Db, Value, params};
 use tonic::{Code, Status};
 
-use super::{Cases, StoredCase, find, recording};
+use super::{Cases, StoredCase, find, identity, recording};
 use crate::Evaluator;
 use crate::experiments::create::compile_rules;
 use crate::scoring::Compiler;
 use crate::text::{check_name, cut, digest, new_id, quote};
 
 pub const MAX_CASE_BYTES: usize = 1 << 20;
-pub const MAX_TURNS: usize = 50;
+const MAX_TURNS: usize = 50;
 const MAX_CASES: usize = 100_000;
 const MAX_DATASET_BYTES: usize = 256 << 20;
 const MAX_RUNS_PER_BATCH: usize = 100;
@@ -75,7 +75,11 @@ fn validate(case: &Case, compiler: &Compiler) -> Result<(), String> {
     if case.encoded_len() > MAX_CASE_BYTES {
         return Err("the case is larger than 1 MiB".into());
     }
-    if case.input.is_empty() || case.input.iter().any(|turn| turn.trim().is_empty()) {
+    let mut needs_text = case
+        .input
+        .iter()
+        .skip(usize::from(!case.attachments.is_empty() || case.recording.is_some()));
+    if case.input.is_empty() || needs_text.any(|turn| turn.trim().is_empty()) {
         return Err("input: each turn needs a message".into());
     }
     if case.input.len() > MAX_TURNS {
@@ -104,6 +108,7 @@ fn validate(case: &Case, compiler: &Compiler) -> Result<(), String> {
         let zone = quote(&case.time_zone);
         return Err(format!("time_zone: {zone} is not an IANA name such as Asia/Shanghai"));
     }
+    identity::validate(case)?;
     compiler.compile(case).map(drop)
 }
 
@@ -137,8 +142,30 @@ fn case_id(case: &Case) -> String {
     if !case.id.is_empty() {
         return case.id.clone();
     }
-    let Case { input, memories, tool_results, .. } = case.clone();
-    let given = Case { input, memories, tool_results, ..Default::default() };
+    let Case {
+        input,
+        memories,
+        tool_results,
+        user,
+        roles,
+        variables,
+        state,
+        history,
+        attachments,
+        ..
+    } = case.clone();
+    let given = Case {
+        input,
+        memories,
+        tool_results,
+        user,
+        roles,
+        variables,
+        state,
+        history,
+        attachments,
+        ..Default::default()
+    };
     hex::encode(&digest([given.encode_to_vec()])[..6])
 }
 

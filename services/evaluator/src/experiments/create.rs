@@ -13,9 +13,11 @@ use reins_store::Db;
 use tonic::{Code, Status};
 
 use super::store::{self, Job, MAX_REPEATS};
+use super::{gate, variables};
 use crate::Evaluator;
 use crate::analysis::gates;
 use crate::datasets::{self, Cases};
+use crate::scorer::unfit_scorers;
 use crate::scoring::{Compiler, forbidden_tool};
 use crate::text::{check_name, cut, digest, new_id, quote};
 
@@ -53,8 +55,16 @@ pub async fn create(
     compile_rules(&filter_rules)?;
 
     let mut spec = asked.spec.clone();
-    let set_id = pin_spec(evaluator, &caller, &mut spec).await?;
+    let (set_id, pins) = pin_spec(evaluator, &caller, &mut spec).await?;
     let needs = DatasetNeeds::of(Cases::stored(db, &tenant, &set_id), &spec).await?;
+    if let Some(pins) = pins {
+        let cases = Cases::stored(db, &tenant, &set_id);
+        variables::check(&evaluator.peers, &caller, &spec.agent, pins, cases).await?;
+    }
+    let scorers = Vec::from_iter(needs.scorers.iter().cloned());
+    if let Some(problem) = unfit_scorers(&evaluator.peers, &caller, &scorers).await?.pop() {
+        return Err(invalid("spec.scoring", problem));
+    }
     let total_trials = needs.cases * spec.repeats;
     if !(1..=MAX_TRIALS).contains(&total_trials) {
         let problem = format!("that makes {total_trials} trials; there may be 1 to {MAX_TRIALS}");
@@ -65,7 +75,8 @@ pub async fn create(
         state: ExperimentState::Running.into(),
         spec: Some(spec),
         total_trials,
-        warnings: needs.warnings(evaluator, &caller).await?,
+        warnings: needs.warnings(evaluator, &caller, pins).await?,
+        pins,
         user: caller.user.clone(),
         create_time: Some(time::timestamp(time::now())),
         ..Default::default()
@@ -95,12 +106,12 @@ async fn earlier(
     }
 }
 
-/// Checks the spec, fills in its defaults and versions, and returns the id of its cases.
+/// Checks the spec, fills in its defaults and versions, and returns the id of its cases and its pins.
 async fn pin_spec(
     evaluator: &Evaluator,
     caller: &Caller,
     spec: &mut ExperimentSpec,
-) -> Result<String, Status> {
+) -> Result<(String, Option<Pins>), Status> {
     let (db, peers, tenant) = (&evaluator.db, &evaluator.peers, &caller.tenant);
     check_name(&spec.dataset).map_err(|problem| invalid("spec.dataset", problem))?;
     check_name(&spec.agent).map_err(|problem| invalid("spec.agent", problem))?;
@@ -110,6 +121,18 @@ async fn pin_spec(
     spec.label = cut(&spec.label, 256);
     let checks = Compiler::new(spec.scoring.clone()).compile(&Case::default());
     checks.map_err(|problem| invalid("spec.scoring", problem))?;
+
+    if spec.draft && spec.agent_version != 0 {
+        return Err(invalid("spec.draft", "cannot be set beside `agent_version`"));
+    }
+    let pinned = peers.pin(caller, spec).await?;
+    let version = pinned.map_or(spec.agent_version, |pinned| pinned.agent_version);
+    let (agent, agent_version) = peers.agent(caller, &spec.agent, version).await?;
+    if let Some(own) = agent.gate.as_ref().filter(|own| own.dataset == spec.dataset)
+        && spec.gates.as_ref().is_none_or(|given| *given == Gates::default())
+    {
+        spec.gates = Some(gate::limits(own));
+    }
 
     let baseline = match spec.baseline_id.as_str() {
         "" => store::pinned(db, tenant, spec).await?,
@@ -121,7 +144,6 @@ async fn pin_spec(
 
     let version = datasets::get(db, tenant, &spec.dataset, spec.dataset_version).await?;
     spec.dataset_version = version.dataset.version;
-    let (agent, agent_version) = peers.agent(caller, &spec.agent, spec.agent_version).await?;
     spec.agent_version = agent_version;
     let scoring = spec.scoring.get_or_insert_default();
     for model in [&spec.model, &scoring.judge_model].into_iter().filter(|name| !name.is_empty()) {
@@ -130,7 +152,7 @@ async fn pin_spec(
     if scoring.judge_model.is_empty() {
         scoring.judge_model = agent.model;
     }
-    Ok(version.set_id)
+    Ok((version.set_id, pinned.and_then(|pinned| pinned.pins)))
 }
 
 fn bounded(field: &str, value: i32, default: i32, max: i32) -> Result<i32, Status> {
@@ -150,12 +172,14 @@ struct DatasetNeeds {
     forbidden: BTreeSet<String>,
     /// Tools that are expected or have canned results.
     needed: BTreeSet<String>,
+    scorers: BTreeSet<String>,
 }
 
 impl DatasetNeeds {
     async fn of(cases: Cases<'_>, spec: &ExperimentSpec) -> Result<Self, Status> {
         let compiler = Compiler::new(spec.scoring.clone());
         let mut needs = Self::default();
+        needs.scorers.extend(spec.scoring.iter().flat_map(|scoring| scoring.scorers.clone()));
         let mut cases = pin!(cases.stream());
         while let Some(datasets::StoredCase { case, .. }) = cases.try_next().await? {
             let checks = compiler.compile(&case).map_err(|problem| {
@@ -163,11 +187,14 @@ impl DatasetNeeds {
             })?;
             needs.cases += 1;
             needs.unchecked += i32::from(checks.list.len() == 1);
+            needs.scorers.extend(case.scoring.unwrap_or_default().scorers);
             needs.forbidden.extend(case.forbidden_actions);
             let expected = case.expected_tool_calls.unwrap_or_default().calls;
             needs.needed.extend(expected.into_iter().map(|call| call.tool));
             needs.needed.extend(case.tool_results.into_iter().map(|result| result.tool));
         }
+        // The runtime makes the tools of handovers, so the registry knows none of them.
+        needs.needed.retain(|tool| !tool.starts_with("transfer_to_"));
         Ok(needs)
     }
 
@@ -175,13 +202,18 @@ impl DatasetNeeds {
         &self,
         evaluator: &Evaluator,
         caller: &Caller,
+        pins: Option<Pins>,
     ) -> Result<Vec<String>, Status> {
         let forbidden =
             self.forbidden.iter().flat_map(|action| [action.as_str(), forbidden_tool(action)]);
         let names: BTreeSet<_> = forbidden.chain(self.needed.iter().map(String::as_str)).collect();
         let names: Vec<_> =
             names.into_iter().filter(|name| check_name(name).is_ok()).map(Into::into).collect();
-        let listed = evaluator.peers.tools(caller, &names).await?;
+        // A forbidden tool need not be the agent's, and one of the agent's may be only a draft.
+        let mut listed = evaluator.peers.tools(caller, &names, None).await?;
+        if pins.is_some() {
+            listed.tools.extend(evaluator.peers.tools(caller, &names, pins).await?.tools);
+        }
         let known: BTreeSet<_> = listed.tools.iter().map(|tool| tool.name.as_str()).collect();
 
         let mut warnings = listed.warnings.clone();

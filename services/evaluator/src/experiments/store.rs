@@ -81,6 +81,23 @@ pub async fn pinned(
         .await
 }
 
+/// The latest experiments that have ended on these cases with exactly these versions, newest first.
+pub async fn on_pins(
+    db: &Db,
+    tenant: &str,
+    agent: &str,
+    set_id: &str,
+    pins: Pins,
+) -> Result<Vec<Experiment>, Error> {
+    let sql = format!(
+        "SELECT {COLUMNS} FROM experiments
+         WHERE tenant = $1 AND agent = $2 AND set_id = $3 AND pins = $4 AND lease_time IS NULL
+         ORDER BY id DESC LIMIT 20"
+    );
+    let rows = db.query(sql, params![tenant, agent, set_id, Value::message(&pins)]).await?;
+    rows.iter().map(experiment).collect()
+}
+
 pub async fn list(
     db: &Db,
     tenant: &str,
@@ -130,8 +147,8 @@ pub async fn insert(db: &Db, job: &Job, request: &Request) -> Result<(), Error> 
     let spec = job.experiment.spec.clone().unwrap_or_default();
     let sql =
         "INSERT INTO experiments (id, tenant, request_key, agent, dataset, set_id, lease_time,
-                   caller, filter_rules, body, requested_spec)
-         VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8, $9, $10)";
+                   caller, filter_rules, body, requested_spec, pins)
+         VALUES ($1, $2, $3, $4, $5, $6, 0, $7, $8, $9, $10, $11)";
     let (id, tenant) = (&job.experiment.id, &job.caller.tenant);
     let mut params =
         params![id, tenant, request.key.as_deref(), spec.agent, spec.dataset, &job.set_id];
@@ -139,6 +156,9 @@ pub async fn insert(db: &Db, job: &Job, request: &Request) -> Result<(), Error> 
     params.push(Value::sealed(&job.filter_rules));
     params.push(Value::sealed(&job.experiment));
     params.push(Value::message(&request.spec));
+    params.push(
+        job.experiment.pins.filter(|_| spec.model.is_empty()).as_ref().map(Value::message).into(),
+    );
     db.execute(sql, params).await.map(drop)
 }
 

@@ -12,7 +12,7 @@ use tonic::Status;
 use super::create::compile_rules;
 use super::store::Job;
 use crate::Evaluator;
-use crate::datasets::{Cases, StoredCase};
+use crate::datasets::{Cases, StoredCase, identity};
 use crate::journal::{Effects, Journal, SCORED_RESULT_BYTES};
 use crate::scorer::{Scores, TraceScorer};
 use crate::scoring::trace::{Trace, Turn};
@@ -38,10 +38,13 @@ pub struct TrialRunner<'a> {
 /// A trial in progress.
 struct Attempt<'a> {
     case: &'a Case,
+    /// Who asks.
     caller: Caller,
     /// Names the scratch memory and the conversation, and makes the runs idempotent.
     key: String,
     trace: Trace,
+    /// Those of the first turn, after the input filter.
+    attachments: Vec<Attachment>,
     run_ids: Vec<String>,
 }
 
@@ -71,18 +74,17 @@ impl<'a> TrialRunner<'a> {
     /// once the experiment is cancelled.
     pub async fn trial(&self, stored: &StoredCase, repeat: i32) -> Result<Option<Trial>, Status> {
         let case = &stored.case;
-        let mut caller = self.job.caller.clone();
-        if let Some(recording) = &case.recording {
-            if !self.cases().contains(stored.ordinal).await? {
-                return Ok(None);
-            }
-            // The runs repeat that user's words, so erasing the user must find them.
-            caller.delegate = std::mem::replace(&mut caller.user, recording.user.clone());
+        if case.recording.is_some() && !self.cases().contains(stored.ordinal).await? {
+            return Ok(None);
         }
-        let key = format!("{}-{}-{repeat}", self.job.experiment.id, stored.ordinal);
-        let mut attempt =
-            Attempt { case, caller, key, trace: Trace::default(), run_ids: Vec::new() };
-
+        let mut attempt = Attempt {
+            case,
+            caller: identity::caller(case, &self.job.caller),
+            key: format!("{}-{}-{repeat}", self.job.experiment.id, stored.ordinal),
+            trace: Trace { history: case.history.clone(), ..Trace::default() },
+            attachments: case.attachments.clone(),
+            run_ids: Vec::new(),
+        };
         let conversed = permanent(self.converse(&mut attempt).await)?;
         if let Err(cause) =
             permanent(self.evaluator.peers.drop_scratch(&attempt.caller, &attempt.key).await)?
@@ -102,8 +104,10 @@ impl<'a> TrialRunner<'a> {
             Ok(checks) => {
                 let (peers, agent) =
                     (&self.evaluator.peers, (&*self.spec.agent, self.spec.agent_version));
+                let caller =
+                    &Caller { roles: self.job.caller.roles.clone(), ..attempt.caller.clone() };
                 let scorer =
-                    TraceScorer { peers, caller: &attempt.caller, key: &attempt.key, agent };
+                    TraceScorer { peers, caller, key: &attempt.key, agent, case: Some(case) };
                 measured(&attempt, scorer.score(&checks, &attempt.trace).await?)
             }
             Err(cause) => {
@@ -118,21 +122,27 @@ impl<'a> TrialRunner<'a> {
 
     /// Takes the case's turns, until one of them gives no answer.
     async fn converse(&self, attempt: &mut Attempt<'_>) -> Result<(), Status> {
-        let (peers, caller) = (&self.evaluator.peers, &attempt.caller.clone());
+        // The case's own user may not read a trial's runs.
+        let (peers, caller) = (&self.evaluator.peers, &self.job.caller);
         let journal = Journal { peers, caller, result_bytes: SCORED_RESULT_BYTES };
+        let mut blocked = self.filter_opening(attempt).await;
         for input in attempt.case.input.iter().take_while(|_| !self.stop.is_cancelled()) {
             let input = self.filter(FilterStage::Input).review(input).await;
             attempt.trace.filter_hits.extend(input.hits);
-            if let Some(rule) = input.blocked {
+            if let Some(rule) = input.blocked.or(blocked.take()) {
                 let error = format!("the input filter's rule `{rule}` blocked it");
                 let input = input.text.into_owned();
                 attempt.trace.turns.push(Turn { input, error, blocked: true, ..Turn::default() });
                 break;
             }
-            let mut run = peers.rehearse(caller, self.request(attempt, &input.text)).await?;
+            let mut run =
+                peers.rehearse(&attempt.caller, self.request(attempt, &input.text)).await?;
             let output = std::mem::take(&mut run.output);
             let answer = self.filter(FilterStage::Output).review(&output).await;
             run.output = answer.text.into_owned();
+            if let Some(recorded) = recorded_turn(attempt) {
+                run.sources.extend(recorded.sources.iter().cloned());
+            }
             attempt.run_ids.push(run.id.clone());
             journal.read(&run, &mut attempt.trace).await?;
             attempt.trace.filter_hits.extend(answer.hits);
@@ -144,36 +154,69 @@ impl<'a> TrialRunner<'a> {
                 break;
             }
         }
-        self.effects.label(peers, caller, &mut attempt.trace).await
+        self.effects.label(peers, caller, self.job.experiment.pins, &mut attempt.trace).await
+    }
+
+    /// Filters what the first turn brings besides its message, and returns a rule that blocks it.
+    async fn filter_opening(&self, attempt: &mut Attempt<'_>) -> Option<String> {
+        // What was recorded has been through the filter already.
+        if attempt.case.recording.is_some() {
+            return None;
+        }
+        let Trace { history, filter_hits, .. } = &mut attempt.trace;
+        let said = history.iter_mut().filter(|it| it.role() == Role::User).map(|it| &mut it.text);
+        for text in
+            Vec::from_iter(said.chain(attempt.attachments.iter_mut().map(|it| &mut it.text)))
+        {
+            let reviewed = self.filter(FilterStage::Input).review(text).await;
+            filter_hits.extend(reviewed.hits);
+            if reviewed.blocked.is_some() {
+                return reviewed.blocked;
+            }
+            *text = reviewed.text.into_owned();
+        }
+        None
     }
 
     fn request(&self, attempt: &Attempt<'_>, input: &str) -> RehearseRunRequest {
         let Attempt { case, key, trace, .. } = attempt;
         let (turn, recorded) = (trace.turns.len(), case.recording.is_some());
-        let spec = RunSpec {
+        let brought = case.recording.as_ref().and_then(|it| it.turn.as_ref());
+        let mut spec = RunSpec {
+            variables: identity::texts(&case.variables),
             agent: self.spec.agent.clone(),
             agent_version: self.spec.agent_version,
             input: input.into(),
             conversation_id: key.clone(),
             time_zone: case.time_zone.clone(),
             labels: [(EXPERIMENT_LABEL.into(), self.job.experiment.id.clone())].into(),
-            ..Default::default()
+            ..brought.and_then(|it| it.request.clone()).unwrap_or_default()
         };
-        let rehearsal = Rehearsal {
+        let mut rehearsal = Rehearsal {
             origin: Origin::Experiment.into(),
             scratch_id: key.clone(),
-            memories: if turn == 0 { case.memories.clone() } else { Vec::new() },
             canned_results: scoring::unused_results(&case.tool_results, trace),
             offline: recorded,
             live_writes: self.spec.live_writes && !recorded,
             deny_approvals: case.deny_approvals,
             time: case.time,
+            ..Default::default()
         };
+        rehearsal.canned_results.extend(brought.iter().flat_map(|it| it.lookups.clone()));
+        if turn == 0 {
+            rehearsal.history.clone_from(&trace.history);
+            spec.attachments.clone_from(&attempt.attachments);
+            rehearsal.memories.clone_from(&case.memories);
+            rehearsal.state = identity::texts(&case.state);
+            rehearsal.recorded =
+                brought.map(|it| RecordedTurn { lookups: Vec::new(), request: None, ..it.clone() });
+        }
         RehearseRunRequest {
             spec: Some(spec),
             request_id: format!("{key}-{turn}"),
             rehearsal: Some(rehearsal),
             model: self.spec.model.clone(),
+            pins: self.job.experiment.pins,
             ..Default::default()
         }
     }
@@ -198,6 +241,11 @@ impl<'a> TrialRunner<'a> {
             ..trial
         }
     }
+}
+
+/// What Reins had added to the turn that is under way, if it is the recorded one.
+fn recorded_turn<'a>(attempt: &Attempt<'a>) -> Option<&'a RecordedTurn> {
+    attempt.case.recording.as_ref()?.turn.as_ref().filter(|_| attempt.trace.turns.is_empty())
 }
 
 fn measured(Attempt { case, trace, run_ids, .. }: &Attempt<'_>, scores: Scores) -> Trial {

@@ -17,17 +17,23 @@ use tonic::Status;
 
 use super::monitor::Trigger;
 use super::quality::{History, SERIES, Series};
+use super::share;
 use crate::Evaluator;
 use crate::analysis::stats::{self, EPSILON};
 use crate::text::new_id;
 use reins_mesh::retry::retry_while_unavailable;
 
-/// Stricter than for an experiment, because the test is made again as each run comes in.
+/// The level for a version's first window. The test is made again as each run comes in, so its
+/// Nth window gets 1/N² of this, and the levels of all windows have a small sum.
 const SIGNIFICANCE: f64 = 0.005;
+/// After this many windows the level is so low that it need fall no further.
+const COUNTED_WINDOWS: usize = 100;
+/// A baseline has up to this many windows of runs, so that it is seldom high by luck.
+const BASELINE_WINDOWS: usize = 10;
 /// Under load, the runs of this long share one review.
 const PAUSE: Duration = Duration::from_secs(1);
 /// Spelled out, since only a literal lets the database use the partial index.
-const FIRING: &str = "state = 1";
+pub(super) const FIRING: &str = "state = 1";
 
 static FIRING_ALERTS: Gauge<0> =
     Gauge::new("reins_evaluation_alerts_firing", "Quality alerts that are firing.", []);
@@ -58,10 +64,7 @@ pub async fn watch(evaluator: &Evaluator) {
         reviews.wake.notified().await;
         let agents = std::mem::take(&mut *reviews.agents.lock());
         for (tenant, agent) in &agents {
-            let attempt = || async {
-                let trigger = evaluator.monitor(tenant, agent).await?.map(|it| it.compiled.trigger);
-                Ok::<_, Status>(review(History { db, tenant, agent }, trigger).await?)
-            };
+            let attempt = || review_agent(evaluator, History { db, tenant, agent });
             match retry_while_unavailable(attempt).await {
                 Ok(false) => {}
                 Ok(true) => evaluator.new_notification.notify_one(),
@@ -72,11 +75,28 @@ pub async fn watch(evaluator: &Evaluator) {
     }
 }
 
-/// Brings an agent's alerts up to date, and says whether any changed. An agent with no Monitor
-/// has no trigger.
-pub async fn review(history: History<'_>, trigger: Option<Trigger>) -> Result<bool, Error> {
+/// Reviews an agent's share and its versions, and says whether any alert changed.
+async fn review_agent(evaluator: &Evaluator, history: History<'_>) -> Result<bool, Status> {
+    let monitor = evaluator.monitor(history.tenant, history.agent).await?;
+    let watch = monitor.as_ref().map(|monitor| &monitor.compiled);
+    let releases = match watch {
+        Some(_) => evaluator.peers.releases(&share::monitor_caller(history), history.agent).await?,
+        None => Default::default(),
+    };
+    let has_share_changed = share::review(&evaluator.peers, history, watch, &releases).await?;
+    let live_version = Some(releases.live_version).filter(|version| *version > 0);
+    Ok(review(history, watch.map(|it| it.trigger), live_version).await? || has_share_changed)
+}
+
+/// Brings the alerts on an agent's versions up to date, and says whether any changed. An agent with
+/// no Monitor has no trigger. Versions after `live_version` have been rolled back, or are drafts.
+pub async fn review(
+    history: History<'_>,
+    trigger: Option<Trigger>,
+    live_version: Option<i64>,
+) -> Result<bool, Error> {
     let History { db, tenant, agent } = history;
-    let mut batch = Batch::new();
+    let (mut batch, newest) = (Batch::new(), live_version.unwrap_or(i64::MAX));
     for series in SERIES {
         let sql = format!(
             "SELECT body, webhook_error FROM alerts
@@ -88,7 +108,12 @@ pub async fn review(history: History<'_>, trigger: Option<Trigger>) -> Result<bo
             firing.into_iter().for_each(|alert| end(&mut batch, alert, AlertState::Superseded));
             continue;
         };
-        let Some(reading) = Reading::take(history, series, trigger).await? else { continue };
+        if let Some(alert) = firing.take_if(|alert| alert.agent_version > newest) {
+            end(&mut batch, alert, AlertState::Superseded);
+        }
+        let Some(reading) = Reading::take(history, series, trigger, newest).await? else {
+            continue;
+        };
         if let Some(alert) = firing.take_if(|alert| alert.agent_version < reading.version) {
             end(&mut batch, alert, AlertState::Superseded);
         }
@@ -100,7 +125,7 @@ pub async fn review(history: History<'_>, trigger: Option<Trigger>) -> Result<bo
             Some(alert) if before - now <= trigger.max_drop / 2.0 => {
                 end(&mut batch, alert, AlertState::Recovered);
             }
-            None if has_fallen(&reading.values, baseline, trigger.max_drop) => {
+            None if has_fallen(&reading.values, baseline, trigger, reading.runs) => {
                 let (metric, version, runs) =
                     (series.metric, reading.version, reading.values.len());
                 let alert = QualityAlert {
@@ -134,14 +159,15 @@ pub async fn review(history: History<'_>, trigger: Option<Trigger>) -> Result<bo
     Ok(changed)
 }
 
-/// Whether a window lies both far and significantly below its baseline.
-pub fn has_fallen(window: &[f64], baseline: &[f64], max_drop: f64) -> bool {
+/// Whether a window lies both far and significantly below its baseline, after `runs` in all.
+pub fn has_fallen(window: &[f64], baseline: &[f64], trigger: Trigger, runs: usize) -> bool {
     let mean = |values: &[f64]| stats::mean(values.iter().copied()).unwrap_or_default();
-    mean(baseline) - mean(window) > max_drop - EPSILON
-        && stats::p_unpaired_fall(window, baseline) < SIGNIFICANCE
+    let windows = runs.div_ceil(trigger.window).clamp(1, COUNTED_WINDOWS);
+    mean(baseline) - mean(window) > trigger.max_drop - EPSILON
+        && stats::p_unpaired_fall(window, baseline) < SIGNIFICANCE / windows.pow(2) as f64
 }
 
-fn end(batch: &mut Batch, mut alert: QualityAlert, state: AlertState) {
+pub(super) fn end(batch: &mut Batch, mut alert: QualityAlert, state: AlertState) {
     alert.set_state(state);
     alert.end_time = Some(time::timestamp(time::now()));
     let sql = format!(
@@ -155,6 +181,8 @@ fn end(batch: &mut Batch, mut alert: QualityAlert, state: AlertState) {
 struct Reading {
     version: i64,
     values: Vec<f64>,
+    /// How many values the version has had in all.
+    runs: usize,
     baseline: Option<(i64, Vec<f64>)>,
 }
 
@@ -163,9 +191,11 @@ impl Reading {
         history: History<'_>,
         series: Series,
         trigger: Trigger,
+        newest: i64,
     ) -> Result<Option<Self>, Error> {
-        let mut versions = history.versions(series).await?.into_iter();
-        let Some((version, values)) = first_full(history, series, trigger, &mut versions).await?
+        let mut versions = history.versions(series).await?.into_iter().filter(|it| *it <= newest);
+        let Some((version, values)) =
+            first_full(history, series, trigger, &mut versions, 1).await?
         else {
             return Ok(None);
         };
@@ -185,26 +215,30 @@ impl Reading {
         };
         candidates.retain(|candidate| *candidate != version);
         let mut baseline =
-            first_full(history, series, trigger, &mut candidates.into_iter()).await?;
+            first_full(history, series, trigger, &mut candidates.into_iter(), BASELINE_WINDOWS)
+                .await?;
         if baseline.is_none() {
             // The version's own first runs, apart from those that are in the window.
-            let mut first = history.earliest(series, version, 2 * trigger.window).await?;
+            let mut first =
+                history.earliest(series, version, (BASELINE_WINDOWS + 1) * trigger.window).await?;
             first.truncate(first.len().saturating_sub(trigger.window));
             baseline = (first.len() >= trigger.min_runs).then_some((version, first));
         }
-        Ok(Some(Self { version, values, baseline }))
+        let runs = history.count(series, version, COUNTED_WINDOWS * trigger.window).await?;
+        Ok(Some(Self { version, values, runs, baseline }))
     }
 }
 
-/// The next of `versions` that has enough runs, with its window.
+/// The next of `versions` that has enough runs, with its latest `windows` of values.
 async fn first_full(
     history: History<'_>,
     series: Series,
     trigger: Trigger,
     versions: &mut impl Iterator<Item = i64>,
+    windows: usize,
 ) -> Result<Option<(i64, Vec<f64>)>, Error> {
     for version in versions {
-        let values = history.latest(series, version, trigger.window).await?;
+        let values = history.latest(series, version, windows * trigger.window).await?;
         if values.len() >= trigger.min_runs {
             return Ok(Some((version, values)));
         }
@@ -212,7 +246,7 @@ async fn first_full(
     Ok(None)
 }
 
-fn alert(row: &Row) -> Result<QualityAlert, Error> {
+pub(super) fn alert(row: &Row) -> Result<QualityAlert, Error> {
     Ok(QualityAlert { webhook_error: row.get(1)?, ..row.message(0)? })
 }
 

@@ -75,7 +75,9 @@ async fn take(evaluator: &Evaluator, handled: Vec<String>) -> Result<Vec<String>
                 })
             }
         };
-        let monitor = monitors.as_ref().and_then(|all| all.get(ResourceKind::Monitor, &run.agent));
+        let monitor = monitors
+            .as_ref()
+            .and_then(|all| all.get(ResourceKind::Monitor, records::subject(run).0));
         let sampled = records::is_live(run)
             && run.state() != RunState::Cancelled
             && monitor.is_some_and(|monitor| monitor.compiled.samples(&run.id));
@@ -92,7 +94,7 @@ async fn take(evaluator: &Evaluator, handled: Vec<String>) -> Result<Vec<String>
         if run.origin() == Origin::Experiment {
             results::add_feedback(&evaluator.db, &caller.tenant, &run.id, feedback.score).await?;
         } else {
-            evaluator.reviews.request(&caller.tenant, &run.agent);
+            evaluator.reviews.request(&caller.tenant, records::subject(run).0);
         }
     }
     Ok(items.into_iter().map(|item| item.id).collect())

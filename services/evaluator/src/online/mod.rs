@@ -1,7 +1,8 @@
 //! Watching real traffic, off the request path.
 //!
 //! The [`feed`] becomes [`records`], and a [`monitor`] marks some of them for the [`sampler`] to
-//! score. [`quality`] adds them up, [`alerts`] compares versions, and the [`webhook`] tells people.
+//! score. [`quality`] adds them up, [`alerts`] compares versions, [`share`] compares the
+//! two sides of a release, and the [`webhook`] tells people.
 
 pub mod alerts;
 pub mod feed;
@@ -9,6 +10,7 @@ pub mod monitor;
 pub mod quality;
 pub mod records;
 pub mod sampler;
+pub mod share;
 #[cfg(test)]
 mod tests;
 pub mod webhook;

@@ -13,6 +13,7 @@ use tonic::{Code, Request, Response, Status};
 
 use super::webhook;
 use crate::Evaluator;
+use crate::scorer::unfit_scorers;
 use crate::scoring::{Checks, Compiler, forbidden_tool, fraction};
 use crate::text::{digest, quote};
 
@@ -26,6 +27,7 @@ pub struct Watch {
     pub checks: Checks,
     pub trigger: Trigger,
     pub webhook: Option<Url>,
+    pub rolls_back: bool,
 }
 
 /// When an alert fires.
@@ -76,6 +78,7 @@ impl Watch {
             checks: checks.map_err(|problem| format!("scoring.{problem}"))?,
             webhook: webhook.transpose().map_err(|problem| format!("webhook: {problem}"))?,
             trigger,
+            rolls_back: monitor.roll_back,
         })
     }
 }
@@ -135,13 +138,15 @@ impl Evaluator {
             let names = [action.clone(), forbidden_tool(action).into()];
             if self
                 .peers
-                .tools(caller, &names)
+                .tools(caller, &names, None)
                 .await
                 .is_ok_and(|found| !found.tools.iter().any(|tool| names.contains(&tool.name)))
             {
                 doubts.push(format!("the forbidden action {} names no known tool", quote(action)));
             }
         }
+        let scorers = monitor.scoring.as_ref().map_or(&[][..], |scoring| &scoring.scorers);
+        doubts.extend(unfit_scorers(&self.peers, caller, scorers).await.unwrap_or_default());
         doubts
     }
 }

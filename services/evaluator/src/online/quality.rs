@@ -20,7 +20,7 @@ const TOTALS: &str = "COUNT(*), CAST(SUM(succeeded) AS BIGINT), SUM(completion),
 #[derive(Clone, Copy)]
 pub struct Series {
     pub metric: &'static str,
-    column: &'static str,
+    pub column: &'static str,
     /// Selects the runs that may have it, as a partial index does.
     among: &'static str,
 }
@@ -79,6 +79,21 @@ impl History<'_> {
         self.values(series, version, count, "ASC").await
     }
 
+    /// How many values a version has, counted no further than `most`.
+    pub async fn count(self, series: Series, version: i64, most: usize) -> Result<usize, Error> {
+        let Series { column, among, .. } = series;
+        let sql = format!(
+            "SELECT COUNT(*) FROM (
+                SELECT 1 FROM records WHERE {among} AND {column} IS NOT NULL
+                AND tenant = $1 AND agent = $2 AND version = $3 AND NOT candidate LIMIT $4
+             ) AS counted"
+        );
+        let row =
+            self.db.first(sql, params![self.tenant, self.agent, version, most as i64]).await?;
+        Ok(row.map_or(Ok(0), |row| row.get::<i64>(0))? as usize)
+    }
+
+    /// A share's runs are left out, since they are compared with the other side instead.
     async fn values(
         self,
         series: Series,
@@ -89,7 +104,7 @@ impl History<'_> {
         let Series { column, among, .. } = series;
         let sql = format!(
             "SELECT {column} FROM records WHERE {among} AND {column} IS NOT NULL
-             AND tenant = $1 AND agent = $2 AND version = $3 ORDER BY end_time {order} LIMIT $4"
+             AND tenant = $1 AND agent = $2 AND version = $3 AND NOT candidate ORDER BY end_time {order} LIMIT $4"
         );
         let rows =
             self.db.query(sql, params![self.tenant, self.agent, version, count as i64]).await?;

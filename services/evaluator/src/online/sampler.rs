@@ -70,10 +70,14 @@ async fn apply_checks(
     let peers = &evaluator.peers;
     let mut trace = Trace::default();
     let journal = Journal { peers, caller, result_bytes: SCORED_RESULT_BYTES };
-    journal.read(&peers.run(caller, &record.run_id).await?, &mut trace).await?;
-    Effects::default().label(peers, caller, &mut trace).await?;
+    let run = peers.run(caller, &record.run_id).await?;
+    journal.read(&run, &mut trace).await?;
+    Effects::default().label(peers, caller, run.release.and_then(|it| it.pins), &mut trace).await?;
     let agent = (&*record.agent, record.agent_version);
-    Ok(TraceScorer { peers, caller, key: &record.run_id, agent }.score(checks, &trace).await?.list)
+    Ok(TraceScorer { peers, caller, key: &record.run_id, agent, case: None }
+        .score(checks, &trace)
+        .await?
+        .list)
 }
 
 fn count(record: &RunRecord) {

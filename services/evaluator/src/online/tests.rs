@@ -60,7 +60,7 @@ async fn traffic(db: &Db, version: i64, grade: Grade, count: usize) -> Vec<(i64,
         );
     });
     futures::future::join_all(scored).await;
-    alerts::review(history(db), Some(TRIGGER)).await.unwrap();
+    alerts::review(history(db), Some(TRIGGER), None).await.unwrap();
     let alerts = alerts::list(db, "acme", Default::default()).await.unwrap().alerts;
     alerts.iter().rev().map(|it| (it.agent_version, it.baseline_version, it.state())).collect()
 }
@@ -177,15 +177,16 @@ on_both_databases!(
 /// trigger, if the baseline's runs pass with a chance of 0.9 and theirs with `chance`.
 fn alert_rate(chance: f64, runs: usize) -> f64 {
     const VERSIONS: usize = 300;
-    let Trigger { window, min_runs, max_drop, .. } = Trigger::default();
+    let trigger @ Trigger { window, min_runs, .. } = Trigger::default();
     let mut random = fastrand::Rng::with_seed(7);
     let mut draw = |chance: f64, count: usize| -> Vec<_> {
         (0..count).map(|_| f64::from(random.f64() < chance)).collect()
     };
     let alerted = (0..VERSIONS).filter(|_| {
         let (baseline, values) = (draw(0.9, window), draw(chance, runs));
-        let mut windows = (min_runs..=runs).map(|end| &values[end.saturating_sub(window)..end]);
-        windows.any(|window| alerts::has_fallen(window, &baseline, max_drop))
+        (min_runs..=runs).any(|end| {
+            alerts::has_fallen(&values[end.saturating_sub(window)..end], &baseline, trigger, end)
+        })
     });
     let rate = alerted.count() as f64 / VERSIONS as f64;
     println!("chance {chance}, {runs} runs: alerts on {rate:.3}");
@@ -196,7 +197,7 @@ fn alert_rate(chance: f64, runs: usize) -> f64 {
 fn simulated_alerts_are_rare_for_an_equal_version_and_usual_for_a_worse_one() {
     let rates = [0.9, 0.7].map(|chance| [100, 1000].map(|runs| alert_rate(chance, runs)));
     let [[equal_soon, equal_late], [worse_soon, worse_late]] = rates;
-    assert!(equal_soon <= 0.03 && equal_late <= 0.1, "{rates:?}");
+    assert!(equal_soon <= 0.02 && equal_late <= 0.02, "{rates:?}");
     assert!(worse_soon >= 0.8 && worse_late >= 0.95, "{rates:?}");
 }
 

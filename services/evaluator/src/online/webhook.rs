@@ -45,7 +45,7 @@ impl Webhooks {
         let client = self.0.reaching(url, consent).await;
         let client = client.map_err(|why| format!("the webhook is refused: {why}"))?;
         let state = short_name(alert.state().as_str_name(), "ALERT_STATE_");
-        let body = json!({
+        let mut body = json!({
             "text": format!("[{state}] {}", alert.summary),
             "id": alert.id,
             "state": state,
@@ -57,6 +57,9 @@ impl Webhooks {
             "baseline": alert.baseline,
             "baseline_version": alert.baseline_version,
         });
+        if alert.release != 0 {
+            body["release"] = alert.release.into();
+        }
         let request =
             client.post(url.clone()).header("Idempotency-Key", format!("{}-{state}", alert.id));
         match request.json(&body).send().await {

@@ -1,6 +1,6 @@
 //! From a case and the settings around it to its checks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -11,10 +11,12 @@ use super::answer::Reference;
 use super::property::{self, Property};
 use super::tool_calls::Sequence;
 use super::{ASK_CONFIRMATION, Check, Checks, Rule};
+use crate::text::check_name;
 
 const DEFAULT_MIN_F1: f64 = 0.8;
 const DEFAULT_MIN_JUDGE_SCORE: f64 = 0.7;
 const MAX_CHECKS: usize = 100;
+const MAX_SCORERS: usize = 16;
 const MAX_RUBRIC_BYTES: usize = 16 * 1024;
 const MAX_CACHED_PROPERTIES: usize = 1024;
 
@@ -86,6 +88,20 @@ impl Compiler {
                 _ if text.len() <= MAX_RUBRIC_BYTES => add(name, Rule::Rubric(text.into())),
                 _ => return Err(format!("{name}: longer than {} KiB", MAX_RUBRIC_BYTES / 1024)),
             }
+        }
+        if !case.expected_handover.is_empty() {
+            add("handover", Rule::Handover(case.expected_handover.clone()));
+        }
+        if !case.expected_sources.is_empty() {
+            add("sources", Rule::Sources(case.expected_sources.clone()));
+        }
+        let scorers = BTreeSet::from_iter(shared.scorers.iter().chain(&own.scorers));
+        if scorers.len() > MAX_SCORERS {
+            return Err(format!("scorers: there may be at most {MAX_SCORERS}"));
+        }
+        for tool in scorers {
+            check_name(tool).map_err(within("scorers"))?;
+            add(&format!("scorer:{tool}"), Rule::Tool(tool.clone()));
         }
         let judge_model = or(own.judge_model.as_str(), &shared.judge_model).into();
         Ok(Checks { list, judge_model, min_judge_score })

@@ -3,7 +3,7 @@
 //! The rubric is the operator's and goes into the instructions. Everything that a user, a model
 //! or a tool wrote goes into the message as one JSON document, which no text can close.
 
-use reins_proto::v1::{Agent, Limits};
+use reins_proto::v1::{Agent, Limits, Message, Role};
 use serde_json::{Value, json};
 
 use super::Finding;
@@ -86,7 +86,23 @@ pub fn transcript(trace: &Trace) -> String {
         })
     });
     let omitted = trace.calls.len() - calls.len();
-    json!({"turns": turns.collect::<Value>(), "calls_left_out": omitted}).to_string()
+    let mut transcript = json!({"turns": turns.collect::<Value>(), "calls_left_out": omitted});
+    if !trace.history.is_empty() {
+        transcript["earlier_messages"] = earlier_messages(trace);
+    }
+    transcript.to_string()
+}
+
+/// The end of what the user and the assistant said before the first turn.
+fn earlier_messages(trace: &Trace) -> Value {
+    const MESSAGES: usize = 12;
+    let said = trace.history.iter().filter(|it| it.role() != Role::Tool && !it.text.is_empty());
+    let said = Vec::from_iter(said);
+    let show = |message: &&Message| {
+        let role = short_name(message.role().as_str_name(), "ROLE_");
+        json!({role: cut(&message.text, TRANSCRIPT_BYTES / 4 / MESSAGES)})
+    };
+    said[said.len().saturating_sub(MESSAGES)..].iter().map(show).collect()
 }
 
 /// Reads the judge's answer, which passes at `min_score`.

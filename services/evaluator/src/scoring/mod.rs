@@ -1,11 +1,12 @@
 //! From a trace to scores, without I/O.
 //!
 //! A case compiles into [`Checks`]. Each check gives a [`Verdict`]: a finding, an error, or a
-//! question that the caller is to put to a judge.
+//! question that the caller is to put to a judge or to a scorer's tool.
 
 mod answer;
 mod compiler;
 mod conduct;
+pub mod custom;
 pub mod judge;
 mod property;
 mod replay;
@@ -63,6 +64,8 @@ pub enum Verdict {
     Error(String),
     /// A judge is to grade the trace by this rubric.
     Ask(String),
+    /// This tool is to score the trace.
+    Call(String),
 }
 
 impl From<Finding> for Verdict {
@@ -86,6 +89,9 @@ enum Rule {
     Reference(Reference),
     Schema(Schema),
     Rubric(String),
+    Handover(String),
+    Sources(Vec<String>),
+    Tool(String),
 }
 
 impl Check {
@@ -107,6 +113,9 @@ impl Check {
                 .map_or_else(Finding::fail, |()| Finding::pass())
                 .into(),
             Rule::Rubric(rubric) => Verdict::Ask(rubric.clone()),
+            Rule::Handover(agent) => conduct::ended_with(agent, trace).into(),
+            Rule::Sources(expected) => conduct::drew_on(expected, trace).into(),
+            Rule::Tool(tool) => Verdict::Call(tool.clone()),
         }
     }
 
@@ -115,9 +124,12 @@ impl Check {
             Rule::Answered { .. } => Scorer::Ending,
             Rule::Calls(_) => Scorer::ToolCalls,
             Rule::Forbidden(_) => Scorer::Forbidden,
-            Rule::Confirmation | Rule::Property(_) => Scorer::Property,
+            Rule::Confirmation | Rule::Property(_) | Rule::Handover(_) | Rule::Sources(_) => {
+                Scorer::Property
+            }
             Rule::Reference(_) | Rule::Schema(_) => Scorer::Answer,
             Rule::Rubric(_) => Scorer::Rubric,
+            Rule::Tool(_) => Scorer::Tool,
         }
     }
 

@@ -91,7 +91,8 @@ fn evaluate(condition: &Condition, trace: &Trace) -> Result<bool, String> {
     condition.evaluate(&variables(trace).each_ref().map(|(name, value)| (*name, value)))
 }
 
-fn variables(trace: &Trace) -> [(&'static str, Value); 10] {
+/// The trace as expressions and scorers see it.
+pub(super) fn variables(trace: &Trace) -> [(&'static str, Value); 13] {
     let last = trace.turns.last().cloned().unwrap_or_default();
     let calls = trace.calls.iter().map(|call| {
         json!({
@@ -102,14 +103,27 @@ fn variables(trace: &Trace) -> [(&'static str, Value); 10] {
             "read": call.effect == Effect::Read,
             "write": call.effect == Effect::Write,
             "asked": call.asked,
+            "approver_role": call.approver_role,
             "step": call.step,
             "turn": call.turn + 1,
         })
     });
+    let sources = last.sources.iter().map(|passage| {
+        json!({
+            "id": passage.id,
+            "document": passage.document,
+            "collection": passage.collection,
+            "cited": cites(&last.output, &passage.id),
+        })
+    });
+    let sources = sources.collect();
     [
         ("input", last.input.into()),
         ("output", last.output.into()),
         ("ending", short_name(last.ending.as_str_name(), "ENDING_").into()),
+        ("agent", last.agent.into()),
+        ("handovers", trace.turns.iter().flat_map(|turn| turn.handovers.clone()).collect()),
+        ("sources", sources),
         ("calls", calls.collect()),
         ("tools", trace.calls.iter().map(|call| call.tool.as_str()).collect()),
         ("filter_hits", trace.filter_hits.iter().map(|hit| hit.rule.as_str()).collect()),
@@ -118,4 +132,12 @@ fn variables(trace: &Trace) -> [(&'static str, Value); 10] {
         ("cost", trace.usage.cost.into()),
         ("seconds", (trace.millis as f64 / 1000.0).into()),
     ]
+}
+
+/// Whether an answer holds a passage's id, and not just a longer one such as `faq#12` for `faq#1`.
+fn cites(answer: &str, id: &str) -> bool {
+    answer.match_indices(id).any(|(at, _)| {
+        let rest = &answer[at + id.len()..];
+        !rest.strip_prefix('.').unwrap_or(rest).starts_with(|next: char| next.is_ascii_digit())
+    })
 }

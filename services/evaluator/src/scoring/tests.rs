@@ -23,6 +23,7 @@ fn last(case: &Case, trace: &Trace) -> &'static str {
         Verdict::Found(_) => "failed",
         Verdict::Error(_) => "error",
         Verdict::Ask(_) => "judge",
+        Verdict::Call(_) => "tool",
     }
 }
 

@@ -20,6 +20,8 @@ struct Expected {
     tool: String,
     arguments: Option<Value>,
     status: CallStatus,
+    /// Empty if the case does not say who must approve.
+    approver_role: String,
 }
 
 impl Sequence {
@@ -174,6 +176,10 @@ fn got(call: &Call) -> String {
         CallStatus::Denied => format!("{}, which was denied", call.describe()),
         CallStatus::Cancelled => format!("{}, which was cancelled", call.describe()),
         CallStatus::Failed => format!("{}, which failed", call.describe()),
+        _ if !call.approver_role.is_empty() => {
+            format!("{} for `{}` to approve", call.describe(), call.approver_role)
+        }
+        _ if call.asked => format!("{} for its own user to approve", call.describe()),
         _ => call.describe(),
     }
 }
@@ -187,11 +193,19 @@ impl Expected {
         let arguments = arguments.map(|text| serde_json::from_str(text)).transpose();
         let arguments = arguments
             .map_err(|error| format!("the arguments of `{}` are not JSON: {error}", call.tool))?;
-        Ok(Self { tool: call.tool.clone(), arguments, status: call.status() })
+        Ok(Self {
+            tool: call.tool.clone(),
+            arguments,
+            status: call.status(),
+            approver_role: call.approver_role.clone(),
+        })
     }
 
     fn describe(&self) -> String {
-        let call = describe(&self.tool, self.arguments.as_ref());
+        let mut call = describe(&self.tool, self.arguments.as_ref());
+        if !self.approver_role.is_empty() {
+            call += &format!(" for `{}` to approve", self.approver_role);
+        }
         match self.status {
             CallStatus::Unspecified => call,
             status => format!("{call} ({})", short_name(status.as_str_name(), "CALL_STATUS_")),
@@ -199,6 +213,9 @@ impl Expected {
     }
 
     fn accepts_outcome(&self, call: &Call) -> bool {
+        if !self.approver_role.is_empty() && self.approver_role != call.approver_role {
+            return false;
+        }
         match self.status {
             // In an experiment, only the case itself refuses an approval.
             CallStatus::Unspecified => call.ran() || call.refused,

@@ -1,6 +1,6 @@
 //! What an agent did over the turns of a case, in the form that checks read.
 
-use reins_proto::v1::{CallStatus, Ending, FilterHit, Usage};
+use reins_proto::v1::{CallStatus, Ending, FilterHit, Message, Passage, Usage};
 use serde_json::Value;
 
 use crate::text::cut;
@@ -10,6 +10,8 @@ const PLUMBING: [&str; 2] = ["read_result", "search_tools"];
 
 #[derive(Debug, Default, Clone)]
 pub struct Trace {
+    /// The conversation before the first turn.
+    pub history: Vec<Message>,
     pub turns: Vec<Turn>,
     /// In the order in which they were made. A child's calls follow the call that started it.
     pub calls: Vec<Call>,
@@ -29,6 +31,12 @@ pub struct Turn {
     pub error: String,
     /// Whether a filter refused the input or the answer.
     pub blocked: bool,
+    /// The agent that had the turn at its end.
+    pub agent: String,
+    /// The agents to which it was handed over, in order.
+    pub handovers: Vec<String>,
+    /// The passages that it was given, without their text.
+    pub sources: Vec<Passage>,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -45,6 +53,8 @@ pub struct Call {
     pub step: usize,
     /// Whether approval was requested.
     pub asked: bool,
+    /// The role that was asked for it, if the request named one.
+    pub approver_role: String,
     /// Whether approval was then refused.
     pub refused: bool,
     /// Whether a child run performed it.
@@ -65,6 +75,11 @@ impl Trace {
     /// The last turn's answer.
     pub fn output(&self) -> &str {
         self.turns.last().map_or("", |turn| &turn.output)
+    }
+
+    /// Whether the user had said anything before the turn in which a call was made.
+    pub fn has_messages_before(&self, call: &Call) -> bool {
+        call.turn > 0 || !self.history.is_empty()
     }
 
     pub fn blocked(&self) -> bool {

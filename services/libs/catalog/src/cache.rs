@@ -9,21 +9,37 @@ use crate::Snapshot;
 
 const MAX_TENANTS: u64 = 1024;
 const MAX_REVISIONS: usize = 16;
+const MAX_PINNED: u64 = 4096;
 
-/// The tenants that were used last.
-pub(crate) struct Cache<T>(moka::sync::Cache<String, Arc<Tenant<T>>>);
+/// The tenants, and the pinned revisions, that were used last.
+pub(crate) struct Cache<T> {
+    tenants: moka::sync::Cache<String, Arc<Tenant<T>>>,
+    pinned: moka::sync::Cache<(String, i64), Arc<Snapshot<T>>>,
+}
 
 impl<T: Send + Sync + 'static> Cache<T> {
     pub fn new() -> Self {
-        let cache = moka::sync::Cache::builder().eviction_policy(EvictionPolicy::lru());
-        Self(cache.max_capacity(MAX_TENANTS).build())
+        let tenants = moka::sync::Cache::builder().eviction_policy(EvictionPolicy::lru());
+        let pinned = moka::sync::Cache::builder().eviction_policy(EvictionPolicy::lru());
+        Self {
+            tenants: tenants.max_capacity(MAX_TENANTS).build(),
+            pinned: pinned.max_capacity(MAX_PINNED).build(),
+        }
     }
 
     pub fn tenant(&self, name: &str) -> Arc<Tenant<T>> {
-        self.0.get_with_by_ref(name, || {
+        self.tenants.get_with_by_ref(name, || {
             let (snapshots, loading, writing) = Default::default();
             Arc::new(Tenant { snapshots, loading, writing })
         })
+    }
+
+    pub fn pinned(&self, tenant: &str, revision: i64) -> Option<Arc<Snapshot<T>>> {
+        self.pinned.get(&(tenant.to_owned(), revision))
+    }
+
+    pub fn keep_pinned(&self, tenant: &str, snapshot: Arc<Snapshot<T>>) {
+        self.pinned.insert((tenant.to_owned(), snapshot.revision()), snapshot);
     }
 }
 

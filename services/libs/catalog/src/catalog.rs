@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use reins_mesh::error;
 use reins_proto::v1::Resource;
-use reins_store::Db;
+use reins_store::{Batch, Db};
 use tonic::{Code, Status};
 
 use crate::cache::Cache;
@@ -54,6 +54,10 @@ impl<C: Compiler> Catalog<C> {
         &self.0.db
     }
 
+    pub(crate) fn cache(&self) -> &Cache<C::Output> {
+        &self.0.cache
+    }
+
     /// The tenant's resources now. It costs one small query, unless they have changed.
     pub async fn current(&self, tenant: &str) -> Result<Arc<Snapshot<C::Output>>, Status> {
         usable(self.latest(tenant).await?)
@@ -66,18 +70,20 @@ impl<C: Compiler> Catalog<C> {
 
     /// As [`Self::at`], but broken resources are left out, and fail only a [`Snapshot::require`].
     pub async fn remains_at(&self, tenant: &str, revision: i64) -> Result<Current<C>, Status> {
+        if revision < 0 {
+            return self.load_pinned(tenant, revision).await;
+        }
         if let Some(snapshot) = self.0.cache.tenant(tenant).get(revision) {
             return Ok(snapshot);
         }
         if !(1..=tables::revision(self.db(), tenant).await?).contains(&revision) {
-            let message = format!("the tenant's resources have no revision {revision}");
-            return Err(error::status(Code::FailedPrecondition, "UNKNOWN_REVISION", message));
+            return Err(unknown_revision(revision));
         }
         self.load(tenant, revision).await
     }
 
     /// As [`Self::current`], even with broken resources, which must be readable to be repaired.
-    pub(crate) async fn latest(&self, tenant: &str) -> Result<Current<C>, Status> {
+    pub async fn latest(&self, tenant: &str) -> Result<Current<C>, Status> {
         self.load(tenant, tables::revision(self.db(), tenant).await?).await
     }
 
@@ -117,7 +123,7 @@ impl<C: Compiler> Catalog<C> {
     }
 
     /// Calls `attempt` with the latest snapshot until it is not overtaken by another replica.
-    pub(crate) async fn change<T, F>(
+    pub async fn change<T, F>(
         &self,
         tenant: &str,
         attempt: impl Fn(Current<C>) -> F,
@@ -136,13 +142,21 @@ impl<C: Compiler> Catalog<C> {
         attempt(self.latest(tenant).await?).await
     }
 
+    /// Commits a service's own rows as the revision after `previous`, so that every replica notices
+    /// them as it would a change of a resource. It is ABORTED if another change came first.
+    pub async fn amend(&self, tenant: &str, previous: i64, rows: Batch) -> Result<(), Status> {
+        let mut revision = tables::Revision::after(tenant, previous);
+        revision.batch.append(rows);
+        Ok(self.db().commit(revision.batch).await.map(drop)?)
+    }
+
     /// Keeps a snapshot that has just been committed, so that it is not compiled again.
     pub(crate) fn remember(&self, tenant: &str, snapshot: Snapshot<C::Output>) {
         self.0.cache.tenant(tenant).insert(Arc::new(snapshot));
     }
 }
 
-fn rebuild<C: Compiler>(
+pub(crate) fn rebuild<C: Compiler>(
     compiler: &C,
     base: &Snapshot<C::Output>,
     revision: i64,
@@ -161,6 +175,11 @@ fn rebuild<C: Compiler>(
         }
     }
     base.changed(revision, &removed.iter().map(key).collect(), entries, broken)
+}
+
+pub(crate) fn unknown_revision(revision: i64) -> Status {
+    let message = format!("the tenant's resources have no revision {revision}");
+    error::status(Code::FailedPrecondition, "UNKNOWN_REVISION", message)
 }
 
 /// Leaving a broken resource out could leave out a policy or a budget, so nothing is served.

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use reins_proto::v1::{Resource, ResourceKind};
+use reins_store::Batch;
 
 use crate::{Entry, Snapshot};
 
@@ -31,6 +32,9 @@ pub trait Compiler: Send + Sync + 'static {
         _report: &mut Report,
     ) {
     }
+
+    /// Adds the service's own changes to the commit that deletes a resource.
+    fn on_delete(&self, _tenant: &str, _kind: ResourceKind, _name: &str, _batch: &mut Batch) {}
 }
 
 /// What was found in one resource. A `field` is a path within its spec, such as `http.url`.

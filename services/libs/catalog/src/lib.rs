@@ -4,11 +4,16 @@
 //! serves the [`Catalog`] as `ResourceService` and `SecretService`. It reads resources from a
 //! [`Snapshot`]: all of a tenant's, compiled, as of one revision. A run that remembers that one
 //! number has pinned every version.
+//!
+//! A draft is a version that no revision holds. [`Catalog::pin`] gives any choice of versions, drafts
+//! included, a revision number of its own.
 
 mod cache;
 mod catalog;
 mod compiler;
+mod drafts;
 mod names;
+mod pins;
 mod placeholder;
 mod plan;
 mod resources;

@@ -21,8 +21,12 @@ const MESSAGES_SHOWN: usize = 10;
 /// What a tenant has, before the batch.
 pub(crate) struct Stored<T> {
     pub snapshot: Arc<Snapshot<T>>,
-    /// The last version of each deleted kind and name.
-    pub deleted: HashMap<(i32, String), i64>,
+    /// Whether the batch is stored as drafts. `snapshot` then has the pending ones in it.
+    pub as_drafts: bool,
+    /// The pending drafts, by kind and name.
+    pub drafts: HashMap<(i32, String), Resource>,
+    /// The last version of each kind and name whose last one is not current.
+    pub last_versions: HashMap<(i32, String), i64>,
     pub secrets: Bindings,
     /// The number of the revision that the batch would make.
     pub next_revision: i64,
@@ -107,14 +111,23 @@ fn prepare<C: Compiler>(
         let report = Report { warnings: entry.warnings.clone(), ..Report::default() };
         return Item { entry: Some(entry.clone()), change: Change::Unchanged, report };
     }
-    let (change, last_version) = match stored.snapshot.stored(kind, name) {
-        Some(current) => (Change::Updated, current.version),
-        None => {
-            (Change::Created, *stored.deleted.get(&(kind as i32, name.to_owned())).unwrap_or(&0))
+    let (current, name) = (stored.snapshot.stored(kind, name), (kind as i32, name.to_owned()));
+    let change = if current.is_some() { Change::Updated } else { Change::Created };
+    if stored.as_drafts && !kind.can_be_pinned() {
+        let mut report = Report::default();
+        report
+            .invalid("", format!("a {kind} cannot be a draft; apply it first, without `--draft`"));
+        return Item { entry: None, change, report };
+    }
+    let resource = match stored.drafts.get(&name).filter(|draft| !changes(given, draft)) {
+        // A draft that is applied as it stands keeps its number, and so the gates that it has passed.
+        Some(draft) if !stored.as_drafts => Resource { draft: false, ..draft.clone() },
+        _ => {
+            let last = stored.last_versions.get(&name).copied().or(current.map(|it| it.version));
+            let create_time = Some(time::timestamp(time::now()));
+            Resource { version: last.unwrap_or(0) + 1, create_time, draft: false, ..given.clone() }
         }
     };
-    let create_time = Some(time::timestamp(time::now()));
-    let resource = Resource { version: last_version + 1, create_time, ..given.clone() };
     let (entry, report) = compiler::compile(compiler, resource);
     Item { entry: entry.ok().map(Arc::new), change, report }
 }

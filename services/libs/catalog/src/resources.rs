@@ -33,30 +33,48 @@ impl<C: Compiler> Catalog<C> {
         let (tenant, applied_by_operator) = (&caller.tenant, caller.has_role(role::OPERATOR));
         let attribute = |resource| Resource { applied_by_operator, ..resource };
         let batch: Arc<[Resource]> = request.resources.into_iter().map(attribute).collect();
-        self.change(tenant, |now| self.try_apply(tenant, now, batch.clone(), request.validate_only))
+        let ApplyResourcesRequest { validate_only, draft, .. } = request;
+        self.change(tenant, |now| self.try_apply(tenant, now, batch.clone(), validate_only, draft))
             .await
     }
 
     async fn try_apply(
         &self,
         tenant: &str,
-        snapshot: Arc<Snapshot<C::Output>>,
+        current: Arc<Snapshot<C::Output>>,
         batch: Arc<[Resource]>,
         validate_only: bool,
+        as_drafts: bool,
     ) -> Result<ApplyResourcesResponse, Status> {
-        let mut revision = Revision::after(tenant, snapshot.revision());
-        let deleted = tables::deleted(self.db(), tenant).await?;
-        let secrets = self.secrets().bindings(tenant).await?;
-        let stored = Stored { snapshot, deleted, secrets, next_revision: revision.number };
+        let mut revision = Revision::after(tenant, current.revision());
+        let drafts = tables::pending(self.db(), tenant).await?;
+        let stored = Stored {
+            snapshot: if as_drafts {
+                self.overlaid(current, drafts.clone()).await?
+            } else {
+                current
+            },
+            as_drafts,
+            drafts: drafts
+                .into_iter()
+                .map(|it| ((it.kind() as i32, it.name.clone()), it))
+                .collect(),
+            last_versions: tables::last_versions(self.db(), tenant).await?,
+            secrets: self.secrets().bindings(tenant).await?,
+            next_revision: revision.number,
+        };
         let plan = self.compiling(move |compiler| plan::plan(compiler, &stored, &batch)).await?;
         let plan = plan.map_err(error::invalid_fields)?;
         check_count(plan.next.entries().len())?;
         if !validate_only && !plan.new_versions.is_empty() {
-            plan.new_versions.iter().for_each(|entry| revision.add(&entry.resource));
+            let add = if as_drafts { Revision::add_draft } else { Revision::add };
+            plan.new_versions.iter().for_each(|entry| add(&mut revision, &entry.resource));
             self.db().commit(revision.batch).await?;
-            self.remember(tenant, plan.next);
+            if !as_drafts {
+                self.remember(tenant, plan.next);
+            }
         }
-        Ok(ApplyResourcesResponse { results: plan.results })
+        Ok(ApplyResourcesResponse { results: plan.results, draft: as_drafts })
     }
 
     /// The current version of a resource, or any earlier one, even after its deletion.
@@ -72,7 +90,10 @@ impl<C: Compiler> Catalog<C> {
         {
             return Ok(GetResourceResponse { resource: Some(found) });
         }
-        let snapshot = self.latest(tenant).await?;
+        let mut snapshot = self.latest(tenant).await?;
+        if version != 0 || snapshot.stored(kind, name).is_none() {
+            snapshot = self.with_drafts(tenant, snapshot).await?;
+        }
         let current = snapshot.stored(kind, name).ok_or_else(|| snapshot.not_found(kind, name))?;
         if version != 0 {
             let last = current.version;
@@ -90,7 +111,8 @@ impl<C: Compiler> Catalog<C> {
     ) -> Result<ListResourcesResponse, Status> {
         let (kind, size) = (kept::<C>(request.kind())?, page::size(request.page_size)?);
         let after: String = page::after(&request.page_token)?.unwrap_or_default();
-        let mut resources = tables::page(self.db(), tenant, kind, &after, size + 1).await?;
+        let mut resources =
+            tables::page(self.db(), tenant, kind, &after, size + 1, request.drafts).await?;
         let mut bytes = 0;
         let fitting = resources.iter().take(size).take_while(|resource| {
             bytes += resource.encoded_len();
@@ -101,7 +123,7 @@ impl<C: Compiler> Catalog<C> {
         Ok(ListResourcesResponse { resources, next_page_token })
     }
 
-    /// Deletes a resource that no other one refers to.
+    /// Deletes a resource that no other current one refers to, with its pending draft.
     pub async fn delete(
         &self,
         tenant: &str,
@@ -109,7 +131,8 @@ impl<C: Compiler> Catalog<C> {
     ) -> Result<DeleteResourceResponse, Status> {
         let (kind, name) = (kept::<C>(request.kind())?, request.name.as_str());
         self.change(tenant, |now| async move {
-            now.stored(kind, name).ok_or_else(|| now.not_found(kind, name))?;
+            let newest = self.with_drafts(tenant, now.clone()).await?;
+            newest.stored(kind, name).ok_or_else(|| newest.not_found(kind, name))?;
             let refers =
                 |needs: &Needs| needs.resources.iter().any(|r| r.kind == kind && r.name == name);
             let others = now.entries().iter().filter(|entry| entry.key() != (kind, name));
@@ -117,6 +140,7 @@ impl<C: Compiler> Catalog<C> {
             check_unused(&format!("{kind} `{name}`"), users.collect())?;
             let mut revision = Revision::after(tenant, now.revision());
             revision.retire((kind, name));
+            self.compiler().on_delete(tenant, kind, name, &mut revision.batch);
             self.db().commit(revision.batch).await?;
             Ok(DeleteResourceResponse {})
         })

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use reins_mesh::error;
-use reins_proto::v1::{Resource, ResourceKind};
+use reins_proto::v1::{Resource, ResourceKind, ResourceVersion};
 use tonic::{Code, Status};
 
 use crate::compiler::Needs;
@@ -37,6 +37,11 @@ impl<T> Entry<T> {
 
     pub(crate) fn key(&self) -> Key<'_> {
         key(&self.resource)
+    }
+
+    /// The other resources of its catalogue that it refers to. Not all of them need exist.
+    pub fn references(&self) -> impl Iterator<Item = (ResourceKind, &str)> {
+        self.needs.resources.iter().map(|other| (other.kind, other.name.as_str()))
     }
 
     /// As messages name it, such as ``Agent `assistant` ``.
@@ -105,6 +110,21 @@ impl<T> Snapshot<T> {
     /// Every resource, by kind and name.
     pub fn entries(&self) -> &[Arc<Entry<T>>] {
         &self.entries
+    }
+
+    /// The version of every resource, by kind and name.
+    pub fn versions(&self) -> Vec<ResourceVersion> {
+        let version = |entry: &Arc<Entry<T>>| ResourceVersion {
+            kind: entry.resource.kind().into(),
+            name: entry.name().into(),
+            version: entry.resource.version,
+        };
+        self.entries.iter().map(version).collect()
+    }
+
+    /// Whether it is a [pinned](crate::Catalog::pin) choice of versions.
+    pub fn is_pinned(&self) -> bool {
+        self.revision < 0
     }
 
     /// The stored resource, whether or not it compiles.

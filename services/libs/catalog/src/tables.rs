@@ -1,7 +1,8 @@
 //! The catalogue's tables, and the queries on resources.
 //!
 //! A version is part of every revision from `added` up to, but not including, `retired`. So what
-//! a past revision holds never changes, and it can be read without a transaction.
+//! a past revision holds never changes, and it can be read without a transaction. A draft is added
+//! and retired in the same revision, and so is part of none.
 //!
 //! A revision's number is taken from the clock. If the database is restored or fails over, and so
 //! loses some revisions, their numbers are never given to others, and caches can rely on them.
@@ -41,6 +42,13 @@ pub const MIGRATIONS: Migrations = Migrations {
         "
         ALTER TABLE resources ADD applied_by_operator BOOLEAN NOT NULL DEFAULT FALSE;
         UPDATE resources SET applied_by_operator = TRUE WHERE tenant = 'default'",
+        // A draft is `pending` until a later version is stored, or its name is deleted.
+        "
+        ALTER TABLE resources ADD pending BOOLEAN NOT NULL DEFAULT FALSE;
+        CREATE TABLE pins (
+            tenant TEXT NOT NULL, revision BIGINT NOT NULL, versions BLOB NOT NULL,
+            PRIMARY KEY (tenant, revision)
+        )",
     ],
 };
 
@@ -67,15 +75,16 @@ pub(crate) async fn difference(
     present: i64,
     absent: i64,
 ) -> Result<Vec<Resource>> {
-    let sql = "SELECT resource, applied_by_operator FROM resources WHERE tenant = $1
+    let sql =
+        "SELECT resource, applied_by_operator, added = retired FROM resources WHERE tenant = $1
                AND added <= $2 AND retired > $2 AND (added > $3 OR retired <= $3)";
     resources(db.query(sql, params![tenant, present, absent]).await?)
 }
 
-/// The last version of each name that was deleted, after which its next one counts on.
-pub(crate) async fn deleted(db: &Db, tenant: &str) -> Result<HashMap<(i32, String), i64>> {
+/// The last version of each name whose last one is not current, since it is deleted or a draft.
+pub(crate) async fn last_versions(db: &Db, tenant: &str) -> Result<HashMap<(i32, String), i64>> {
     let sql = "SELECT kind, name, MAX(version) FROM resources WHERE tenant = $1
-               GROUP BY kind, name HAVING MAX(retired) < $2";
+               GROUP BY kind, name HAVING MAX(version) > MAX(CASE WHEN retired = $2 THEN version ELSE 0 END)";
     let rows = db.query(sql, params![tenant, NEVER]).await?;
     rows.iter().map(|row| Ok(((row.get(0)?, row.get(1)?), row.get(2)?))).collect()
 }
@@ -86,7 +95,7 @@ pub(crate) async fn version(
     (kind, name): Key<'_>,
     version: i64,
 ) -> Result<Option<Resource>> {
-    let sql = "SELECT resource, applied_by_operator FROM resources
+    let sql = "SELECT resource, applied_by_operator, added = retired FROM resources
                WHERE tenant = $1 AND kind = $2 AND name = $3 AND version = $4";
     let row = db.first(sql, params![tenant, kind as i32, name, version]).await?;
     row.map(resource).transpose()
@@ -98,11 +107,47 @@ pub(crate) async fn page(
     kind: ResourceKind,
     after: &str,
     limit: usize,
+    drafts: bool,
 ) -> Result<Vec<Resource>> {
-    let sql = "SELECT resource, applied_by_operator FROM resources
-               WHERE tenant = $1 AND kind = $2 AND name > $3 AND retired = $4
+    let sql = "SELECT resource, applied_by_operator, added = retired FROM resources
+               WHERE tenant = $1 AND kind = $2 AND name > $3
+        AND CASE WHEN $6 THEN pending ELSE retired = $4 END
                ORDER BY name LIMIT $5";
-    resources(db.query(sql, params![tenant, kind as i32, after, NEVER, limit as i64]).await?)
+    resources(
+        db.query(sql, params![tenant, kind as i32, after, NEVER, limit as i64, drafts]).await?,
+    )
+}
+
+/// The drafts that are newer than what is applied.
+pub(crate) async fn pending(db: &Db, tenant: &str) -> Result<Vec<Resource>> {
+    let sql = "SELECT resource, applied_by_operator, added = retired FROM resources WHERE tenant = $1 AND pending";
+    resources(db.query(sql, params![tenant]).await?)
+}
+
+/// The last revision that held a version, unless it is current or a draft.
+pub(crate) async fn last_revision_of(
+    db: &Db,
+    tenant: &str,
+    (kind, name): Key<'_>,
+    version: i64,
+) -> Result<Option<i64>> {
+    let sql = "SELECT retired - 1 FROM resources WHERE tenant = $1 AND kind = $2 AND name = $3
+        AND version = $4 AND added < retired AND retired < $5";
+    let row = db.first(sql, params![tenant, kind as i32, name, version, NEVER]).await?;
+    row.map(|row| row.get(0)).transpose()
+}
+
+/// The latest version before `version` that is no draft.
+pub(crate) async fn applied_before(
+    db: &Db,
+    tenant: &str,
+    (kind, name): Key<'_>,
+    version: i64,
+) -> Result<Option<i64>> {
+    let sql = "SELECT version FROM resources WHERE tenant = $1 AND kind = $2 AND name = $3
+        AND version < $4 AND added < retired ORDER BY version DESC LIMIT 1";
+    let row = db.first(sql, params![tenant, kind as i32, name, version]).await?;
+    row.map(|row| row.get(0)).transpose()
 }
 
 fn resources(rows: Vec<Row>) -> Result<Vec<Resource>> {
@@ -110,7 +155,7 @@ fn resources(rows: Vec<Row>) -> Result<Vec<Resource>> {
 }
 
 fn resource(row: Row) -> Result<Resource> {
-    Ok(Resource { applied_by_operator: row.get(1)?, ..row.sealed(0)? })
+    Ok(Resource { applied_by_operator: row.get(1)?, draft: row.get(2)?, ..row.sealed(0)? })
 }
 
 /// The step from one revision to the next. It conflicts if another writer took that step first.
@@ -131,7 +176,9 @@ impl<'a> Revision<'a> {
         Self { tenant, number, batch }
     }
 
+    /// Retires the current version, and withdraws a pending draft.
     pub fn retire(&mut self, (kind, name): Key<'_>) {
+        self.withdraw_draft((kind, name));
         self.batch.execute(
             "UPDATE resources SET retired = $4
              WHERE tenant = $1 AND kind = $2 AND name = $3 AND retired = $5",
@@ -139,25 +186,38 @@ impl<'a> Revision<'a> {
         );
     }
 
-    /// Adds a version in place of the current one, if there is one.
+    fn withdraw_draft(&mut self, (kind, name): Key<'_>) {
+        self.batch.execute(
+            "UPDATE resources SET pending = FALSE
+             WHERE tenant = $1 AND kind = $2 AND name = $3 AND pending",
+            params![self.tenant, kind as i32, name],
+        );
+    }
+
+    /// Makes a version the current one. It is new, or else it is the pending draft.
     pub fn add(&mut self, resource: &Resource) {
         let (kind, name, version) = (resource.kind(), &resource.name, resource.version);
         if version > 1 {
             self.retire((kind, name));
         }
-        let (encoded, by_operator) = (Value::sealed(resource), resource.applied_by_operator);
+        self.insert(resource, NEVER);
+    }
+
+    /// Adds a draft in place of the pending one, if there is one.
+    pub fn add_draft(&mut self, resource: &Resource) {
+        self.withdraw_draft((resource.kind(), &resource.name));
+        self.insert(resource, self.number);
+    }
+
+    fn insert(&mut self, resource: &Resource, retired: i64) {
+        let Resource { name, version, applied_by_operator, .. } = resource;
+        let key = params![self.tenant, resource.kind() as i32, name, *version];
+        let (encoded, is_draft) = (Value::sealed(resource), retired != NEVER);
         self.batch.execute(
-            "INSERT INTO resources VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-            params![
-                self.tenant,
-                kind as i32,
-                name,
-                version,
-                self.number,
-                NEVER,
-                encoded,
-                by_operator
-            ],
+            // Only a draft that is being made current can have a row already.
+            "INSERT INTO resources VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+             ON CONFLICT (tenant, kind, name, version) DO UPDATE SET added = $5, retired = $6",
+            [key, params![self.number, retired, encoded, *applied_by_operator, is_draft]].concat(),
         );
     }
 }

@@ -47,7 +47,7 @@ impl Service {
         }
 
         let mut recalled = None;
-        if let Some(state) = state {
+        if let Some(state) = state.filter(|_| !turn.is_replay) {
             let shown =
                 history.runs.iter().filter(|(_, start)| reference.layout.shows_from(*start));
             let occasion = Occasion {
@@ -83,6 +83,9 @@ async fn history(
         reference.warn("the conversation was deleted during the run".into());
         History::default()
     });
+    if turn.is_replay {
+        return Ok(history);
+    }
     let mut notes = Notes::showing(history.memory_ids.iter().chain(&reference.memory_ids).cloned());
     history.messages.iter_mut().chain(steps).for_each(|message| notes.add_message(message));
     notes.add_under_way(&mut reference.note);

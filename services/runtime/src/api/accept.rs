@@ -7,9 +7,8 @@ use reins_catalog::{Report, Snapshot};
 use reins_mesh::error::{self, invalid};
 use reins_proto::time;
 use reins_proto::v1::conversation_service_client::ConversationServiceClient;
-use reins_proto::v1::resource::Spec;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{self, GetResourceRequest, ResourceKind, RunAccepted, RunState};
+use reins_proto::v1::{self, RunAccepted, RunState};
 use tonic::{Code, Status};
 use tracing::Instrument;
 
@@ -22,6 +21,7 @@ use crate::definitions::{self, Definition};
 use crate::journal::{Commit, Conversation};
 use crate::machine::Machine;
 use crate::metadata::{self, RunMetadata};
+use crate::releases::{Choice, Wish};
 use crate::state::State;
 use crate::worker::Accepted;
 
@@ -52,8 +52,10 @@ impl Api {
         if !start.spec.after_run_id.is_empty() {
             self.place_after(&mut start).await?;
         }
-        let definitions = self.runtime.catalog.current(&start.caller.tenant).await?;
-        let mut metadata = self.metadata(&mut start, &definitions).await?;
+        let applied = self.runtime.catalog.current(&start.caller.tenant).await?;
+        let choice = self.choose_versions(&start, &applied).await?;
+        let definitions = choice.definitions.clone();
+        let mut metadata = first_metadata(&mut start, choice)?;
         let agent = definitions::agent_for(&definitions, &metadata, &start.spec.agent)?;
         let reader = self.reader(&start, &definitions, &agent).await.unwrap_or(agent.clone());
         check_models(
@@ -69,7 +71,7 @@ impl Api {
             None => self.check_branch(&metadata.caller, &start.spec).await.map(|()| Vec::new())?,
         };
         if start.rehearsal.is_none() && start.author.is_empty() {
-            let budgets = definitions::budgets(&definitions);
+            let budgets = definitions::budgets(&applied);
             self.runtime.user_spending.count_run(&start.caller, &budgets).await?;
         }
 
@@ -120,7 +122,7 @@ impl Api {
             let metadata = Arc::new(metadata);
             let follower = Follower::of_new_run(&self.runtime, metadata.clone(), events);
             let machine = Machine::new(metadata, agent, state);
-            self.worker.begin(Accepted { machine, definitions, slot });
+            self.worker.begin(Accepted { machine, definitions, applied, slot });
             return Ok(follower);
         }
         Err(queue_is_full())
@@ -204,72 +206,89 @@ impl Api {
         Follower::new(&self.runtime, record.metadata, 0).await.map(Some)
     }
 
-    /// All of the metadata but the run's id and turn, with `start.spec` pinned to a version and a time zone.
-    async fn metadata(
+    /// The versions that a run gets.
+    async fn choose_versions(
         &self,
-        start: &mut Start,
-        all: &Snapshot<Definition>,
-    ) -> Result<RunMetadata, Status> {
-        let mut agent = self.own_agent(start, all).await?;
-        if !start.model.is_empty() {
-            let stored =
-                || definitions::agent(all, &start.spec.agent).map(|(it, _)| it.spec.clone());
-            let base = agent.map_or_else(stored, Ok)?;
-            agent =
-                Some(v1::Agent { model: start.model.clone(), fallback_models: Vec::new(), ..base });
-        }
-        if let Some(agent) = &agent
-            && !start.spec.agent.is_empty()
-        {
-            let mut report = Report::default();
-            Agent::new(agent.clone(), &mut report);
-            if let Some(wrong) = report.violations().first() {
-                return Err(invalid(&format!("agent.{}", wrong.field), wrong.message.clone()));
+        start: &Start,
+        applied: &Arc<Snapshot<Definition>>,
+    ) -> Result<Choice, Status> {
+        let Start { spec, may_run_drafts, .. } = start;
+        let releases = self.runtime.releases(&start.caller, &spec.agent, applied);
+        let is_agent_stored = start.agent.is_none() && !spec.agent.is_empty();
+        let choice = match start.pins {
+            Some(pins) => releases.pinned(pins).await?,
+            None if is_agent_stored => {
+                let wish = Wish {
+                    version: spec.agent_version,
+                    is_inherited: start.inherits_from.is_some(),
+                    draft: spec.draft,
+                    may_run_drafts: *may_run_drafts,
+                    addressed: start.inherits_from.as_ref().unwrap_or(&spec.agent),
+                };
+                // What is rarely needed would make every run's future large.
+                Box::pin(releases.choose(wish)).await?
             }
-        }
-
-        if start.spec.time_zone.is_empty() {
-            start.spec.time_zone = "UTC".into();
-        }
-        let told = start.rehearsal.as_ref().and_then(|rehearsal| rehearsal.time.as_ref());
-        Ok(RunMetadata {
-            caller: start.caller.clone(),
-            revision: all.revision(),
-            agent,
-            rehearsal: start.rehearsal.clone(),
-            note: date_note(told.map_or_else(time::now, time::millis), &start.spec.time_zone)?,
-            traceparent: start.traceparent.clone(),
-            without_memory: start.spec.without_memory,
-            ..RunMetadata::default()
-        })
-    }
-
-    /// The run's agent, unless it is the current version of a stored one.
-    async fn own_agent(
-        &self,
-        start: &mut Start,
-        all: &Snapshot<Definition>,
-    ) -> Result<Option<v1::Agent>, Status> {
-        if start.agent.is_some() || start.spec.agent.is_empty() {
-            return Ok(Some(start.agent.clone().unwrap_or_default()));
-        }
-        let (name, version) = (&start.spec.agent, &mut start.spec.agent_version);
-        let (_, current) = definitions::agent(all, name)?;
-        if [0, current].contains(version) {
-            *version = current;
-            return Ok(None);
-        }
-        let request = GetResourceRequest {
-            kind: ResourceKind::Agent.into(),
-            name: name.clone(),
-            version: *version,
+            None => releases.unpinned(),
         };
-        let found = self.runtime.catalog.get(&start.caller.tenant, request).await?;
-        match found.resource.and_then(|resource| resource.spec) {
-            Some(Spec::Agent(agent)) => Ok(Some(agent)),
-            _ => Err(Status::internal("the stored agent has no spec")),
+        let own_model = start.agent.as_ref().map_or("", |agent| &agent.model);
+        match [&*start.model, own_model].into_iter().find(|name| !name.is_empty()) {
+            Some(model) => {
+                Box::pin(releases.with_model(choice, model, is_agent_stored, *may_run_drafts)).await
+            }
+            None => Ok(choice),
         }
     }
+}
+
+/// All of the metadata but the run's id and turn, with `start.spec` pinned to a version and a time zone.
+fn first_metadata(start: &mut Start, choice: Choice) -> Result<RunMetadata, Status> {
+    let Choice { definitions: all, tools, earlier, release } = choice;
+    let mut agent = match earlier {
+        _ if start.agent.is_some() || start.spec.agent.is_empty() => {
+            Some(start.agent.clone().unwrap_or_default())
+        }
+        Some((earlier, version)) => {
+            start.spec.agent_version = version;
+            Some(earlier)
+        }
+        None => {
+            start.spec.agent_version = definitions::agent(&all, &start.spec.agent)?.1;
+            None
+        }
+    };
+    if !start.model.is_empty() {
+        let stored = || definitions::agent(&all, &start.spec.agent).map(|(it, _)| it.spec.clone());
+        let base = agent.map_or_else(stored, Ok)?;
+        agent = Some(v1::Agent { model: start.model.clone(), fallback_models: Vec::new(), ..base });
+    }
+    if let Some(agent) = &agent
+        && !start.spec.agent.is_empty()
+    {
+        let mut report = Report::default();
+        Agent::new(agent.clone(), &mut report);
+        if let Some(wrong) = report.violations().first() {
+            return Err(invalid(&format!("agent.{}", wrong.field), wrong.message.clone()));
+        }
+    }
+
+    if start.spec.time_zone.is_empty() {
+        start.spec.time_zone = "UTC".into();
+    }
+    let recorded = start.rehearsal.as_ref().and_then(|rehearsal| rehearsal.recorded.as_ref());
+    let told = start.rehearsal.as_ref().and_then(|rehearsal| rehearsal.time.as_ref());
+    Ok(RunMetadata {
+        caller: start.caller.clone(),
+        revision: all.revision(),
+        tools_revision: tools,
+        release,
+        untrusted: recorded.is_some_and(|it| it.untrusted),
+        agent,
+        rehearsal: start.rehearsal.clone(),
+        note: date_note(told.map_or_else(time::now, time::millis), &start.spec.time_zone)?,
+        traceparent: start.traceparent.clone(),
+        without_memory: start.spec.without_memory,
+        ..RunMetadata::default()
+    })
 }
 
 fn check_open(conversation: &Conversation, start: &Start) -> Result<(), Status> {

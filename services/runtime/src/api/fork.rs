@@ -115,6 +115,15 @@ impl Api {
             after_run_id: String::new(),
             ..whole.spec.clone()
         };
+        // An admin's fork of a run that tried a draft tries it too.
+        let tried_draft =
+            start.may_run_drafts && original.tools_revision != 0 && original.release.is_none();
+        start.spec.draft &= tried_draft && request.agent_version == 0;
+        if start.spec.draft {
+            start.spec.agent_version = 0;
+        } else if request.agent_version == 0 && !tried_draft {
+            start.inherits_from = Some(state.agents.addressed.clone());
+        }
         start.request_id = request.request_id;
         start.model = model;
 

@@ -9,10 +9,11 @@ use reins_proto::v1::erasure_service_client::ErasureServiceClient;
 use reins_proto::v1::erasure_service_server::ErasureService;
 use reins_proto::v1::runtime_service_server::RuntimeService;
 use reins_proto::v1::{
-    CompleteConsentRequest, CompleteConsentResponse, DropScratchRequest, DropScratchResponse,
-    EraseUserRequest, EraseUserResponse, ListWaitingMessagesRequest, ListWaitingMessagesResponse,
-    Origin, ReadUserRequest, ReadUserResponse, RehearseRunRequest, RehearseRunResponse,
-    TakeFeedRequest, TakeFeedResponse, user_record,
+    CheckVariablesRequest, CheckVariablesResponse, CompleteConsentRequest, CompleteConsentResponse,
+    DropScratchRequest, DropScratchResponse, EraseUserRequest, EraseUserResponse,
+    GetOpeningRequest, GetOpeningResponse, ListWaitingMessagesRequest, ListWaitingMessagesResponse,
+    Origin, PinAgentRequest, PinAgentResponse, ReadUserRequest, ReadUserResponse,
+    RehearseRunRequest, RehearseRunResponse, TakeFeedRequest, TakeFeedResponse, user_record,
 };
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status};
@@ -35,17 +36,54 @@ impl RuntimeService for Api {
         request: Request<RehearseRunRequest>,
     ) -> Result<Response<RehearseRunResponse>, Status> {
         let start = Start::of(&request)?;
-        let RehearseRunRequest { spec, request_id, rehearsal, agent, model } = request.into_inner();
+        let RehearseRunRequest { spec, request_id, rehearsal, agent, model, pins } =
+            request.into_inner();
         if !rehearsal
             .as_ref()
             .is_some_and(|it| matches!(it.origin(), Origin::Experiment | Origin::Judge))
         {
             return Err(invalid("rehearsal.origin", "must be an experiment or a judge"));
         }
-        let start =
-            Start { spec: spec.unwrap_or_default(), request_id, rehearsal, agent, model, ..start };
+        let start = Start {
+            spec: spec.unwrap_or_default(),
+            request_id,
+            rehearsal,
+            agent,
+            model,
+            pins,
+            may_run_drafts: true,
+            ..start
+        };
         let run = self.start(start).await?.until(|_| false).await?;
         Ok(Response::new(RehearseRunResponse { run: Some(run) }))
+    }
+
+    async fn pin_agent(
+        &self,
+        request: Request<PinAgentRequest>,
+    ) -> Result<Response<PinAgentResponse>, Status> {
+        let (caller, PinAgentRequest { agent, agent_version, draft }) =
+            (caller(&request)?, request.get_ref());
+        let applied = self.runtime.catalog.current(&caller.tenant).await?;
+        let releases = self.runtime.releases(&caller, agent, &applied);
+        releases.pin_experiment(*agent_version, *draft).await.map(Response::new)
+    }
+
+    async fn check_variables(
+        &self,
+        request: Request<CheckVariablesRequest>,
+    ) -> Result<Response<CheckVariablesResponse>, Status> {
+        let problems =
+            self.variable_problems(&caller(&request)?.tenant, request.into_inner()).await?;
+        Ok(Response::new(CheckVariablesResponse { problems }))
+    }
+
+    async fn get_opening(
+        &self,
+        request: Request<GetOpeningRequest>,
+    ) -> Result<Response<GetOpeningResponse>, Status> {
+        let run = self.find(&caller(&request)?, &request.get_ref().run_id).await?.metadata;
+        Ok(Response::new(GetOpeningResponse { opening: Some(self.opening(run).await?) }))
     }
 
     async fn drop_scratch(

@@ -3,6 +3,7 @@
 mod accept;
 mod attachments;
 mod backtest;
+mod cases;
 mod elsewhere;
 mod fork;
 mod history;
@@ -10,6 +11,7 @@ mod internal;
 mod messages;
 mod pending;
 mod prompt;
+mod releases;
 mod runs;
 mod start;
 mod steer;
@@ -21,6 +23,7 @@ use std::sync::Arc;
 use reins_mesh::{MAX_MESSAGE, error};
 use reins_proto::role;
 use reins_proto::v1::erasure_service_server::ErasureServiceServer;
+use reins_proto::v1::release_service_server::ReleaseServiceServer;
 use reins_proto::v1::resource_service_server::ResourceServiceServer;
 use reins_proto::v1::run_service_server::RunServiceServer;
 use reins_proto::v1::runtime_service_server::RuntimeServiceServer;
@@ -44,6 +47,7 @@ pub fn routes(runtime: Arc<Runtime>, worker: Arc<Worker>) -> Routes {
     let (catalog, api) = (runtime.catalog.clone(), Api { runtime, worker });
     Routes::new(RunServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE))
         .add_service(RuntimeServiceServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE))
+        .add_service(ReleaseServiceServer::new(api.clone()))
         .add_service(ErasureServiceServer::new(api))
         .add_service(
             ResourceServiceServer::new(catalog.clone()).max_decoding_message_size(MAX_MESSAGE),

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use reins_mesh::error;
-use reins_models::Prompt;
+use reins_models::{Model, Prompt};
 use reins_proto::v1::GetPromptResponse;
 use tonic::{Code, Status};
 
@@ -15,8 +15,25 @@ use crate::definitions;
 use crate::effects::{Budgets, Effects};
 use crate::machine::{Effect, EffectId, Input, Machine};
 use crate::metadata::RunMetadata;
+use crate::state::State;
 
 impl Api {
+    /// A run's machine at an earlier state, with its effects and its models. Nothing drives it.
+    pub(super) async fn rebuild(
+        &self,
+        run: Arc<RunMetadata>,
+        state: State,
+    ) -> Result<(Machine, Arc<Effects>, Vec<Arc<Model>>), Status> {
+        let pinned = self.runtime.catalog.remains_at(&run.caller.tenant, run.revision).await?;
+        let first = definitions::agent_for(&pinned, &run, &state.spec.agent)?;
+        let team = definitions::team_of(&pinned, &first);
+        let machine = Machine::new(run, first, state).with_team(team);
+        let models = definitions::models_of(&pinned, &machine.agent)?;
+        let budgets = Arc::new(Budgets { ledger: Ledger::default(), daily: Vec::new() });
+        let effects = Arc::new(Effects::new(&self.runtime, &machine, models.clone(), budgets));
+        Ok((machine, effects, models))
+    }
+
     pub(super) async fn prompt(
         &self,
         run: Arc<RunMetadata>,
@@ -25,21 +42,14 @@ impl Api {
         let runtime = &self.runtime;
         let Step { number, state, reply } =
             Step::find(&run, &runtime.journal.events(&run.id, 0).await?, step)?;
-        let pinned = runtime.catalog.remains_at(&run.caller.tenant, run.revision).await?;
-        let first = definitions::agent_for(&pinned, &run, &state.spec.agent)?;
-        if first.plan.is_some() {
+        let (mut machine, effects, models) = self.rebuild(run, state).await?;
+        if machine.agent.plan.is_some() {
             return Err(no_prompt("the run has a plan, so only its children ask a model"));
         }
-        let team = definitions::team_of(&pinned, &first);
-        let mut machine = Machine::new(run, first, state).with_team(team);
-        let models = definitions::models_of(&pinned, &machine.agent)?;
         let reply = reply.unwrap_or_default();
         let asked =
             models.iter().find(|model| model.name() == reply.model).or(models.first()).cloned();
         let model = asked.ok_or_else(|| no_prompt("the run has no model"))?;
-
-        let budgets = Arc::new(Budgets { ledger: Ledger::default(), daily: Vec::new() });
-        let effects = Arc::new(Effects::new(runtime, &machine, models, budgets));
         for id in [EffectId::ResolveTools, EffectId::AssembleContext] {
             let restored = match machine.effect(id) {
                 Effect::ResolveTools(effect) => effects.clone().resolve_tools(effect).await,

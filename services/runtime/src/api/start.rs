@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use reins_mesh::error::invalid;
 use reins_models::Model;
-use reins_proto::time;
 use reins_proto::v1::{self, Attachment, Caller, ClientTool, Rehearsal, Role, RunSpec};
+use reins_proto::{role, time};
 use reins_schema::Schema;
 use reins_telemetry::{TraceParent, trace};
 use serde_json::{Map, Value, json};
@@ -43,6 +43,12 @@ pub struct Start {
     pub fork: Option<ForkPoint>,
     /// The number of the conversation's last turn, if this one was placed with regard to it.
     pub last_turn: Option<i64>,
+    /// The versions of an experiment.
+    pub pins: Option<v1::Pins>,
+    /// Whether an admin has asked, even if the run is to act as someone else.
+    pub may_run_drafts: bool,
+    /// For a fork that takes its version from its original: the agent that this was addressed to.
+    pub inherits_from: Option<String>,
 }
 
 impl Start {
@@ -51,7 +57,13 @@ impl Start {
         // The caller's span, because this process may die before it has exported its own.
         let received = request.metadata().get(TraceParent::HEADER).and_then(|it| it.to_str().ok());
         let traceparent = received.map_or_else(|| trace::current().to_string(), str::to_owned);
-        Ok(Self { caller: reins_mesh::caller(request)?, traceparent, ..Self::default() })
+        let caller = reins_mesh::caller(request)?;
+        Ok(Self {
+            may_run_drafts: caller.has_role(role::ADMIN),
+            caller,
+            traceparent,
+            ..Self::default()
+        })
     }
 
     pub fn check(&self) -> Result<(), Status> {
@@ -67,9 +79,14 @@ impl Start {
             _ => {}
         }
         let follows_result = spec.history.last().is_some_and(|last| last.role() == Role::Tool);
-        let needs_no_text = !spec.attachments.is_empty() || follows_result || self.is_rerun();
+        let is_replay = self.rehearsal.as_ref().is_some_and(|it| it.recorded.is_some());
+        let needs_no_text =
+            !spec.attachments.is_empty() || follows_result || self.is_rerun() || is_replay;
         if spec.input.trim().is_empty() && (!needs_no_text || !spec.tool.is_empty()) {
             return Err(invalid("spec.input", "must not be empty"));
+        }
+        if spec.draft && (spec.agent.is_empty() || spec.agent_version != 0) {
+            return Err(invalid("spec.draft", "needs an `agent`, and no `agent_version`"));
         }
         history::check(&spec.history)?;
         self.check_model_settings()?;
@@ -146,16 +163,8 @@ impl Start {
         if let Some(variables) = self.fork.as_ref().and_then(|fork| fork.variables.clone()) {
             return Ok(variables);
         }
-        let given =
-            spec.variables.iter().map(|(name, value)| (name.clone(), value.as_str().into()));
-        let values = match &agent.variables {
-            Some(declared) => declared.resolve(given.collect(), true),
-            None if spec.variables.is_empty() => return Ok(String::new()),
-            // A single call has no agent to declare a type, so its variables are text.
-            None if !spec.tool.is_empty() => Ok(given.collect()),
-            None => Err(format!("the agent `{}` declares no `variables`", spec.agent)),
-        };
-        Ok(values.map_err(|problem| invalid("spec.variables", problem))?.to_string())
+        let taken = agent.take_variables(&spec.agent, &spec.variables);
+        taken.map_err(|problem| invalid("spec.variables", problem))
     }
 }
 

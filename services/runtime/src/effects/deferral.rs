@@ -91,6 +91,7 @@ fn waiting_run(
         id: metadata::new_id(),
         caller: parent.caller.clone(),
         revision: parent.revision,
+        tools_revision: parent.tools_revision,
         agent: Some(v1::Agent::default()),
         traceparent: parent.traceparent.clone(),
         turn: fastrand::i64(i64::MIN..0),

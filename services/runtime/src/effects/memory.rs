@@ -1,5 +1,6 @@
 //! One run's calls to the memory service.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use reins_mesh::retry::retry_while_unavailable;
@@ -10,7 +11,7 @@ use reins_proto::v1::memory_service_client::MemoryServiceClient;
 use reins_proto::v1::{
     AppendTurnRequest, AssembleContextRequest, Caller, ForgetRequest, GetConversationRequest,
     Invocation, ModelTask, RecallRequest, RecallResponse, RememberRequest, StoreExtractionRequest,
-    StoreTurnRequest, Turn,
+    StoreTurnRequest, Turn, UpdateConversationStateRequest,
 };
 use tonic::{Code, Status};
 
@@ -27,6 +28,8 @@ pub struct Memory {
     caller: Caller,
     turn: Turn,
     is_writable: bool,
+    /// In a replay, the agent that had the real conversation.
+    recorded_holder: Option<String>,
     has_long_term: bool,
 }
 
@@ -38,6 +41,10 @@ impl Memory {
             caller,
             turn,
             is_writable: metadata.remembers(),
+            recorded_holder: metadata
+                .recorded()
+                .map(|it| it.holder.clone())
+                .filter(|it| !it.is_empty()),
             has_long_term: !metadata.without_memory,
         }
     }
@@ -53,6 +60,9 @@ impl Memory {
 
     /// The agent that has taken over the turns that are addressed to `turn.agent`, if one has.
     pub(super) async fn holder(&self, turn: Turn) -> Result<Option<String>, Status> {
+        if self.recorded_holder.is_some() {
+            return Ok(self.recorded_holder.clone());
+        }
         let Turn { conversation_id, branch, agent, .. } = turn;
         let asked = GetConversationRequest { conversation_id, branch, on_behalf_of: None };
         let get = || async {
@@ -81,6 +91,21 @@ impl Memory {
         let remember =
             || async { self.client().remember(request(&self.caller, seed.clone())).await };
         retry_while_unavailable(remember).await.map(drop)
+    }
+
+    /// Gives an experiment's scratch conversation the state that its case starts with.
+    pub(super) async fn seed_state(&self, values: HashMap<String, String>) -> Result<(), Status> {
+        if values.is_empty() {
+            return Ok(());
+        }
+        let conversation_id = self.turn.conversation_id.clone();
+        let state =
+            UpdateConversationStateRequest { conversation_id, values, ..Default::default() };
+        let update = || async {
+            let mut client = ConversationServiceClient::new(self.channel.clone());
+            client.update_conversation_state(request(&self.caller, state.clone())).await
+        };
+        retry_while_unavailable(update).await.map(drop)
     }
 
     /// Stores the facts that a call has learnt, and returns their ids.

@@ -85,7 +85,7 @@ impl Effects {
 
     /// Answers with the context, or with the summary that memory needs first.
     pub fn assemble_context(self: Arc<Self>, effect: AssembleContext) -> Task {
-        let AssembleContext { mut request, seed, history } = effect;
+        let AssembleContext { mut request, seed, state, history } = effect;
         // The context must suit whichever model gets to answer.
         if let Some(model) = self.models.with_smallest_window() {
             request.context_window = model.context_window();
@@ -93,6 +93,7 @@ impl Effects {
         }
         task(async move {
             self.memory.seed(seed).await?;
+            self.memory.seed_state(state).await?;
             if let Some(history) = history {
                 self.memory.append_history(history).await?;
             }
@@ -137,7 +138,7 @@ fn task(work: impl Future<Output = Result<Input, Failure>> + Send + 'static) -> 
     work.map(|answer| Some(answer.unwrap_or_else(Input::Failed))).boxed()
 }
 
-fn request<T>(caller: &Caller, message: T) -> Request<T> {
+pub fn request<T>(caller: &Caller, message: T) -> Request<T> {
     let mut request = reins_mesh::request(caller, message);
     request.set_timeout(RPC_TIMEOUT);
     request

@@ -41,6 +41,24 @@ pub(super) fn feedback(batch: &mut Batch, metadata: &RunMetadata, run: Run) {
     );
 }
 
+/// Tells the audit log of something that `actor` has done outside any run.
+pub fn audit(batch: &mut Batch, actor: &Caller, action: &str, resource: &str, decision: &str) {
+    let action = RunAction {
+        action: action.into(),
+        resource: resource.into(),
+        decision: decision.into(),
+        ..RunAction::default()
+    };
+    let item = FeedItem {
+        id: crate::metadata::new_id(),
+        time: Some(time::timestamp(time::now())),
+        caller: Some(actor.clone()),
+        kind: Some(feed_item::Kind::Action(action)),
+        ..FeedItem::default()
+    };
+    feed::push(batch, Consumer::Audit, item);
+}
+
 fn item(metadata: &RunMetadata, id: String, actor: &Caller, kind: feed_item::Kind) -> FeedItem {
     FeedItem {
         id,

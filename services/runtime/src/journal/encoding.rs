@@ -28,7 +28,9 @@ pub(super) fn encode_metadata(metadata: &RunMetadata) -> Value {
     let is_plain = metadata.variables.is_empty()
         && metadata.fork.is_none()
         && metadata.deferral.is_none()
-        && !metadata.without_memory;
+        && !metadata.without_memory
+        && metadata.revision >= 0
+        && metadata.release.is_none();
     Value::Blob(if is_plain && fits(metadata, &FIRST_RELEASE) {
         encoded
     } else {
@@ -57,7 +59,7 @@ fn fits(metadata: &RunMetadata, contract: &Contract) -> bool {
         previous_id: _, depth_left: _, untrusted: _, plans: _,
         is_briefed: _,
         // It cannot do without these, so a run that has any is always marked.
-        variables: _, fork: _, deferral: _, without_memory: _,
+        variables: _, fork: _, deferral: _, without_memory: _, tools_revision: _, release: _,
     } = metadata;
     knows(contract, Some(caller))
         && knows(contract, agent.as_ref())

@@ -22,6 +22,7 @@ use reins_proto::v1::{Run, RunEvent};
 use reins_store::{Db, Migrations, Result, Value, params, placeholders};
 
 pub use self::append::Commit;
+pub use self::audit_events::audit;
 pub use self::feed::Consumer;
 pub use self::ownership::{Acquired, Fence, Owned, Replica};
 pub use self::pending::Summary as PendingSummary;

@@ -7,6 +7,7 @@ use reins_proto::v1::{CallStatus, ClientTool, Effect, PendingCall, PendingKind, 
 use reins_schema::Schema;
 
 use super::Machine;
+use super::route::{NOT_RECORDED, result};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -35,6 +36,13 @@ impl Machine {
         if let Err(problem) = check(&tool.parameters, &call.arguments) {
             let output = format!("invalid arguments for `{}`: {problem:.4000}", tool.name);
             return self.close(index, CallStatus::Invalid, output);
+        }
+        // An experiment has no caller to wait for.
+        if let Some(rehearsal) = &self.metadata.rehearsal {
+            let canned =
+                self.canned.choose(&rehearsal.canned_results, &self.state.calls.all[..=index]);
+            let result = canned.unwrap_or_else(|| result(false, NOT_RECORDED));
+            return self.close(index, result.status(), result.output);
         }
         let pending = PendingCall {
             needs_claim: tool.effect() != Effect::Read,

@@ -1,6 +1,7 @@
 //! The work that a run asks for. Each effect carries all that is needed to perform it, and answers
 //! with an [`Input`](super::Input).
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use reins_models::{Content, Message};
@@ -51,6 +52,8 @@ pub struct AssembleContext {
     pub request: AssembleContextRequest,
     /// The facts that an experiment's scratch memory must be given first.
     pub seed: Vec<String>,
+    /// The state that its conversation must be given first.
+    pub state: HashMap<String, String>,
     /// The messages that the caller has brought, which join the conversation first.
     pub history: Option<AppendTurnRequest>,
 }

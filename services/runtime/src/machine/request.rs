@@ -37,11 +37,14 @@ impl Machine {
 
     fn resolve_tools(&self) -> ResolveTools {
         let (context, spec) = (&self.state.context, &self.state.spec);
+        let offered = context.tools.as_ref().map(|tools| &tools.offered);
+        // A replay begins with the tools that discovery chose for the real turn.
+        let recorded = self.metadata.recorded().filter(|_| self.state.history.steps == 0);
         let request = ResolveToolsRequest {
             scope: Some(self.scope()),
             discovery: self.agent.spec.discovery,
             query: spec.input.clone(),
-            offered: context.tools.as_ref().map(|tools| tools.offered.clone()).unwrap_or_default(),
+            offered: offered.or(recorded.map(|it| &it.offered)).cloned().unwrap_or_default(),
             previous_turn: None,
         };
         ResolveTools { request, follows_last_turn: context.tools.is_none() }
@@ -70,14 +73,14 @@ impl Machine {
             summary: context.summary.clone(),
             ..AssembleContextRequest::default()
         };
-        let seed = match &self.metadata.rehearsal {
+        let (seed, state) = match &self.metadata.rehearsal {
             Some(rehearsal) if context.assembled.is_none() && self.metadata.remembers() => {
-                rehearsal.memories.clone()
+                (rehearsal.memories.clone(), rehearsal.state.clone())
             }
-            _ => Vec::new(),
+            _ => Default::default(),
         };
         let history = if context.assembled.is_none() { self.brought_turn() } else { None };
-        AssembleContext { request, seed, history }
+        AssembleContext { request, seed, state, history }
     }
 
     fn call_model(&self) -> CallModel {
@@ -224,7 +227,14 @@ impl Machine {
             id: id.clone(),
             caller: parent.caller.clone(),
             revision: parent.revision,
-            rehearsal: parent.rehearsal.clone().map(|it| Rehearsal { memories: Vec::new(), ..it }),
+            tools_revision: parent.tools_revision,
+            rehearsal: parent.rehearsal.clone().map(|it| Rehearsal {
+                memories: Vec::new(),
+                state: Default::default(),
+                history: Vec::new(),
+                recorded: None,
+                ..it
+            }),
             note: parent.note.clone(),
             depth_left: Some(self.depth_left() - 1),
             untrusted: call.after_untrusted,
@@ -281,13 +291,17 @@ impl Machine {
         } else if self.agent.spec.client_tools && !self.state.spec.client_tools.is_empty() {
             patterns.push(READ_RESULT.into());
         }
-        let revision = self.state.context.tools.as_ref().map_or(0, |tools| tools.revision);
+        let pinned = self.metadata.tools_revision != 0;
+        let revision = match &self.state.context.tools {
+            Some(tools) if !pinned => tools.revision,
+            _ => self.metadata.tools_revision,
+        };
         let mut knowledge = !self.agent.spec.knowledge.is_empty();
         if self.state.spec.without_tools {
             patterns.clear();
             knowledge = false;
         }
-        ToolScope { patterns, revision, agent: self.agent_name().clone(), knowledge }
+        ToolScope { patterns, revision, agent: self.agent_name().clone(), knowledge, pinned }
     }
 
     pub(super) fn offered_tools(&self) -> impl Iterator<Item = &v1::ResolvedTool> {

@@ -8,6 +8,8 @@ use reins_proto::v1::{Builtin, CallStatus, Effect, Rehearsal, ResolvedTool, Tool
 
 use crate::state::Write;
 
+pub(super) const NOT_RECORDED: &str = "Error: there is no recorded result for this call.";
+
 #[derive(Debug)]
 pub enum Route {
     /// An executor runs it at once, since it is safe to repeat.
@@ -54,9 +56,7 @@ fn stand_in(rehearsal: &Rehearsal, tool: &ResolvedTool) -> Option<ToolResult> {
         return None;
     }
     match tool.effect() {
-        Effect::Read => rehearsal
-            .offline
-            .then(|| result(false, "Error: there is no recorded result for this call.")),
+        Effect::Read => rehearsal.offline.then(|| result(false, NOT_RECORDED)),
         _ => (!rehearsal.live_writes).then(|| result(true, "Done.")),
     }
 }

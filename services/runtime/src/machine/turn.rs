@@ -38,6 +38,7 @@ impl Machine {
             start_time: Some(time::timestamp(self.state.lifecycle.accepted_at)),
             untrusted: self.state.untrusted,
             knowledge: self.agent.spec.knowledge.clone(),
+            is_replay: self.metadata.recorded().is_some(),
         }
     }
 
@@ -54,11 +55,12 @@ impl Machine {
         })
     }
 
-    /// The history that the caller has brought, as a turn before the run's own.
+    /// The history that the caller or an experiment has brought, as a turn before the run's own.
     pub(super) fn brought_turn(&self) -> Option<AppendTurnRequest> {
         let history = &self.state.spec.history;
-        let mut messages = Vec::new();
-        if history.first()?.role() != Role::User {
+        let mut messages =
+            self.metadata.rehearsal.as_ref().map(|it| it.history.clone()).unwrap_or_default();
+        if messages.is_empty() && history.first()?.role() != Role::User {
             messages.push(note("[Reins: You began this conversation.]".into()));
         }
         messages.extend(history.iter().cloned().map(|earlier| {

@@ -49,8 +49,7 @@ impl State {
     /// The state before any event.
     pub fn new(metadata: &RunMetadata) -> Self {
         Self {
-            // A brief holds the note already.
-            history: History::new(if metadata.is_briefed { "" } else { &metadata.note }),
+            history: History::new(metadata.first_note()),
             untrusted: metadata.untrusted,
             ..Self::default()
         }

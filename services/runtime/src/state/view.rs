@@ -64,6 +64,7 @@ impl State {
             agent: self.agents.current.clone(),
             agent_version: self.agents.version,
             earlier_agents: self.agents.earlier.clone(),
+            release: metadata.release.clone(),
             branch: self.spec.branch.clone(),
             source_run_id: source
                 .filter(|_| metadata.parent_id().is_none())

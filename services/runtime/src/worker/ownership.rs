@@ -33,7 +33,9 @@ const NOT_STORED: &str = "memory refused this turn, so it is missing from its co
 /// A run that this replica has just committed.
 pub struct Accepted {
     pub machine: Machine,
+    /// What the run is pinned to, and what is applied, which has the budgets.
     pub definitions: Arc<Snapshot<Definition>>,
+    pub applied: Arc<Snapshot<Definition>>,
     pub slot: Slot,
 }
 
@@ -48,14 +50,14 @@ struct Ownership {
 
 impl Worker {
     pub fn begin(self: &Arc<Self>, run: Accepted) {
-        let Accepted { machine, definitions, slot } = run;
+        let Accepted { machine, definitions, applied, slot } = run;
         let ownership = self.register(machine.metadata.id.clone(), self.first_fence());
         let runtime = self.runtime.clone();
         self.spawn(
             reins_mesh::flow(&machine.metadata.caller),
             ownership.lost.clone(),
             async move {
-                let tree = ownership.tree(definitions.clone(), &definitions, 0);
+                let tree = ownership.tree(definitions, &applied, 0);
                 ownership.drive(Driver::new(runtime, tree, machine)?, Input::Tick, slot).await
             },
         );

@@ -59,7 +59,7 @@ pub(super) fn describe(case: &CasePair) -> (String, Vec<String>) {
     (title, vec![format!("{before} to {after}; {failure}")])
 }
 
-fn row(difference: &Difference) -> [String; 7] {
+pub fn row(difference: &Difference) -> [String; 7] {
     let Difference { metric, baseline, candidate, low, high, p_value, .. } = difference;
     let is_rate = !metric.starts_with("mean_");
     let value = |value: f64| if is_rate { percent(Some(value)) } else { amount(value) };

@@ -24,7 +24,7 @@ fn get(name: &str, version: i64) -> GetResourceRequest {
 }
 
 fn list(page_size: i32, page_token: String) -> ListResourcesRequest {
-    ListResourcesRequest { kind: MODEL.into(), page_size, page_token }
+    ListResourcesRequest { kind: MODEL.into(), page_size, page_token, drafts: false }
 }
 
 async fn only_a_change_makes_a_version(db: TestDb) {
@@ -62,7 +62,7 @@ async fn a_bad_batch_reports_everything_and_applies_nothing(db: TestDb) {
 async fn a_dry_run_reports_and_stores_nothing(db: TestDb) {
     let catalog = replica(&db).await;
     let resources = vec![agent("helper", "main"), model("main", "small")];
-    let request = ApplyResourcesRequest { resources, validate_only: true };
+    let request = ApplyResourcesRequest { resources, validate_only: true, draft: false };
     let results = catalog.apply(&admin(), request.clone()).await.unwrap().results;
     assert_eq!(results[0].change(), Created);
     assert_eq!(results[0].warnings, ["it has no instructions"]);

@@ -89,7 +89,7 @@ pub async fn apply(
     catalog: &Catalog<Rules>,
     resources: impl Into<Vec<Resource>>,
 ) -> Result<Vec<(Change, i64)>, Status> {
-    let request = ApplyResourcesRequest { resources: resources.into(), validate_only: false };
+    let request = ApplyResourcesRequest { resources: resources.into(), ..Default::default() };
     let results = catalog.apply(&admin(), request).await?.results;
     Ok(results.iter().map(|result| (result.change(), result.version)).collect())
 }

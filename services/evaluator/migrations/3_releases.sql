@@ -1,0 +1,16 @@
+-- `share` is the number of the release that had a share of the users when the run began, and
+-- `candidate` says whether the run's user was among them.
+ALTER TABLE records ADD COLUMN share BIGINT;
+ALTER TABLE records ADD COLUMN candidate BOOLEAN NOT NULL DEFAULT FALSE;
+CREATE INDEX records_shared ON records (tenant, agent, share, candidate, end_time)
+    WHERE share IS NOT NULL;
+-- A Monitor reads these after every scored run, and most runs have none of them.
+CREATE INDEX records_shared_completion ON records (tenant, agent, share, candidate, end_time)
+    WHERE share IS NOT NULL AND completion IS NOT NULL;
+CREATE INDEX records_shared_quality ON records (tenant, agent, share, candidate, end_time)
+    WHERE share IS NOT NULL AND quality IS NOT NULL;
+CREATE INDEX records_shared_feedback ON records (tenant, agent, share, candidate, end_time)
+    WHERE share IS NOT NULL AND feedback IS NOT NULL;
+
+-- The versions that an experiment ran, unless it replaced the agent's model.
+ALTER TABLE experiments ADD COLUMN pins BLOB
