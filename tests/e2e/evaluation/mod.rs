@@ -2,10 +2,15 @@
 
 mod datasets;
 mod experiments;
+mod guide;
+mod identity;
 mod online;
 mod recovery;
 mod regression;
+mod releases;
 mod replay;
+mod scorers;
+mod shares;
 
 use serde_json::{Value, json};
 

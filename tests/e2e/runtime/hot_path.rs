@@ -96,3 +96,26 @@ async fn storage_is_linear_in_events() {
         );
     }
 }
+
+#[tokio::test]
+async fn choosing_a_release_adds_no_rpc_to_a_run() {
+    let (fake, mesh) = (Fake::start().await, Mesh::start().await);
+    look_up(&fake, 2);
+    let resources = fake.assistant(&[("lookup", "read")]);
+    mesh.apply(&resources).await;
+    let cost = async || {
+        let before = counts(&mesh).await;
+        let run = mesh.run("assistant", "Hello").await;
+        let is_stored =
+            async || (counts(&mesh).await.get("StoreTurn") > before.get("StoreTurn")).then_some(());
+        eventually("the stored turn", is_stored).await;
+        (run.agent_version, counts_since(&mesh, &before).await)
+    };
+    let (_, applied) = cost().await;
+    let draft = resources.replace("You help.", "You assist.");
+    mesh.cli(["apply", "--draft", "-f", "-"]).stdin(draft).await.ok();
+    for percent in ["99", "100"] {
+        mesh.cli(["release", "assistant", "--percent", percent]).await.ok();
+        assert_eq!(cost().await, (2, applied.clone()));
+    }
+}

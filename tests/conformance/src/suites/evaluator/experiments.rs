@@ -13,6 +13,14 @@ pub const CHECKS: Group = Group::required(
     ],
 );
 
+pub const RELEASES: Group = Group::optional(
+    "releases",
+    checks![
+        a_gate_is_met_only_by_the_versions_that_passed,
+        a_share_with_no_runs_shows_no_difference
+    ],
+);
+
 /// Sets up the clerk and a dataset, and returns the tenant's admin.
 async fn prepare(cx: &Session, cases: Value) -> Result<Session> {
     hire_clerk(cx).await?;
@@ -85,4 +93,19 @@ async fn a_request_id_starts_one_experiment_which_can_be_cancelled(cx: Session) 
 async fn an_unknown_agent_is_refused_at_once(cx: Session) -> Result<()> {
     let cx = prepare(&cx, json!([case("a", "hello", "heard")])).await?;
     cx.refuses("CreateExperiment", trial_of("nobody"), Code::NotFound).await.map(drop)
+}
+
+async fn a_gate_is_met_only_by_the_versions_that_passed(cx: Session) -> Result<()> {
+    let cx = prepare(&cx, json!([case("a", "hello", "heard")])).await?;
+    let (passed, named) = experiment(&cx).await?;
+    let gate = |pins| json!({"agent": "clerk", "gate": {"dataset": "orders"}, "pins": pins});
+    cx.call("CheckGate", gate(passed.at("pins").json)).await?.has(named)?;
+    let others = gate(json!({"agents": -1, "tools": -1}));
+    cx.refuses("CheckGate", others, Code::FailedPrecondition).await.map(drop)
+}
+
+async fn a_share_with_no_runs_shows_no_difference(cx: Session) -> Result<()> {
+    let compared =
+        cx.with_role("admin").call("CompareShare", json!({"agent": "clerk", "release": 1})).await?;
+    compared.has(json!({"candidate_runs": 0, "differences": []})).map(drop)
 }

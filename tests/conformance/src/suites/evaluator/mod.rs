@@ -7,7 +7,8 @@ mod online;
 
 use super::prelude::*;
 
-pub const GROUPS: &[Group] = &[datasets::CHECKS, experiments::CHECKS, online::CHECKS];
+pub const GROUPS: &[Group] =
+    &[datasets::CHECKS, experiments::CHECKS, online::CHECKS, experiments::RELEASES];
 
 /// Stores `cases` as the next version of the dataset `orders`.
 async fn upload(cx: &Session, cases: Value) -> Result<Answer> {

@@ -13,6 +13,9 @@ pub const CHECKS: Group = Group::required(
     ],
 );
 
+pub const PINS: Group =
+    Group::optional("pins", checks![a_draft_is_offered_only_under_a_revision_that_pins_it]);
+
 async fn resolve(cx: &Session, scope: Value) -> Result<Answer> {
     cx.call("ResolveTools", json!({"scope": scope})).await
 }
@@ -91,4 +94,25 @@ async fn no_other_tenant_sees_or_calls_a_tool(cx: Session) -> Result<()> {
     other.call("ListTools", json!({"patterns": ["t"]})).await?.has(json!({"tools": []}))?;
     call(&other, json!({})).await?.has(finished("INVALID"))?;
     cx.tools.requests().has(json!([])).map(drop)
+}
+
+async fn a_draft_is_offered_only_under_a_revision_that_pins_it(cx: Session) -> Result<()> {
+    define(&cx, Tool::Echo, read()).await?;
+    let pin = async |drafts: bool| {
+        anyhow::Ok(
+            cx.call("PinTools", json!({"patterns": ["t"], "drafts": drafts}))
+                .await?
+                .at("revision")
+                .json,
+        )
+    };
+    let applied = pin(false).await?;
+    let draft = json!({"resources": [tool(&cx, "t", Tool::Refuse, read())], "draft": true});
+    cx.with_role("admin").with_role("operator").call("ApplyResources", draft).await?;
+    ensure!(pin(false).await? == applied, "the same versions got another revision");
+    for (revision, version) in [(json!(0), 1), (applied, 1), (pin(true).await?, 2)] {
+        let scope = json!({"patterns": ["t"], "pinned": revision != 0, "revision": revision});
+        resolve(&cx, scope).await?.at("tools.0").has(json!({"version": version}))?;
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ mod policy;
 
 use super::prelude::*;
 
-pub const GROUPS: &[Group] = &[catalogue::CHECKS, policy::CHECKS, calls::CHECKS];
+pub const GROUPS: &[Group] = &[catalogue::CHECKS, policy::CHECKS, calls::CHECKS, catalogue::PINS];
 
 fn read() -> Value {
     json!({"effect": "EFFECT_READ"})

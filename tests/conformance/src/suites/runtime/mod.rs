@@ -2,13 +2,21 @@
 //! clerk, whose model is scripted and whose tools the witness serves.
 
 mod internal;
+mod releases;
 mod runs;
 mod streams;
 mod writes;
 
 use super::prelude::*;
 
-pub const GROUPS: &[Group] = &[runs::CHECKS, streams::CHECKS, writes::CHECKS, internal::CHECKS];
+pub const GROUPS: &[Group] = &[
+    runs::CHECKS,
+    streams::CHECKS,
+    writes::CHECKS,
+    internal::CHECKS,
+    releases::CHECKS,
+    releases::CASES,
+];
 
 /// Runs the clerk until it ends or waits, and returns the `Run`.
 async fn execute(cx: &Session, input: &str) -> Result<Answer> {
