@@ -166,6 +166,33 @@ tests:
             exp_annotations:
               summary: A write may or may not have happened, and waits for a person to say which
 
+  - name: one lost time or delivery alerts, and a skipped time or a retry does not
+    interval: 1m
+    input_series:
+      - series: reins_schedule_times_total{outcome="skipped"}
+        values: 0+1x20
+      - series: reins_schedule_times_total{outcome="failed"}
+        values: 0x9 1x10
+      - series: reins_webhook_attempts_total{state="pending"}
+        values: 0+1x20
+      - series: reins_webhook_attempts_total{state="failed"}
+        values: 0x9 1x10
+    alert_rule_test:
+      - {alertname: ReinsScheduleNotStarted, eval_time: 8m, exp_alerts: []}
+      - {alertname: ReinsDeliveriesFailed, eval_time: 8m, exp_alerts: []}
+      - alertname: ReinsScheduleNotStarted
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, outcome: failed}
+            exp_annotations:
+              summary: A schedule was due, and started no run (failed)
+      - alertname: ReinsDeliveriesFailed
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: An event could not be delivered to a webhook, and is no longer tried
+
   - name: the evaluator's own alert is passed on at once
     interval: 1m
     input_series:

@@ -81,6 +81,18 @@ groups:
         annotations:
           summary: A write may or may not have happened, and waits for a person to say which
 
+      - alert: ReinsScheduleNotStarted
+        expr: sum by (outcome) (increase(reins_schedule_times_total{outcome=~"failed|missed"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A schedule was due, and started no run ({{ $labels.outcome }})"
+
+      - alert: ReinsDeliveriesFailed
+        expr: sum(increase(reins_webhook_attempts_total{state="failed"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: An event could not be delivered to a webhook, and is no longer tried
+
       - alert: ReinsQualityDropped
         expr: max(reins_evaluation_alerts_firing) > 0
         labels: {severity: warning}

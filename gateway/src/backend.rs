@@ -1,10 +1,17 @@
 //! The services behind the gateway, and calls to them whose messages stay encoded.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::uri::PathAndQuery;
 use reins_mesh::{Channel, Encoded, MAX_MESSAGE, Node, Service, error};
+use reins_proto::role;
+use reins_proto::v1::run_service_client::RunServiceClient;
+use reins_proto::v1::{Caller, GetRunRequest, Run};
 use tonic::client::Grpc;
 use tonic::{Code, Request, Status, Streaming};
+
+const OWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct Backends {
@@ -37,6 +44,30 @@ impl Backends {
             Service::Gateway | Service::ToolExecutor => unreachable!("the {service} is no backend"),
         }
     }
+
+    /// Any run of a tenant, unless `id` is empty or the run has been deleted.
+    pub async fn run(&self, tenant: &str, id: &str) -> Result<Option<Run>, Status> {
+        if id.is_empty() {
+            return Ok(None);
+        }
+        let request = own_request(tenant, GetRunRequest { run_id: id.into(), on_behalf_of: None });
+        let mut runs =
+            RunServiceClient::new(self.runtime.clone()).max_decoding_message_size(MAX_MESSAGE);
+        match runs.get_run(request).await {
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            found => Ok(found?.into_inner().run),
+        }
+    }
+}
+
+/// A request that the gateway makes by itself, in the course of a tenant's schedules and webhooks.
+pub(crate) fn own_request<T>(tenant: &str, message: T) -> Request<T> {
+    let roles = vec![role::ADMIN.into()];
+    let caller =
+        Caller { tenant: tenant.into(), user: "gateway".into(), roles, ..Caller::default() };
+    let mut request = reins_mesh::request(&caller, message);
+    request.set_timeout(OWN_TIMEOUT);
+    request
 }
 
 pub(crate) async fn unary(

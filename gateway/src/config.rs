@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use http::HeaderValue;
+use reins_address::WebhookArgs;
 use reins_mesh::Node;
 
 /// The tenant of the first key. Its audit log also has the calls that no tenant can be found for.
@@ -40,6 +41,8 @@ pub struct Config {
     /// The longest that a call may take, unless it waits for a run or streams
     #[arg(long, env = "REINS_CALL_TIMEOUT", default_value = "5m", value_name = "DURATION")]
     pub call_timeout: humantime::Duration,
+    #[command(flatten)]
+    pub webhooks: WebhookArgs,
     #[command(flatten)]
     pub limits: LimitsConfig,
     #[command(flatten)]

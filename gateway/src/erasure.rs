@@ -13,8 +13,8 @@ use reins_store::{Db, Migrations, Row, Value, params};
 use tokio::sync::Notify;
 use tonic::{Code, Status};
 
-use crate::audit;
 use crate::backend::Backends;
+use crate::{audit, webhooks};
 
 pub(crate) const TABLES: Migrations = Migrations {
     component: "erasures",
@@ -120,6 +120,7 @@ impl Erasures {
         let next = step + i64::from(matches!(outcome, Ok(true)));
         let finished = next as usize == STEPS.len();
         if finished {
+            webhooks::table::erase_user(&self.db, &caller.tenant, user).await?;
             let mut entry = AuditEntry {
                 action: "user.erase".into(),
                 resource: user.into(),

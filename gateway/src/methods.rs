@@ -37,6 +37,7 @@ static TABLE: &[(&str, &[Row])] = &[
         ("CancelRun",                USERS,    "run.stop",            Steer,  Runtime),
         ("SubmitFeedback",           USERS,    "run.feedback",        Change, Runtime),
         ("SummarizeRuns",            ADMINS,   "run.summarize",       Read,   Runtime),
+        ("ReportUsage",              ADMINS,   "run.usage",           Read,   Runtime),
         ("DecideCall",               DECIDERS, "approval.decide",     Steer,  Runtime),
         ("ResolveCall",              DECIDERS, "approval.resolve",    Steer,  Runtime),
         ("ListPendingCalls",         DECIDERS, "approval.list",       Read,   Runtime),
@@ -63,6 +64,16 @@ static TABLE: &[(&str, &[Row])] = &[
         ("CreateRelease",            ADMINS,   "release.create",      Change, Gateway),
         ("RollBack",                 ADMINS,   "release.rollback",    Change, Runtime),
         ("ListReleases",             ADMINS,   "release.list",        Read,   Runtime),
+    ]),
+    ("ScheduleService", &[
+        ("ListSchedules",            ADMINS,   "schedule.list",       Read,   Gateway),
+        ("PauseSchedule",            ADMINS,   "schedule.pause",      Change, Gateway),
+        ("ResumeSchedule",           ADMINS,   "schedule.resume",     Change, Gateway),
+        ("RunSchedule",              ADMINS,   "schedule.run",        Change, Gateway),
+    ]),
+    ("DeliveryService", &[
+        ("ListDeliveries",           ADMINS,   "delivery.list",       Read,   Gateway),
+        ("ResendDelivery",           ADMINS,   "delivery.resend",     Change, Gateway),
     ]),
     ("SecretService", &[
         ("SetSecret",                MANAGERS, "secret.set",          Change, Gateway),

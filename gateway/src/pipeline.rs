@@ -69,7 +69,6 @@ pub(crate) struct Identified {
 /// A call that has passed every step before its handler.
 struct Admitted {
     call: Call,
-    principal: Arc<Principal>,
     output: review::Output,
     admission: Admission,
 }
@@ -99,6 +98,18 @@ impl Identified {
         let identified = identify(&gateway, credential, lifetime, &mut record).await;
         let (principal, admission) = identified.map_err(|status| refuse(&mut record, &status))?;
         Ok(Self { gateway, principal, admission, record })
+    }
+
+    /// A call that a Schedule or a Trigger makes as `caller`. It needs no credential.
+    pub fn for_resource(gateway: Arc<Gateway>, caller: Caller) -> Result<Self, Status> {
+        let mut record = Record::new(&gateway.audit, "run.create");
+        record.set_caller(&caller);
+        let admitted = gateway
+            .audit
+            .check_health()
+            .and_then(|()| gateway.limits.admit(&caller, Lifetime::Open));
+        let admission = admitted.map_err(|status| refuse(&mut record, &status))?;
+        Ok(Self { gateway, principal: Arc::new(Principal::of_resource(caller)), admission, record })
     }
 
     /// The holder of the credential.
@@ -220,8 +231,8 @@ async fn admit(
     let limit = (!method.waits()).then_some(gateway.call_timeout);
     let timeout = request.timeout.into_iter().chain(limit).min();
     let output = review::Output::new(policy.rules.clone(), agent, caller.clone());
-    let call = Call { gateway, method, caller, record: record.take(), timeout };
-    Ok((Admitted { call, principal, output, admission }, message.encode_to_vec().into()))
+    let call = Call { gateway, method, principal, caller, record: record.take(), timeout };
+    Ok((Admitted { call, output, admission }, message.encode_to_vec().into()))
 }
 
 /// Gives the evaluator the rules in force, in place of any that the client sent, so that cases
@@ -303,7 +314,9 @@ impl Admitted {
         let method = self.call.method;
         let response = match method.effect {
             // It may wait for as long as the run takes.
-            Effect::Run => self.principal.unless_revoked(self.call.unary(request)).await??,
+            Effect::Run => {
+                self.call.principal.clone().unless_revoked(self.call.unary(request)).await??
+            }
             _ => self.call.unary(request).await?,
         };
         if method.backend == Service::Gateway {
@@ -323,7 +336,7 @@ impl Admitted {
             self.call.record.finish(None);
         }
         Ok(Box::pin(async_stream::try_stream! {
-            let (principal, node) = (self.principal.clone(), self.call.gateway.node.clone());
+            let (principal, node) = (self.call.principal.clone(), self.call.gateway.node.clone());
             let mut interruption = std::pin::pin!(async {
                 let restarting = "the gateway is restarting; watch the run again from your cursor";
                 (node.shutdown().run_until_cancelled(principal.lapsed()).await)

@@ -1,18 +1,18 @@
-//! The gateway's own catalogue: each tenant's policies, and the filter rules that they add up to.
+//! Each tenant's policies, and the filter rules that they add up to.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use moka::sync::Cache;
-use reins_catalog::{Catalog, Compiler, Entry, Report, Snapshot};
+use reins_catalog::{Report, Snapshot};
 use reins_filter::{MAX_RULES, Rules};
 use reins_mesh::Channel;
-use reins_proto::v1::resource::Spec;
 use reins_proto::v1::tool_registry_service_client::ToolRegistryServiceClient;
-use reins_proto::v1::{Caller, FilterRules, Policy, PutFilterRulesRequest, Resource, ResourceKind};
-use reins_store::Db;
+use reins_proto::v1::{Caller, FilterRules, Policy, PutFilterRulesRequest, ResourceKind};
 use tokio::sync::OnceCell;
 use tonic::Status;
+
+use crate::definitions::{Catalog, Definition};
 
 /// The most agents that a tenant's policies may name between them.
 const MAX_AGENTS: usize = 256;
@@ -21,7 +21,7 @@ const MAX_TENANTS: u64 = 4096;
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Policies {
-    pub catalog: Catalog<PolicyCompiler>,
+    catalog: Catalog,
     registry: Channel,
     by_tenant: Cache<String, Arc<InForce>>,
 }
@@ -37,14 +37,13 @@ pub(crate) struct InForce {
 }
 
 impl Policies {
-    pub async fn open(db: Db, registry: Channel) -> anyhow::Result<Self> {
-        let catalog = Catalog::open(db, PolicyCompiler, None).await?;
+    pub fn new(catalog: Catalog, registry: Channel) -> Self {
         // The registry prunes old rules, so those in force are published anew each day.
         let by_tenant = Cache::builder()
             .max_capacity(MAX_TENANTS)
             .time_to_live(Duration::from_hours(24))
             .build();
-        Ok(Self { catalog, registry, by_tenant })
+        Self { catalog, registry, by_tenant }
     }
 
     pub async fn in_force(&self, tenant: &str) -> Result<Arc<InForce>, Status> {
@@ -85,47 +84,41 @@ impl Policies {
     }
 }
 
-fn policies(snapshot: &Snapshot<Policy>) -> impl Iterator<Item = &Policy> {
-    snapshot.of_kind(ResourceKind::Policy).iter().map(|entry| &entry.compiled)
+pub(crate) fn policies(snapshot: &Snapshot<Definition>) -> impl Iterator<Item = &Policy> {
+    snapshot.of_kind(ResourceKind::Policy).iter().filter_map(|entry| match &entry.compiled {
+        Definition::Policy(policy) => Some(policy),
+        _ => None,
+    })
 }
 
-pub(crate) struct PolicyCompiler;
-
-impl Compiler for PolicyCompiler {
-    type Output = Policy;
-    const KINDS: &[ResourceKind] = &[ResourceKind::Policy];
-
-    fn compile(&self, resource: &Resource, report: &mut Report) -> Option<Policy> {
-        let Some(Spec::Policy(policy)) = &resource.spec else { return None };
-        if policy.rules.is_empty() && policy.disable.is_empty() {
-            report.invalid("rules", "give at least one rule, or name one in `disable`");
-        }
-        if policy.agents.iter().any(|agent| agent.is_empty() || agent.contains('*')) {
-            report.invalid("agents", "name each agent in full, or leave `agents` out for all");
-        }
-        let alone = FilterRules { policies: vec![Policy { agents: Vec::new(), ..policy.clone() }] };
-        if let Err(error) = Rules::compile(&alone) {
-            report.invalid(error.field, error.problem);
-        }
-        Some(policy.clone())
+pub(crate) fn compile(policy: &Policy, report: &mut Report) -> Policy {
+    if policy.rules.is_empty() && policy.disable.is_empty() {
+        report.invalid("rules", "give at least one rule, or name one in `disable`");
     }
+    if policy.agents.iter().any(|agent| agent.is_empty() || agent.contains('*')) {
+        report.invalid("agents", "name each agent in full, or leave `agents` out for all");
+    }
+    let alone = FilterRules { policies: vec![Policy { agents: Vec::new(), ..policy.clone() }] };
+    if let Err(error) = Rules::compile(&alone) {
+        report.invalid(error.field, error.problem);
+    }
+    policy.clone()
+}
 
-    fn review(&self, entry: &Entry<Policy>, all: &Snapshot<Policy>, report: &mut Report) {
-        let rules = || policies(all).flat_map(|policy| &policy.rules);
-        if rules().count() > MAX_RULES {
-            report.invalid(
-                "rules",
-                format!("a tenant has at most {MAX_RULES} rules; join some with `|`"),
-            );
-        }
-        if policies(all).map(|policy| policy.agents.len()).sum::<usize>() > MAX_AGENTS {
-            report
-                .invalid("agents", format!("a tenant's policies name at most {MAX_AGENTS} agents"));
-        }
-        for name in &entry.compiled.disable {
-            if !reins_filter::is_built_in(name) && !rules().any(|rule| rule.name == *name) {
-                report.warn(format!("`disable` names `{name}`, and no rule has that name"));
-            }
+pub(crate) fn review(policy: &Policy, all: &Snapshot<Definition>, report: &mut Report) {
+    let rules = || policies(all).flat_map(|policy| &policy.rules);
+    if rules().count() > MAX_RULES {
+        report.invalid(
+            "rules",
+            format!("a tenant has at most {MAX_RULES} rules; join some with `|`"),
+        );
+    }
+    if policies(all).map(|policy| policy.agents.len()).sum::<usize>() > MAX_AGENTS {
+        report.invalid("agents", format!("a tenant's policies name at most {MAX_AGENTS} agents"));
+    }
+    for name in &policy.disable {
+        if !reins_filter::is_built_in(name) && !rules().any(|rule| rule.name == *name) {
+            report.warn(format!("`disable` names `{name}`, and no rule has that name"));
         }
     }
 }

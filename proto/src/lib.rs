@@ -8,8 +8,11 @@ mod caller;
 mod resource;
 mod run;
 pub mod time;
+pub mod webhook;
+mod word;
 
 pub use caller::role;
+pub use word::word;
 
 /// The package `reins.v1`.
 #[allow(clippy::all, unused_qualifications, reason = "generated code")]

@@ -17,12 +17,15 @@ impl Resource {
             Some(Spec::Policy(_)) => ResourceKind::Policy,
             Some(Spec::Budget(_)) => ResourceKind::Budget,
             Some(Spec::Monitor(_)) => ResourceKind::Monitor,
+            Some(Spec::Schedule(_)) => ResourceKind::Schedule,
+            Some(Spec::Trigger(_)) => ResourceKind::Trigger,
+            Some(Spec::Webhook(_)) => ResourceKind::Webhook,
         }
     }
 }
 
 impl ResourceKind {
-    /// Whether it has drafts and is part of releases. Policies, budgets and monitors are always live.
+    /// Whether it has drafts and is part of releases. The other kinds are always live.
     pub fn can_be_pinned(self) -> bool {
         matches!(self, Self::Agent | Self::Model | Self::Tool | Self::McpServer)
     }

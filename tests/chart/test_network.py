@@ -104,7 +104,7 @@ class ToOutside(TestCase):
             ("models", "10.1.0.1", 443, {"runtime"}),
             ("tools", "10.1.0.2", 443, {"executor-default"}),
             ("jwks", "10.1.0.3", 443, {"gateway"}),
-            ("webhooks", "10.1.0.4", 443, {"evaluator"}),
+            ("webhooks", "10.1.0.4", 443, {"gateway"}),
             ("classifiers", "10.1.0.5", 443, {"gateway", "tool-registry"}),
             ("embedding", "10.1.0.6", 443, {"memory", "tool-registry"}),
             ("a pool's own", "10.1.0.9", 443, {"executor-reports"}),

@@ -21,4 +21,5 @@ mod security;
 mod sharing;
 mod spine;
 mod tools;
+mod unattended;
 mod versions;

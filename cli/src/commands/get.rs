@@ -45,6 +45,9 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     }
 
     let kinds = if args.kind == "all" { all_kinds().collect() } else { vec![kind()?] };
+    if kinds == [ResourceKind::Schedule] && !args.yaml && !args.draft {
+        return super::schedules::list(cx).await;
+    }
     let (mut client, mut resources) = (client(cx.connect().await?), Vec::new());
     for kind in kinds {
         let of_kind = pages(usize::MAX, async |page_token| {

@@ -10,6 +10,7 @@ mod console;
 mod conversations;
 mod decide;
 mod delete;
+mod deliveries;
 mod demo;
 pub(crate) mod eval;
 mod flags;
@@ -23,11 +24,13 @@ mod release;
 mod rollback;
 mod run;
 mod runs;
+mod schedules;
 mod secrets;
 mod serve;
 mod status;
 mod tools;
 mod up;
+mod usage;
 mod users;
 
 use anyhow::{Result, bail};
@@ -71,6 +74,12 @@ pub enum Command {
     Approve(decide::Args),
     /// Refuse a call that waits for approval
     Deny(decide::Args),
+    /// Pause and resume schedules, or run one at once
+    Schedules(schedules::Args),
+    /// List what webhooks have been sent, and send something again
+    Deliveries(deliveries::Args),
+    /// Add up runs, tokens and cost for a period
+    Usage(usage::Args),
     /// Add, find and forget long-term memories
     Memory(memory::Args),
     /// Add, search and delete the documents that agents answer from
@@ -149,6 +158,9 @@ impl Command {
             Self::Runs(args) => runs::run(args, cx).await,
             Self::Approve(args) => decide::run(args, Decision::Approve, cx).await,
             Self::Deny(args) => decide::run(args, Decision::Deny, cx).await,
+            Self::Schedules(args) => schedules::run(args, cx).await,
+            Self::Deliveries(args) => deliveries::run(args, cx).await,
+            Self::Usage(args) => usage::run(args, cx).await,
             Self::Memory(args) => memory::run(args, cx).await,
             Self::Knowledge(args) => knowledge::run(args, cx).await,
             Self::Conversations(args) => conversations::run(args, cx).await,

@@ -67,6 +67,13 @@ impl Progress {
             Kind::HandedOver(handover) if !handover.resumed => {
                 self.step(Style::Faint, &format!("{} takes the conversation over", handover.agent));
             }
+            Kind::SettlingStarted(started) => {
+                let text = format!(
+                    "? the write is in doubt, and a read will settle it: {}",
+                    started.reason
+                );
+                self.step(Style::Attention, &text);
+            }
             Kind::CallFinished(call) => self.call_finished(call),
             Kind::RunResumed(resumed) if resumed.taken_over => {
                 self.step(Style::Faint, "another runtime has taken the run over");

@@ -5,6 +5,7 @@
 
 mod escapes;
 mod json;
+pub mod sheet;
 mod table;
 mod text;
 

@@ -147,7 +147,8 @@ pools:
 definitions: []
 
 # Reins secrets whose values are in existing Kubernetes Secrets, and the hosts that may receive them.
-# `usedBy` decides which pods mount one: the runtime's for `models`, and the registry's for `tools`.
+# `usedBy` decides which pods mount one: the registry's for `tools`, and the runtime's for `models`
+# and for `signing`, which is the key of a Webhook or a Trigger.
 #
 #   anthropic: {existingSecret: model-keys, key: anthropic, usedBy: [models], hosts: [api.anthropic.com]}
 secrets: {}
@@ -270,7 +271,7 @@ networkPolicy:
     tools: *public-https
     # The gateway, if gateway.oidc.issuer is set.
     jwks: *public-https
-    # The evaluator.
+    # The gateway.
     webhooks: *public-https
     # The gateway and the registry, for a Policy that names a classifier.
     classifiers: []

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use reins_mesh::Channel;
 use reins_proto::time;
 use reins_proto::v1::runtime_service_client::RuntimeServiceClient;
@@ -24,7 +25,11 @@ const LEASE: Duration = Duration::from_secs(8);
 const RETRY: Duration = Duration::from_secs(1);
 
 impl Log {
-    pub async fn follow_feed(&self, runtime: &Channel) {
+    /// An item is acknowledged once it is in the log, and `pass_on` has taken it too.
+    pub async fn follow_feed<F>(&self, runtime: &Channel, pass_on: impl Fn(Vec<FeedItem>) -> F)
+    where
+        F: Future<Output = Result<(), Status>>,
+    {
         let (mut chained, replica, mut leads_until) = (Vec::new(), random_hex(), Instant::now());
         let wait = if self.0.db.is_shared() { LEASE / 4 } else { LONG_POLL };
         loop {
@@ -36,7 +41,11 @@ impl Log {
                 }
                 leads_until = asked_at + LEASE;
             }
-            match self.take_feed(runtime, chained.clone(), wait).await {
+            let taken = self.take_feed(runtime, chained.clone(), wait).and_then(|items| {
+                let ids = Vec::from_iter(items.iter().map(|item| item.id.clone()));
+                pass_on(items).map_ok(|()| ids)
+            });
+            match taken.await {
                 Ok(ids) => chained = ids,
                 Err(status) => {
                     tracing::debug!(error = status.message(), "cannot chain the runtime's events");
@@ -76,13 +85,13 @@ impl Log {
         self.flush().await
     }
 
-    /// Returns the ids of the items that are now in the log.
+    /// Returns the items that are now in the log.
     async fn take_feed(
         &self,
         runtime: &Channel,
         acknowledged_ids: Vec<String>,
         wait: Duration,
-    ) -> Result<Vec<String>, Status> {
+    ) -> Result<Vec<FeedItem>, Status> {
         self.check_health()?;
         let (limit, wait_field) = (BATCH as i32, time::duration_field(wait));
         let mut request =
@@ -91,16 +100,17 @@ impl Log {
         let mut runtime = RuntimeServiceClient::new(runtime.clone())
             .max_decoding_message_size(reins_mesh::MAX_MESSAGE);
         let items = runtime.take_feed(request).await?.into_inner().items;
-        let ids: Vec<_> = items.iter().map(|item| item.id.clone()).collect();
-        if !ids.is_empty() {
-            items.into_iter().for_each(|item| self.record_item(item));
+        if !items.is_empty() {
+            items.iter().for_each(|item| self.record_item(item));
             self.flush().await?;
         }
-        Ok(ids)
+        Ok(items)
     }
 
-    fn record_item(&self, item: FeedItem) {
-        let (Some(caller), Some(feed_item::Kind::Action(action))) = (item.caller, item.kind) else {
+    fn record_item(&self, item: &FeedItem) {
+        let (Some(caller), Some(feed_item::Kind::Action(action))) =
+            (&item.caller, item.kind.clone())
+        else {
             return;
         };
         let has_content = !action.digest.is_empty();
@@ -111,14 +121,14 @@ impl Log {
             action: action.action,
             resource: action.resource,
             decision: action.decision,
-            run_id: item.run_id,
+            run_id: item.run_id.clone(),
             call_id: action.call_id,
-            trace_id: item.trace_id,
+            trace_id: item.trace_id.clone(),
             digest: digest.unwrap_or_default(),
             filter_hits: action.filter_hits,
             ..Default::default()
         };
-        attribute(&mut entry, &caller);
-        self.record_once(item.id, entry);
+        attribute(&mut entry, caller);
+        self.record_once(item.id.clone(), entry);
     }
 }

@@ -3,8 +3,8 @@
 use std::mem;
 
 use prost_reflect::DynamicMessage;
-use reins_proto::time;
 use reins_proto::v1::{AuditEntry, Caller, FilterHit};
+use reins_proto::{time, word};
 use reins_telemetry::metrics::Counter;
 use tonic::{Code, Status};
 
@@ -73,6 +73,10 @@ impl Record {
         self.entry.resource = resource.into();
     }
 
+    pub fn set_run(&mut self, run_id: &str) {
+        run_id.clone_into(&mut self.entry.run_id);
+    }
+
     /// Notes what a request is about, and its digest.
     pub fn describe(&mut self, request: &DynamicMessage, encoded: &[u8]) {
         let text = |path: &[&str]| text_at(request, path).map(str::to_owned);
@@ -136,9 +140,16 @@ impl Record {
     /// Queues the entry, unless that has been done.
     pub fn finish(&mut self, error: Option<&Status>) {
         if !mem::replace(&mut self.written, true) {
-            let decision = decision(error.map_or(Code::Ok, Status::code));
+            let decision = word(error.map_or(Code::Ok, Status::code));
             self.log.record(AuditEntry { decision, ..self.entry.clone() });
         }
+    }
+
+    /// As [`Self::refuse`], for a call whose sender has not shown that they are whom it would act for.
+    pub fn refuse_stranger(mut self, status: &Status) {
+        self.entry.actor.clear();
+        self.entry.delegate.clear();
+        self.refuse(status);
     }
 
     /// Finishes a call that reached no backend.
@@ -156,7 +167,7 @@ impl Record {
         if floods {
             self.written = true;
             let entry = mem::take(&mut self.entry);
-            self.log.record_flood(AuditEntry { decision: decision(status.code()), ..entry });
+            self.log.record_flood(AuditEntry { decision: word(status.code()), ..entry });
         }
         self.finish(Some(status));
     }
@@ -168,8 +179,7 @@ impl Drop for Record {
             return;
         }
         // Anyone can hang up before they are recognised, as often as they like.
-        let entry =
-            AuditEntry { decision: decision(Code::Cancelled), ..mem::take(&mut self.entry) };
+        let entry = AuditEntry { decision: word(Code::Cancelled), ..mem::take(&mut self.entry) };
         if entry.actor.is_empty() { self.log.record_flood(entry) } else { self.log.record(entry) }
     }
 }
@@ -179,16 +189,4 @@ pub(crate) fn attribute(entry: &mut AuditEntry, caller: &Caller) {
     entry.actor.clone_from(&caller.user);
     entry.delegate.clone_from(&caller.delegate);
     entry.credential.clone_from(&caller.credential);
-}
-
-/// The code's name, as in `permission_denied`.
-fn decision(code: Code) -> String {
-    let mut name = String::new();
-    for letter in format!("{code:?}").chars() {
-        if letter.is_uppercase() && !name.is_empty() {
-            name.push('_');
-        }
-        name.push(letter.to_ascii_lowercase());
-    }
-    name
 }

@@ -3,10 +3,12 @@
 
 mod audit;
 mod conversations;
+mod deliveries;
 mod grants;
 mod keys;
 mod releases;
 mod resources;
+mod schedules;
 mod secrets;
 mod status;
 mod users;
@@ -23,6 +25,7 @@ use tonic::{Request, Status, Streaming};
 use crate::audit::Record;
 use crate::backend;
 use crate::gateway::Gateway;
+use crate::identity::Principal;
 use crate::message::malformed;
 use crate::methods::Method;
 
@@ -30,6 +33,8 @@ use crate::methods::Method;
 pub(crate) struct Call {
     pub gateway: Arc<Gateway>,
     pub method: &'static Method,
+    /// The holder of the credential, who may act for `caller`.
+    pub principal: Arc<Principal>,
     pub caller: Caller,
     /// The call's entry in the audit log.
     pub record: Record,
@@ -45,6 +50,7 @@ impl Call {
             }
             "FinishConsent" => encode(grants::finish_consent(self, decode(request)?).await),
             "ExportUser" => encode(users::export(self, decode(request)?).await),
+            "ListQualityAlerts" => encode(deliveries::alerts(self, request).await),
             _ if self.method.backend != Service::Gateway => {
                 let channel = self.gateway.backends.of(self.method.backend);
                 backend::unary(channel, &self.method.path, self.request(request)).await
@@ -54,6 +60,12 @@ impl Call {
             "ListResources" => encode(resources::list(self, decode(request)?).await),
             "DeleteResource" => encode(resources::delete(self, decode(request)?).await),
             "CreateRelease" => encode(releases::create(self, decode(request)?).await),
+            "ListSchedules" => encode(schedules::list(self, decode(request)?).await),
+            "PauseSchedule" => encode(schedules::pause(self, decode(request)?).await),
+            "ResumeSchedule" => encode(schedules::resume(self, decode(request)?).await),
+            "RunSchedule" => encode(schedules::run(self, decode(request)?).await),
+            "ListDeliveries" => encode(deliveries::list(self, decode(request)?).await),
+            "ResendDelivery" => encode(deliveries::resend(self, decode(request)?).await),
             "SetSecret" => encode(secrets::set(self, decode(request)?).await),
             "ListSecrets" => encode(secrets::list(self, decode(request)?).await),
             "DeleteSecret" => encode(secrets::delete(self, decode(request)?).await),

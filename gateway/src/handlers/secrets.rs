@@ -1,5 +1,6 @@
 //! `SecretService`. The runtime and the registry each keep a copy, and the gateway none.
 
+use reins_catalog::check_unused;
 use reins_mesh::{Channel, error};
 use reins_proto::v1::secret_service_client::SecretServiceClient;
 use reins_proto::v1::{
@@ -45,6 +46,16 @@ pub(super) async fn delete(
     call: &mut Call,
     request: DeleteSecretRequest,
 ) -> Result<DeleteSecretResponse, Status> {
+    let own = call.gateway.catalog.latest(&call.caller.tenant).await?;
+    let users = own
+        .entries()
+        .iter()
+        .filter(|it| it.compiled.signing_key().is_some_and(|key| key.secret == request.name));
+    check_unused(
+        &format!("the secret `{}`", request.name),
+        users.map(|entry| entry.title()).collect(),
+    )?;
+
     let check = DeleteSecretRequest { validate_only: true, ..request.clone() };
     let (mut holders, mut missing) = (Vec::new(), None);
     for mut owner in owners(call) {

@@ -35,6 +35,16 @@ pub struct Principal {
 }
 
 impl Principal {
+    /// One of a tenant's resources, whose author was allowed to act as `caller`.
+    pub(crate) fn of_resource(caller: Caller) -> Self {
+        Self {
+            caller,
+            grantable_roles: Vec::new(),
+            expire_time: None,
+            revoked: CancellationToken::new(),
+        }
+    }
+
     /// Who the holder is, when they act for themselves.
     pub fn caller(&self) -> &Caller {
         &self.caller

@@ -11,6 +11,7 @@ mod header;
 mod loopback;
 mod observed;
 mod openai;
+mod trigger;
 
 use std::sync::Arc;
 
@@ -34,6 +35,7 @@ pub(crate) async fn start(gateway: Arc<Gateway>, config: &Config) -> anyhow::Res
     let routes = |transport: Transport| {
         let api = openai::routes().fallback(rpc).with_state(gateway.clone());
         cors::allow(api, &config.allowed_origins)
+            .merge(trigger::routes().with_state(gateway.clone()))
             .merge(console::routes(gateway.clone(), plain_address))
             .layer(Extension(transport))
     };

@@ -28,6 +28,10 @@ pub(super) fn withhold(kind: &str, message: &mut DynamicMessage) {
     {
         replace(message, "reason", "an admin can see why");
     }
+    // The read that settles a write is not bound by its tool's roles.
+    if kind == "SettlingRead" {
+        message.clear_field_by_name("result");
+    }
     for (_, field) in CAUSES.iter().filter(|(owner, _)| *owner == kind) {
         replace(message, field, WITHHELD);
     }

@@ -23,10 +23,10 @@ mod text;
 
 use std::sync::Arc;
 
-use ipnet::IpNet;
-use reins_address::{AddressRules, NetworkArgs};
+use reins_address::WebhookArgs;
 use reins_catalog::Catalog;
 use reins_mesh::{MAX_MESSAGE, Node};
+use reins_proto::v1::alert_feed_service_server::AlertFeedServiceServer;
 use reins_proto::v1::erasure_service_server::ErasureServiceServer;
 use reins_proto::v1::evaluation_service_server::EvaluationServiceServer;
 use reins_proto::v1::resource_service_server::ResourceServiceServer;
@@ -36,7 +36,6 @@ use tonic::service::Routes;
 
 use crate::online::alerts::Reviews;
 use crate::online::monitor::Monitors;
-use crate::online::webhook::Webhooks;
 use crate::peers::Peers;
 
 const MIGRATIONS: Migrations = Migrations {
@@ -63,13 +62,7 @@ pub struct Config {
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub max_samples: u16,
     #[command(flatten)]
-    pub networks: NetworkArgs,
-    /// The only hosts that a Monitor's webhook may name, such as `*.example.com`
-    #[arg(long, env = "REINS_WEBHOOK_HOSTS", value_delimiter = ',', value_name = "HOST")]
-    pub webhook_hosts: Vec<String>,
-    /// Networks that those hosts may not resolve to, besides the link-local ones
-    #[arg(long, env = "REINS_WEBHOOK_DENIED_NETWORKS", value_delimiter = ',', value_name = "CIDR")]
-    pub webhook_denied_networks: Vec<IpNet>,
+    pub webhooks: WebhookArgs,
 }
 
 /// What the handlers and the background tasks share.
@@ -77,7 +70,6 @@ struct Evaluator {
     db: Db,
     peers: Peers,
     monitors: Catalog<Monitors>,
-    webhooks: Webhooks,
     reviews: Reviews,
     new_experiment: Notify,
     new_sample: Notify,
@@ -87,14 +79,10 @@ struct Evaluator {
 /// Serves until the node shuts down.
 pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     let db = node.database(&[reins_catalog::MIGRATIONS, MIGRATIONS]).await?;
-    let addresses = AddressRules::new(&config.networks);
-    let addresses =
-        Arc::new(addresses.narrowed(&config.webhook_hosts, &config.webhook_denied_networks));
+    let monitors = Monitors { addresses: config.webhooks.rules() };
     let evaluator = Arc::new(Evaluator {
         peers: Peers::new(&node)?,
-        monitors: Catalog::open(db.clone(), Monitors { addresses: addresses.clone() }, None)
-            .await?,
-        webhooks: Webhooks::new(addresses),
+        monitors: Catalog::open(db.clone(), monitors, None).await?,
         reviews: Reviews::default(),
         new_experiment: Notify::new(),
         new_sample: Notify::new(),
@@ -108,6 +96,7 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
             EvaluationServiceServer::from_arc(evaluator.clone())
                 .max_decoding_message_size(MAX_MESSAGE),
         )
+        .add_service(AlertFeedServiceServer::from_arc(evaluator.clone()))
         .add_service(ResourceServiceServer::from_arc(evaluator.clone()))
         .add_service(ErasureServiceServer::from_arc(evaluator.clone()));
 
@@ -119,7 +108,6 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
                     online::feed::follow(&evaluator),
                     online::sampler::work(&evaluator, config.max_samples.into()),
                     online::alerts::watch(&evaluator),
-                    online::webhook::deliver(&evaluator),
                     experiments::runner::work(&evaluator, config.max_experiments.into()),
                     erasure::prune(&evaluator.db, config.record_retention.into()),
                 )

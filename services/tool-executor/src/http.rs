@@ -13,7 +13,6 @@ use reqwest::header::{
 };
 use reqwest::{Method, Response, StatusCode};
 use url::Url;
-use uuid::Uuid;
 
 use crate::client::{self, Clients, Connection};
 use crate::output::{self, Answer, Output, Verdict};
@@ -149,7 +148,7 @@ fn headers(tool: &HttpRequest, call: &ExecuteToolRequest) -> Result<HeaderMap, O
     let escape = |text: &str| utf8_percent_encode(text, NOT_IN_HEADERS).to_string();
     let roles: Vec<_> = call.roles.iter().map(|role| escape(role)).collect();
     let key = if tool.idempotency_uuid {
-        as_uuid(&call.idempotency_key)
+        reins_address::idempotency_uuid(&call.idempotency_key)
     } else {
         escape(&call.idempotency_key)
     };
@@ -167,12 +166,6 @@ fn headers(tool: &HttpRequest, call: &ExecuteToolRequest) -> Result<HeaderMap, O
         headers.insert(name, HeaderValue::try_from(value).expect("the value is escaped"));
     }
     Ok(headers)
-}
-
-/// APIs that demand a UUID often demand version 4, so a digest of the key is marked as that.
-fn as_uuid(key: &str) -> String {
-    let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, key.as_bytes());
-    uuid::Builder::from_random_bytes(digest.into_bytes()).into_uuid().to_string()
 }
 
 /// Where a redirect points.

@@ -78,6 +78,9 @@ impl Executor {
         if self.draining.is_cancelled() {
             return Err(Outcome::Busy("the executor is shutting down".into()));
         }
+        if call.not_before.as_ref().is_some_and(|at| time::now() < time::millis(at)) {
+            return Err(Outcome::NotStarted("the executor's clock is behind the runtime's".into()));
+        }
         let _slot = (admit(&self.calls, call, "--max-calls")?, IN_FLIGHT.hold([]));
         match &call.target {
             Some(Target::Http(tool)) => {
@@ -168,7 +171,9 @@ impl ToolExecutorService for Executor {
         let deadline = (call.deadline.as_ref().map(time::millis))
             .ok_or_else(|| error::invalid("deadline", "is required"))?;
         let left = u64::try_from(deadline.saturating_sub(time::now())).unwrap_or(0);
-        let answer = self.execute(&call, Instant::now() + Duration::from_millis(left)).await;
+        let left = Duration::from_millis(left)
+            .min(time::duration(call.time_left).unwrap_or(Duration::MAX));
+        let answer = self.execute(&call, Instant::now() + left).await;
         Ok(Response::new(match answer {
             Ok(output) => output.into(),
             Err(Outcome::Unauthorized(challenge)) if !call.has_token => {

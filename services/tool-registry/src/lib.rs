@@ -30,6 +30,7 @@ mod request;
 mod result;
 mod rpc;
 mod search;
+mod settle;
 mod target;
 mod template;
 mod tool;

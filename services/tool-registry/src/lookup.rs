@@ -18,6 +18,7 @@ use crate::decision::{Held, ValidCall, bind, refuse};
 use crate::inventory::ToolSet;
 use crate::lookalike::fold;
 use crate::random::random_token;
+use crate::result::Answer;
 use crate::tool::{Performer, Tool};
 
 /// The longest that a lookup may take, whatever its tool's own `timeout`.
@@ -26,7 +27,7 @@ const MAX_LOOKUPS: usize = 8;
 /// What the results of one decision's lookups may take of the journal.
 const MAX_RECORDED_BYTES: usize = 64 << 10;
 
-const PARTIAL: &str = "its result is only a part of the whole";
+pub const PARTIAL: &str = "its result is only a part of the whole";
 
 pub struct Lookup {
     pub name: String,
@@ -36,9 +37,13 @@ pub struct Lookup {
     keys: Vec<String>,
 }
 
+fn inside(placeholder: &str) -> Option<&str> {
+    Some(placeholder.strip_prefix("{{")?.strip_suffix("}}")?.trim())
+}
+
 /// The path in a placeholder such as `{{args.order.id}}`.
 fn argument_path(placeholder: &str) -> Option<&str> {
-    placeholder.strip_prefix("{{")?.strip_suffix("}}")?.trim().strip_prefix("args.")
+    inside(placeholder)?.strip_prefix("args.")
 }
 
 fn strings(value: &Value) -> Vec<&str> {
@@ -68,29 +73,7 @@ pub fn compile(
                 "must have a name of letters, digits and `_`, as a rule can spell it",
             );
         }
-        report.may_refer_to(v1::ResourceKind::Tool, tool);
-        let Ok(template) =
-            serde_json::from_str::<Map<_, _>>(crate::arguments::text(arguments)).map(Value::from)
-        else {
-            report.invalid(format!("{field}.arguments"), "must be a mapping");
-            continue;
-        };
-        let mut keys = Vec::new();
-        for found in strings(&template)
-            .into_iter()
-            .flat_map(placeholders)
-            .filter(|it| it.starts_with(['$']) || it.starts_with("{{"))
-        {
-            match argument_path(found) {
-                Some(path) => keys.extend(path.split('.').map(String::from)),
-                None if sole_reference(found).is_some() => {}
-                None => report.invalid(
-                    format!("{field}.arguments"),
-                    format!("`{found:.80}` is none of `{{{{args.NAME}}}}`, `{{{{vars.NAME}}}}`, `{{{{caller.user}}}}` and `{{{{caller.tenant}}}}`"),
-                ),
-            }
-        }
-        lookups.push(Lookup { name: name.clone(), tool: tool.clone(), template, keys });
+        lookups.extend(Lookup::compile(&field, name, tool, arguments, &[], report));
     }
     lookups.sort_by(|a, b| a.name.cmp(&b.name));
     lookups
@@ -108,7 +91,7 @@ pub fn unfitness(tool: &Tool) -> Option<String> {
 /// that it looks up. A lookup whose arguments never vary is taken to be about the user.
 pub fn subjects(caller: &Caller, conversation_id: &str, call: &ValidCall) -> Vec<String> {
     let read = |lookup: &Lookup| {
-        let arguments = lookup.arguments(caller, call).ok()?;
+        let arguments = lookup.arguments(caller, call, &[]).ok()?;
         let user = if arguments == lookup.template { caller.user.as_str() } else { "" };
         Some(format!("lookup\0{user}\0{}\0{}", lookup.tool, canonical(&arguments.to_string())))
     };
@@ -118,7 +101,7 @@ pub fn subjects(caller: &Caller, conversation_id: &str, call: &ValidCall) -> Vec
 }
 
 /// Whether a JSON result holds a list, and says in one of the usual ways that more of it follows.
-fn is_one_page(result: &Value) -> bool {
+pub fn is_one_page(result: &Value) -> bool {
     const SIGNS: [&str; 10] = [
         "next",
         "nextcursor",
@@ -139,11 +122,52 @@ fn is_one_page(result: &Value) -> bool {
 }
 
 impl Lookup {
+    /// Checks a read that a definition has under `field`. Its arguments may hold the placeholders
+    /// of `extras` besides the usual ones.
+    pub fn compile(
+        field: &str,
+        name: &str,
+        tool: &str,
+        arguments: &str,
+        extras: &[&str],
+        report: &mut Report,
+    ) -> Option<Self> {
+        report.may_refer_to(v1::ResourceKind::Tool, tool);
+        let field = format!("{field}.arguments");
+        let Ok(template) =
+            serde_json::from_str::<Map<_, _>>(crate::arguments::text(arguments)).map(Value::from)
+        else {
+            report.invalid(field, "must be a mapping");
+            return None;
+        };
+        let mut keys = Vec::new();
+        let found = strings(&template).into_iter().flat_map(placeholders);
+        for found in found.filter(|it| it.starts_with('$') || it.starts_with("{{")) {
+            match argument_path(found) {
+                Some(path) => keys.extend(path.split('.').map(String::from)),
+                None if sole_reference(found).is_some() => {}
+                None if inside(found).is_some_and(|name| extras.contains(&name)) => {}
+                None => {
+                    let usual = ["args.NAME", "vars.NAME", "caller.user", "caller.tenant"];
+                    let known = extras.iter().chain(&usual).map(|it| format!("`{{{{{it}}}}}`"));
+                    let known = Vec::from_iter(known).join(", ");
+                    report.invalid(&field, format!("`{found:.80}` is none of {known}"));
+                }
+            }
+        }
+        Some(Self { name: name.into(), tool: tool.into(), template, keys })
+    }
+
     pub fn named_keys(&self) -> impl Iterator<Item = &str> {
         self.keys.iter().map(String::as_str)
     }
 
-    fn arguments(&self, caller: &Caller, call: &ValidCall) -> Result<Value, String> {
+    pub fn arguments(
+        &self,
+        caller: &Caller,
+        call: &ValidCall,
+        extras: &[(&str, &str)],
+    ) -> Result<Value, String> {
         let resolve =
             |placeholder: &str| match (argument_path(placeholder), sole_reference(placeholder)) {
                 (Some(path), _) => {
@@ -159,7 +183,10 @@ impl Lookup {
                     }
                 }
                 (_, Some(path)) => Values { caller, variables: &call.variables }.get(path),
-                _ => Ok(placeholder.into()),
+                _ => {
+                    let extra = extras.iter().find(|(name, _)| inside(placeholder) == Some(name));
+                    Ok(extra.map_or(placeholder, |(_, value)| value).into())
+                }
             };
         fill(&self.template, &resolve)
     }
@@ -171,7 +198,7 @@ impl Lookup {
         call: &ValidCall,
         source: &'a LookupSource,
     ) -> Option<&'a CannedResult> {
-        let arguments = canonical(&self.arguments(caller, call).ok()?.to_string());
+        let arguments = canonical(&self.arguments(caller, call, &[]).ok()?.to_string());
         source.results.iter().find(|it| {
             it.tool == self.tool
                 && (it.arguments.is_empty() || canonical(&it.arguments) == arguments)
@@ -260,7 +287,7 @@ impl Registry {
         lookup: &Lookup,
     ) -> Result<CannedResult, Held> {
         let (caller, failed) = (tool_set.caller, |cause: &str| failure(lookup, cause));
-        let mut arguments = lookup.arguments(caller, valid).map_err(|cause| failed(&cause))?;
+        let arguments = lookup.arguments(caller, valid, &[]).map_err(|cause| failed(&cause))?;
         let record = CannedResult {
             tool: lookup.tool.clone(),
             arguments: arguments.to_string(),
@@ -276,37 +303,53 @@ impl Registry {
                 None => {}
             }
         }
-        let tool = tool_set
-            .named(&lookup.tool)
-            .await?
-            .ok_or_else(|| failed("its tool is not available"))?;
+        let order = ExecuteToolRequest { run_id: call.run_id.clone(), ..Default::default() };
+        match self.read_for(tool_set, valid, &lookup.tool, arguments, order).await? {
+            Ok(answer) if answer.status != CallStatus::Succeeded => Err(failed(error_of(&answer))),
+            Ok(answer) if answer.truncated || answer.has_more => Err(failed(PARTIAL)),
+            Ok(answer) => Ok(CannedResult { output: answer.text, ..record }),
+            Err(cause) => Err(failed(&cause)),
+        }
+    }
+
+    /// Makes a read for the sake of the call `valid`, without the read's own roles and rules. The inner
+    /// error says why there is no answer, in words that the model may read.
+    pub async fn read_for(
+        &self,
+        tool_set: &ToolSet<'_>,
+        valid: &ValidCall,
+        tool: &str,
+        mut arguments: Value,
+        order: ExecuteToolRequest,
+    ) -> Result<Result<Answer, String>, Held> {
+        let Some(tool) = tool_set.named(tool).await? else {
+            return Ok(Err("its tool is not available".into()));
+        };
         if let Some(cause) = unfitness(&tool) {
-            return Err(failed(&cause));
+            return Ok(Err(cause));
         }
         let schema: Value = serde_json::from_str(&tool.offer.parameters).unwrap_or_default();
         for (name, value) in arguments.as_object_mut().into_iter().flatten() {
             *value = as_declared(value.take(), &schema["properties"][name]);
         }
-        let read = bind(caller, tool, &arguments.to_string(), valid.variables.clone())
-            .map_err(|_| failed("its tool does not take the arguments, or lacks a variable"))?;
+        let caller = tool_set.caller;
+        let Ok(read) = bind(caller, tool, &arguments.to_string(), valid.variables.clone()) else {
+            return Ok(Err("its tool does not take the arguments, or lacks a variable".into()));
+        };
         let order = ExecuteToolRequest {
-            // With the key of the lookup before it, an API could repeat its answer.
+            // With the key of the read before it, an API could repeat its answer.
             idempotency_key: random_token(),
             deadline: Some(time::timestamp(time::now() + TIMEOUT.as_millis() as i64)),
-            run_id: call.run_id.clone(),
-            ..Default::default()
+            ..order
         };
-        match self.execute(caller, &read, &[], order).await? {
-            Ok(answer) if answer.status != CallStatus::Succeeded => {
-                // Only the status may reach the model.
-                let status = answer.text.get(..8).filter(|it| it.starts_with("HTTP "));
-                Err(failed(status.unwrap_or("the tool gave an error")))
-            }
-            Ok(answer) if answer.truncated || answer.has_more => Err(failed(PARTIAL)),
-            Ok(answer) => Ok(CannedResult { output: answer.text, ..record }),
-            Err(_) => Err(failed("the tool gave no answer")),
-        }
+        let answer = self.execute(caller, &read, &[], order).await?;
+        Ok(answer.map_err(|_| "the tool gave no answer".into()))
     }
+}
+
+/// What a failed read may be quoted with, which is only its status.
+pub fn error_of(answer: &Answer) -> &str {
+    answer.text.get(..8).filter(|it| it.starts_with("HTTP ")).unwrap_or("the tool gave an error")
 }
 
 fn failure(lookup: &Lookup, cause: &str) -> Held {

@@ -39,7 +39,7 @@ pub async fn pin(
     Ok(response)
 }
 
-/// The resources that `patterns` reach, directly or as lookups, and the patterns that reach none.
+/// The resources that `patterns` reach, directly or as their reads, and the patterns that reach none.
 fn reached(
     all: &Snapshot<Definition>,
     mut patterns: Vec<String>,
@@ -59,21 +59,26 @@ fn reached(
         }
         for entry in entries {
             if found.insert((entry.resource.kind(), entry.name()), entry.clone()).is_none() {
-                patterns.extend(lookups(entry));
+                patterns.extend(reads(entry));
             }
         }
     }
     (found.into_values().collect(), unmatched)
 }
 
-/// The tools that a resource's lookups call.
-fn lookups(entry: &Entry<Definition>) -> Vec<String> {
+/// The tools that a resource's `lookups` and `settle` call.
+fn reads(entry: &Entry<Definition>) -> Vec<String> {
     let declared = match &entry.resource.spec {
-        Some(Spec::Tool(tool)) => vec![&tool.lookups],
-        Some(Spec::McpServer(server)) => server.tools.values().map(|it| &it.lookups).collect(),
+        Some(Spec::Tool(tool)) => vec![(&tool.lookups, &tool.settle)],
+        Some(Spec::McpServer(server)) => {
+            server.tools.values().map(|it| (&it.lookups, &it.settle)).collect()
+        }
         _ => Vec::new(),
     };
-    declared.into_iter().flatten().map(|(_, lookup)| lookup.tool.clone()).collect()
+    let tools = declared.into_iter().flat_map(|(lookups, settle)| {
+        lookups.values().map(|it| &it.tool).chain(settle.iter().map(|it| &it.tool))
+    });
+    tools.cloned().collect()
 }
 
 fn describe(pinned: &Snapshot<Definition>) -> PinToolsResponse {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::{join_all, try_join_all};
 use reins_mesh::retry::Backoff;
 use reins_mesh::{Channel, MAX_MESSAGE, Node, Service, never_sent};
+use reins_proto::time;
 use reins_proto::v1::execute_tool_request::Target;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::tool_executor_service_client::ToolExecutorServiceClient;
@@ -181,7 +182,8 @@ async fn attempt(
     // An executor shares its processor by the caller.
     let caller =
         Caller { tenant: call.tenant.clone(), user: call.user.clone(), ..Caller::default() };
-    let request = reins_mesh::request(&caller, call.clone());
+    let time_left = time::duration_field(until.saturating_duration_since(Instant::now() + GRACE));
+    let request = reins_mesh::request(&caller, ExecuteToolRequest { time_left, ..call.clone() });
     let answer = timeout_at(until, client(executor).execute_tool(request)).await;
     let late = |_| Status::deadline_exceeded("the tool timed out, and its executor is silent");
     Ok(answer.map_err(late)??.into_inner())

@@ -329,6 +329,7 @@ pub fn server_tool(
         trusted_output: server.spec.trusted_output,
         bind: settings.bind,
         lookups: settings.lookups,
+        settle: settings.settle,
         defer_approval: settings.defer_approval,
         ..Default::default()
     };

@@ -13,8 +13,8 @@ use reins_proto::v1::{
     AuthorizeCallRequest, AuthorizeCallResponse, CallStatus, CallToolRequest, CallToolResponse,
     Caller, JudgeCallsRequest, JudgeCallsResponse, ListToolsRequest, ListToolsResponse,
     PinToolsRequest, PinToolsResponse, PutFilterRulesRequest, PutFilterRulesResponse,
-    ResolveToolsRequest, ResolveToolsResponse, SearchToolsRequest, SearchToolsResponse, ToolHit,
-    ToolScope,
+    ResolveToolsRequest, ResolveToolsResponse, SearchToolsRequest, SearchToolsResponse,
+    SettleCallRequest, SettleCallResponse, ToolHit, ToolScope,
 };
 use tonic::{Code, Request, Response, Status};
 
@@ -95,6 +95,11 @@ impl ToolRegistryService for Registry {
                 }
             });
         Ok(Response::new(CallToolResponse { outcome: Some(outcome) }))
+    }
+
+    async fn settle_call(&self, request: Request<SettleCallRequest>) -> Reply<SettleCallResponse> {
+        let read = self.settle(&caller(&request)?, request.into_inner()).await;
+        Ok(Response::new(SettleCallResponse { read: Some(read) }))
     }
 
     async fn judge_calls(&self, request: Request<JudgeCallsRequest>) -> Reply<JudgeCallsResponse> {

@@ -17,6 +17,7 @@ use crate::lookup::{self, Lookup};
 use crate::oauth::Client;
 use crate::policy::Policy;
 use crate::request::RequestTemplate;
+use crate::settle::Settle;
 use crate::template::SecretNames;
 use crate::{arguments, lookalike};
 
@@ -30,6 +31,7 @@ pub struct Tool {
     pub performer: Performer,
     pub binding: Binding,
     pub lookups: Vec<Lookup>,
+    pub settle: Option<Settle>,
     /// The client whose token its calls carry.
     pub oauth: Option<Arc<Client>>,
     pub defers_approval: bool,
@@ -118,7 +120,12 @@ impl Tool {
         let mut named: Vec<&str> = self
             .policy
             .named_keys()
-            .chain(self.lookups.iter().flat_map(Lookup::named_keys))
+            .chain(
+                self.lookups
+                    .iter()
+                    .chain(self.settle.iter().map(|it| &it.read))
+                    .flat_map(Lookup::named_keys),
+            )
             .collect();
         named.extend(self.request().into_iter().flat_map(RequestTemplate::named_arguments));
         lookalike::check(&arguments, source, &named)?;
@@ -156,6 +163,10 @@ impl Tool {
             timeout: timeout.and_then(time::duration_field),
             performer,
             has_lookups: !self.lookups.is_empty(),
+            settle_grace: self
+                .settle
+                .as_ref()
+                .and_then(|settle| time::duration_field(settle.grace)),
             approver_role: self.policy.approver_role.clone(),
         }
     }

@@ -18,6 +18,7 @@ mod streaming;
 mod tenant;
 mod timing;
 mod tools;
+mod unattended;
 mod usage;
 
 use std::path::PathBuf;
@@ -74,6 +75,8 @@ enum Benchmark {
     LongRun,
     /// The CPU time of a streamed answer by each protocol, against gRPC
     Streaming,
+    /// 10,000 schedules at rest and spread over an hour, and the delay of a webhook
+    Unattended,
     /// Several replicas on a PostgreSQL of the benchmark's own
     #[command(subcommand)]
     Replicas(replicas::Benchmark),
@@ -120,6 +123,7 @@ fn main() -> Result<()> {
         Benchmark::Fairness { floods } => run(fairness::measure(&reins, &floods)),
         Benchmark::LongRun => run(long_run::measure(&reins)),
         Benchmark::Streaming => run(streaming::measure(&reins)),
+        Benchmark::Unattended => run(unattended::measure(&reins)),
         Benchmark::Replicas(benchmark) => run(benchmark.measure(&reins)),
         Benchmark::Tools(benchmark) => run(benchmark.measure(&reins)),
         Benchmark::Memory(benchmark) => run(benchmark.measure(&reins)),

@@ -97,6 +97,17 @@ impl Cluster {
         faults
     }
 
+    /// A kill for each process of some services, in random order.
+    pub fn kills_of(&self, services: &[&str], rng: &mut Rng) -> Vec<Fault> {
+        let mut faults = self.every_fault(rng);
+        faults.retain(|fault| match *fault {
+            Fault::Kill(Member::First(service)) => services.contains(&service),
+            Fault::Kill(Member::Second(index)) => services.contains(&self.seconds[index].service),
+            _ => false,
+        });
+        faults
+    }
+
     /// Returns before the fault is over, so that faults overlap.
     pub async fn inflict(&mut self, fault: Fault) {
         match fault {

@@ -10,6 +10,7 @@ mod failover;
 mod outside;
 mod person;
 mod restore;
+mod unattended;
 mod verdict;
 
 use std::env;
@@ -41,16 +42,29 @@ async fn faults_full_lose_no_run_and_repeat_no_write() {
     survives(20_000, 100, 21).await;
 }
 
-/// Spreads the `runs` of `tenants` over `rounds`, in each of which every fault strikes once.
+fn seed() -> u64 {
+    env::var("REINS_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
+}
+
+/// Spreads the `runs` of `tenants` over `rounds`, in each of which every fault strikes once. Every other
+/// tenant's writes have `settle`.
 async fn survives(runs: usize, tenants: usize, rounds: usize) {
-    let seed = env::var("REINS_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let seed = seed();
     let mut rng = Rng::with_seed(seed);
     let (outside, mut cluster) = (Arc::new(Outside::start(seed).await), Cluster::start().await);
     let (mut keys, mut gateways) = (Vec::new(), Vec::new());
     for number in 0..tenants {
         let roles = ["admin", "user", "operator", "auditor"];
-        let key = cluster.mesh.create_key(&format!("tenant-{number}"), "li", &roles).await;
-        cluster.mesh.cli(["apply", "-f", "-"]).key(&key).stdin(outside.resources()).await.ok();
+        let tenant =
+            format!("{}-{number}", if number % 2 == 0 { "tenant" } else { outside::SETTLING });
+        let key = cluster.mesh.create_key(&tenant, "li", &roles).await;
+        cluster
+            .mesh
+            .cli(["apply", "-f", "-"])
+            .key(&key)
+            .stdin(outside.resources(&tenant))
+            .await
+            .ok();
         gateways.push(cluster.gateways(&key).await);
         keys.push(key);
     }

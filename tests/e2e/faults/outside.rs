@@ -18,6 +18,10 @@ pub const TOOLS: [(&str, &str, &str); 4] = [
     ("refund", "write", "always"),
 ];
 
+/// How the names of the tenants start whose writes have `settle`. Their `send` fails now and then, with
+/// or without effect, so that even a short test has both findings.
+pub const SETTLING: &str = "settling";
+
 /// Replies take up to this long, so that faults find calls in flight.
 const SLOWEST_REPLY: Duration = Duration::from_millis(600);
 
@@ -39,20 +43,44 @@ impl Outside {
             fake.on(&format!("/tools/{tool}"), move |call| {
                 let input = call.json()["input"].as_str().unwrap_or_default().to_owned();
                 let key = call.header("idempotency-key").unwrap().to_owned();
-                tally.lock().entry((input, tool)).or_default().push(key);
+                let may_fail =
+                    tool == "send" && call.header("x-reins-tenant").unwrap().starts_with(SETTLING);
+                let lot = if may_fail { rng.lock().u8(..10) } else { u8::MAX };
+                if lot != 0 {
+                    tally.lock().entry((input, tool)).or_default().push(key);
+                }
+                if lot <= 1 {
+                    return Reply::status(502, "bad gateway");
+                }
                 slow(Reply::json(json!({"done": tool})), &mut rng.lock())
             });
         }
+        let known = tally.clone();
+        fake.on("/tools/find", move |read| {
+            let (input, key) =
+                (read.json()["input"].as_str().unwrap().to_owned(), read.json()["key"].clone());
+            let has =
+                |tool| known.lock().get(&(input.clone(), tool)).is_some_and(|keys| key == keys[0]);
+            Reply::json(json!({"found": TOOLS.iter().any(|(tool, ..)| has(tool))}))
+        });
         Self { fake, tally }
     }
 
-    pub fn resources(&self) -> String {
+    pub fn resources(&self, tenant: &str) -> String {
         let mut yaml = self.fake.assistant(&TOOLS.map(|(tool, effect, _)| (tool, effect)));
-        for (tool, _, approval) in TOOLS {
+        for (tool, effect, approval) in TOOLS {
+            let settle = match effect != "read" && tenant.starts_with(SETTLING) {
+                true => {
+                    "settle: {tool: find, arguments: {input: '{{args.input}}', key: '{{idempotency_key}}'}, \
+                         happened: result.found, not_happened: '!result.found'}\n"
+                }
+                false => "",
+            };
             let name = format!("name: {tool}\n");
-            yaml = yaml.replace(&name, &format!("{name}approval: {approval}\ntimeout: 10s\n"));
+            yaml =
+                yaml.replace(&name, &format!("{name}approval: {approval}\ntimeout: 10s\n{settle}"));
         }
-        yaml
+        yaml + &self.fake.tool("find", "read")
     }
 
     /// The idempotency key of each request that `tool` has had from the run with this input.

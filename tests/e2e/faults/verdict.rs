@@ -11,6 +11,10 @@ use super::outside::{Outside, TOOLS};
 use super::person::{Account, Habit};
 use crate::support::*;
 
+const SETTLING: &str = "writes to settle";
+const FOUND: &str = "settled as done";
+const NOT_FOUND: &str = "settled as failed";
+
 /// Panics unless every guarantee held, and returns the figures.
 pub async fn judge(
     mesh: &Mesh,
@@ -51,6 +55,9 @@ pub async fn judge(
                 let may_have_run = matches!(status, CallStatus::Succeeded | CallStatus::Unknown);
                 assert!(keys.len() <= usize::from(may_have_run), "{}", story());
             }
+            if call.is_some_and(|call| is_settled(account, &call.id)) {
+                assert_eq!(status == CallStatus::Succeeded, !keys.is_empty(), "{}", story());
+            }
             if approval == "always" {
                 assert!(keys.is_empty() || account.habit == Habit::Approves, "{}", story());
             }
@@ -71,9 +78,13 @@ pub async fn judge(
     let failed = accounts.len() - count("ENDING_ANSWERED") - count("WAITING");
     assert!(failed * 50 <= accounts.len(), "{figures:?}");
     // Faults that hit no run would prove nothing.
-    for name in ["client retries", "model retries", "takeovers", "unknown outcomes"] {
+    for name in
+        ["client retries", "model retries", "takeovers", "unknown outcomes", FOUND, NOT_FOUND]
+    {
         assert!(count(name) > 0, "no {name}: {figures:?}");
     }
+
+    assert!((count(FOUND) + count(NOT_FOUND)) * 100 >= count(SETTLING) * 95, "{figures:?}");
 
     for (key, executed) in keys.iter().zip(&executed) {
         let all_there = async || audited_calls(mesh, key).await.is_superset(executed).then_some(());
@@ -86,10 +97,19 @@ pub async fn judge(
     )
 }
 
+fn is_settled(account: &Account, call_id: &str) -> bool {
+    account.events.iter().any(|event| {
+        matches!(&event.kind, Some(Kind::CallFinished(it)) if it.call_id == call_id && !it.settled_by.is_empty())
+    })
+}
+
 fn trouble(event: &Kind) -> Option<&'static str> {
     match event {
         Kind::RunResumed(resumed) if resumed.taken_over => Some("takeovers"),
         Kind::OutcomeLost(_) => Some("unknown outcomes"),
+        Kind::SettlingStarted(_) => Some(SETTLING),
+        Kind::SettlingRead(read) if read.finding() == Finding::Happened => Some(FOUND),
+        Kind::SettlingRead(read) if read.finding() == Finding::NotHappened => Some(NOT_FOUND),
         Kind::ModelReplied(reply) if !reply.failed_attempts.is_empty() => Some("model retries"),
         Kind::CallFinished(call) if call.status() == CallStatus::Failed => Some("failed calls"),
         _ => None,

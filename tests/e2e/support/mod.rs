@@ -7,6 +7,7 @@ mod postgres;
 mod process;
 mod replicas;
 mod reply;
+mod signing;
 mod terminal;
 mod wire;
 
@@ -21,6 +22,7 @@ pub use reins::client::Connection;
 pub use replicas::{SecondRuntime, two_runtimes};
 pub use reply::Reply;
 pub use rustix::process::Signal;
+pub use signing::{signature, store_signing_key};
 pub use terminal::Terminal;
 pub use wire::{Rpc, Wire, connect_reason, frame, http_client, unframe};
 

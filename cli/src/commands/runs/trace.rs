@@ -205,6 +205,14 @@ impl TreeBuilder {
                 let call = lost.pending.as_ref()?;
                 (&call.call_id, self.quoting(Style::Bad, "outcome unknown", &call.reason))
             }
+            Kind::SettlingStarted(started) => {
+                (&started.call_id, self.quoting(Style::Attention, "in doubt", &started.reason))
+            }
+            Kind::SettlingRead(read) => {
+                let label = format!("read {}: {}", read.tool, enum_word(read.finding()));
+                let text = format!("{} {}", read.error, read.result);
+                (&read.call_id, self.quoting(Style::Plain, &label, text.trim()))
+            }
             Kind::ChildStarted(started) => {
                 let child = journal.children.iter().find(|child| child.run.id == started.run_id);
                 (&started.call_id, self.run(child?))
@@ -235,6 +243,9 @@ impl TreeBuilder {
         );
         facts.extend(call.simulated.then(|| "simulated".into()));
         facts.extend((!call.resolved_by.is_empty()).then(|| format!("says {}", call.resolved_by)));
+        facts.extend(
+            (!call.settled_by.is_empty()).then(|| format!("settled by {}", call.settled_by)),
+        );
         facts.extend(
             call.filter_hits
                 .iter()

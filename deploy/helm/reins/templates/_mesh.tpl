@@ -8,7 +8,7 @@ The members of the mesh, as a YAML list: five services and each pool. A member i
   pool         its name, if it is a pool
   calls        the services that it calls
   target       HOST:PORT at which others call it
-  secretsFor   the word of a secret's `usedBy` that stands for it, if it has secrets
+  secretsFor   the words of a secret's `usedBy` that stand for it, if it has secrets
   hasDatabase, embeds, keepsVectors
                what it needs, which decides its settings, its mounts and its egress
 */}}
@@ -36,7 +36,7 @@ The members of the mesh, as a YAML list: five services and each pool. A member i
   {{- $settled = append $settled (mergeOverwrite $member (dict
     "target" ($member.replacement.address | default $headless)
     "hasDatabase" (ne .service "tool-executor")
-    "secretsFor" (get (dict "runtime" "models" "tool-registry" "tools") .service)
+    "secretsFor" (get (dict "runtime" (list "models" "signing") "tool-registry" (list "tools")) .service | default list)
     "embeds" (has .service (list "memory" "tool-registry"))
     "keepsVectors" (and $builtIn (eq .service "memory") (eq $.Values.qdrant.mode "embedded"))
   )) }}

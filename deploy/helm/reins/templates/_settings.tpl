@@ -31,7 +31,9 @@ REINS_DATABASE: {{ include "reins.fromSecret" (list (coalesce $member.databaseSe
 REINS_SECRETS_KEY_FILE: /etc/reins/keys/secrets.key
 {{- $withheld := list }}
 {{- range $name, $secret := $values.secrets }}
-  {{- if not (has $member.secretsFor $secret.usedBy) }}{{ $withheld = append $withheld (print "/etc/reins/secrets/" $name) }}{{ end }}
+  {{- $isUsed := false }}
+  {{- range $secret.usedBy }}{{ $isUsed = or $isUsed (has . $member.secretsFor) }}{{ end }}
+  {{- if not $isUsed }}{{ $withheld = append $withheld (print "/etc/reins/secrets/" $name) }}{{ end }}
 {{- end }}
 {{- with $withheld }}
 REINS_WITHHELD_SECRET_FILES: {{ join " " . | quote }}
@@ -142,7 +144,7 @@ OTEL_EXPORTER_OTLP_PROTOCOL: {{ $values.telemetry.otlpProtocol }}
 
 {{- $secrets := dict }}
 {{- range $name, $secret := $values.secrets }}
-  {{- if has $member.secretsFor $secret.usedBy }}{{ $_ := set $secrets $name $secret }}{{ end }}
+  {{- range $secret.usedBy }}{{ if has . $member.secretsFor }}{{ $_ := set $secrets $name $secret }}{{ end }}{{ end }}
 {{- end }}
 {{- if $secrets }}
 - name: secrets

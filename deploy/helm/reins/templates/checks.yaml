@@ -130,7 +130,7 @@
 {{- $pool := .pool | default "default" | toString }}
 {{- $_ := set $problems (printf "Add pools.%s, which the %s %s in definitions names." $pool .kind .name)
   (not (hasKey $values.pools $pool)) }}
-{{- $use := get (dict "Model" "models" "Tool" "tools" "McpServer" "tools") .kind }}
+{{- $use := get (dict "Model" "models" "Tool" "tools" "McpServer" "tools" "Webhook" "signing" "Trigger" "signing") .kind }}
 {{- $title := print .kind " " .name }}{{ $text := toJson . }}
 {{- range $name, $secret := $values.secrets }}
 {{- $named := or (contains (printf `"secret":%q` $name) $text) (contains (printf "${secret:%s}" $name) $text) }}

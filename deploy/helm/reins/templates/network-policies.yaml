@@ -80,7 +80,7 @@ spec:
       "models" (eq .service "runtime")
       "tools" (and .pool (not (hasKey . "egress")))
       "jwks" (dig "oidc" "issuer" "" .)
-      "webhooks" (eq .service "evaluator")
+      "webhooks" (eq .service "gateway")
       "classifiers" (has .service (list "gateway" "tool-registry"))
       "embedding" (and .embeds (not $.Values.embedding.volume) (ne $.Values.embedding.model "off"))
       "telemetry" $.Values.telemetry.otlpEndpoint

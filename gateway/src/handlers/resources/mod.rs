@@ -1,19 +1,18 @@
 //! `ResourceService`, fanned out to the services that keep each kind.
 
+mod authority;
 mod warnings;
 
 use futures::future::join_all;
 use prost::{Message, Name};
 use reins_mesh::{Channel, MAX_MESSAGE, error};
-use reins_proto::role;
-use reins_proto::v1::resource::Spec;
 use reins_proto::v1::resource_service_client::ResourceServiceClient;
 use reins_proto::v1::{
     AppliedResource, ApplyResourcesRequest, ApplyResourcesResponse, Change, DeleteResourceRequest,
     DeleteResourceResponse, GetResourceRequest, GetResourceResponse, ListResourcesRequest,
     ListResourcesResponse, Resource, ResourceKind,
 };
-use tonic::{Code, Status};
+use tonic::Status;
 use tonic_types::StatusExt;
 
 use crate::backend;
@@ -21,20 +20,23 @@ use crate::handlers::{Call, releases};
 use crate::message::{readable_part, unreadable};
 
 /// Who keeps a kind. A file is applied in this order, so that rules come before what they guard,
-/// and tools before the agents that use them.
+/// tools before the agents that use them, and agents before what starts their runs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Owner {
     Gateway,
     Registry,
     Runtime,
     Evaluator,
+    /// The gateway again.
+    GatewayLast,
 }
 
 impl Owner {
     fn of(kind: ResourceKind) -> Option<Self> {
         match kind {
             ResourceKind::Unspecified => None,
-            ResourceKind::Policy => Some(Self::Gateway),
+            ResourceKind::Policy | ResourceKind::Webhook => Some(Self::Gateway),
+            ResourceKind::Schedule | ResourceKind::Trigger => Some(Self::GatewayLast),
             ResourceKind::Tool | ResourceKind::McpServer => Some(Self::Registry),
             ResourceKind::Model | ResourceKind::Agent | ResourceKind::Budget => Some(Self::Runtime),
             ResourceKind::Monitor => Some(Self::Evaluator),
@@ -49,7 +51,7 @@ impl Owner {
 
     fn channel(self, call: &Call) -> Option<&Channel> {
         Some(match self {
-            Self::Gateway => return None,
+            Self::Gateway | Self::GatewayLast => return None,
             Self::Registry => &call.gateway.backends.registry,
             Self::Runtime => &call.gateway.backends.runtime,
             Self::Evaluator => &call.gateway.backends.evaluator,
@@ -71,7 +73,7 @@ pub(super) async fn apply(
 ) -> Result<ApplyResourcesResponse, Status> {
     let ApplyResourcesRequest { resources, validate_only, draft } = request;
     let shares = divide(&resources, draft)?;
-    check_classifiers(call, &resources).await?;
+    authority::check(call, &resources).await?;
 
     let mut results = vec![AppliedResource::default(); resources.len()];
     if validate_only || draft || shares.len() > 1 {
@@ -97,6 +99,7 @@ pub(super) async fn apply(
                 published.map_err(|status| partly(&status))?;
             }
         }
+        call.gateway.schedule_changed.notify_one();
     }
     warnings::unmatched_tools(call, &resources, validate_only, &mut results).await;
     warnings::unknown_agents(call, &resources, &mut results).await;
@@ -117,28 +120,6 @@ fn divide(resources: &[Resource], draft: bool) -> Result<Vec<Share>, Status> {
     Ok(shares.into_iter().map(|(owner, positions)| Share { owner, positions, draft }).collect())
 }
 
-/// A classifier makes the gateway post to a URL from inside the cluster, so an admin may keep
-/// one that an operator has applied, and add none.
-async fn check_classifiers(call: &Call, resources: &[Resource]) -> Result<(), Status> {
-    if call.caller.has_role(role::OPERATOR) {
-        return Ok(());
-    }
-    let current = call.gateway.policies.in_force(&call.caller.tenant).await?;
-    let urls = |policy: &reins_proto::v1::Policy| -> Vec<String> {
-        policy.rules.iter().filter_map(|rule| Some(rule.classifier.as_ref()?.url.clone())).collect()
-    };
-    let known: Vec<_> = current.source.policies.iter().flat_map(urls).collect();
-    for resource in resources {
-        if let Some(Spec::Policy(policy)) = &resource.spec
-            && !urls(policy).iter().all(|url| known.contains(url))
-        {
-            let message = "adding a classifier to a Policy also needs the role operator";
-            return Err(error::status(Code::PermissionDenied, "ROLE_REQUIRED", message));
-        }
-    }
-    Ok(())
-}
-
 impl Share {
     async fn apply(
         &self,
@@ -153,7 +134,7 @@ impl Share {
             Some(mut client) => {
                 client.apply_resources(call.request(request)).await.map(tonic::Response::into_inner)
             }
-            None => call.gateway.policies.catalog.apply(&call.caller, request).await,
+            None => call.gateway.catalog.apply(&call.caller, request).await,
         };
         let response = response.map_err(|status| self.renumber(status))?;
         // A service that ignored the field would make the drafts live. It is found out by the check.
@@ -237,7 +218,7 @@ pub(super) async fn get(
     call.record.set_resource(format!("{}/{}", request.kind(), request.name));
     match channel_for(call, request.kind())? {
         Some(channel) => relay(call, channel, request).await,
-        None => call.gateway.policies.catalog.get(&call.caller.tenant, request).await,
+        None => call.gateway.catalog.get(&call.caller.tenant, request).await,
     }
 }
 
@@ -248,7 +229,7 @@ pub(super) async fn list(
     call.record.set_resource(request.kind().to_string());
     match channel_for(call, request.kind())? {
         Some(channel) => relay(call, channel, request).await,
-        None => call.gateway.policies.catalog.list(&call.caller.tenant, request).await,
+        None => call.gateway.catalog.list(&call.caller.tenant, request).await,
     }
 }
 
@@ -261,8 +242,7 @@ pub(super) async fn delete(
     if let Some(channel) = channel_for(call, request.kind())? {
         return relay(call, channel, request).await;
     }
-    let policies = &call.gateway.policies;
-    let response = policies.catalog.delete(&call.caller.tenant, request).await?;
-    policies.publish_current(&call.caller).await?;
+    let response = call.gateway.catalog.delete(&call.caller.tenant, request).await?;
+    call.gateway.policies.publish_current(&call.caller).await?;
     Ok(response)
 }

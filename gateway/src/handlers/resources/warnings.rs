@@ -71,35 +71,40 @@ async fn matches_nothing(call: &Call, pattern: &str) -> bool {
     })
 }
 
-/// A policy for a misspelt agent would silently guard nothing.
+/// A resource that names a misspelt agent would silently guard, start or tell nothing.
 pub(super) async fn unknown_agents(
     call: &Call,
     resources: &[Resource],
     results: &mut [AppliedResource],
 ) {
-    let mut runtime = ResourceServiceClient::new(call.gateway.backends.runtime.clone());
     let kind = ResourceKind::Agent;
-    let is_applied =
-        |name: &String| resources.iter().any(|it| it.kind() == kind && it.name == *name);
+    let mut names: BTreeSet<&String> = resources.iter().flat_map(agents_of).collect();
+    resources.iter().filter(|it| it.kind() == kind).for_each(|agent| _ = names.remove(&agent.name));
+    let lookups = names.into_iter().take(MAX_LOOKUPS).map(|name| async move {
+        let mut request =
+            call.request(GetResourceRequest { kind: kind.into(), name: name.clone(), version: 0 });
+        request.set_timeout(PROBE_TIMEOUT);
+        let found = ResourceServiceClient::new(call.gateway.backends.runtime.clone())
+            .get_resource(request)
+            .await;
+        found.is_err_and(|status| status.code() == Code::NotFound).then_some(name)
+    });
+    let unknown: HashSet<_> =
+        join_all(Vec::from_iter(lookups)).await.into_iter().flatten().collect();
     for (resource, result) in resources.iter().zip(results) {
-        let Some(Spec::Policy(policy)) = &resource.spec else { continue };
-        for name in policy.agents.iter().filter(|name| !is_applied(name)) {
-            let mut request = call.request(GetResourceRequest {
-                kind: kind.into(),
-                name: name.clone(),
-                version: 0,
-            });
-            request.set_timeout(PROBE_TIMEOUT);
-            match runtime.get_resource(request).await {
-                Ok(_) => {}
-                Err(status) if status.code() == Code::NotFound => {
-                    result
-                        .warnings
-                        .push(format!("no agent is named `{name}`; see `reins get Agent`"));
-                }
-                Err(_) => return,
-            }
+        for name in agents_of(resource).iter().filter(|name| unknown.contains(name)) {
+            result.warnings.push(format!("no agent is named `{name}`; see `reins get Agent`"));
         }
+    }
+}
+
+fn agents_of(resource: &Resource) -> &[String] {
+    match &resource.spec {
+        Some(Spec::Policy(policy)) => &policy.agents,
+        Some(Spec::Webhook(webhook)) => &webhook.agents,
+        Some(Spec::Schedule(schedule)) => std::slice::from_ref(&schedule.agent),
+        Some(Spec::Trigger(trigger)) => std::slice::from_ref(&trigger.agent),
+        _ => &[],
     }
 }
 

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use reins_address::{AddressRules, Consent};
+use reins_address::{AddressRules, Consent, http_url};
 use reins_catalog::{Entry, Report, placeholders};
 use reins_mesh::caller;
 use reins_proto::v1::resource::Spec;
 use reins_proto::v1::resource_service_server::ResourceService;
 use reins_proto::v1::*;
-use reqwest::Url;
 use tonic::{Code, Request, Response, Status};
+use url::Url;
 
-use super::webhook;
 use crate::Evaluator;
 use crate::scorer::unfit_scorers;
 use crate::scoring::{Checks, Compiler, forbidden_tool, fraction};
@@ -72,7 +71,7 @@ impl Watch {
         let case =
             Case { forbidden_actions: monitor.forbidden_actions.clone(), ..Default::default() };
         let checks = Compiler::new(monitor.scoring.clone()).compile(&case);
-        let webhook = Some(&*monitor.webhook).filter(|url| !url.is_empty()).map(webhook::parse);
+        let webhook = Some(&*monitor.webhook).filter(|url| !url.is_empty()).map(http_url);
         Ok(Self {
             sample_rate: fraction("sample_rate", monitor.sample_rate, 0.1)?,
             checks: checks.map_err(|problem| format!("scoring.{problem}"))?,
@@ -84,7 +83,7 @@ impl Watch {
 }
 
 pub struct Monitors {
-    pub addresses: Arc<AddressRules>,
+    pub addresses: AddressRules,
 }
 
 impl reins_catalog::Compiler for Monitors {

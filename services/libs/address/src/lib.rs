@@ -5,11 +5,13 @@
 
 mod client;
 mod guarded;
+mod idempotency;
 mod ranges;
 mod retry_after;
 mod rules;
 
 pub use client::HttpClient;
 pub use guarded::{Clients, root_cause};
+pub use idempotency::idempotency_uuid;
 pub use retry_after::retry_after;
-pub use rules::{AddressRules, Consent, Forbidden, NetworkArgs};
+pub use rules::{AddressRules, Consent, Forbidden, NetworkArgs, WebhookArgs, http_url};

@@ -19,6 +19,26 @@ pub struct NetworkArgs {
     pub private_networks: Networks,
 }
 
+/// Where webhooks may go. The gateway sends them, and the evaluator checks a Monitor's.
+#[derive(Clone, Debug, clap::Args)]
+pub struct WebhookArgs {
+    #[command(flatten)]
+    pub networks: NetworkArgs,
+    /// The only hosts that a webhook may name, such as `*.example.com`
+    #[arg(long, env = "REINS_WEBHOOK_HOSTS", value_delimiter = ',', value_name = "HOST")]
+    pub webhook_hosts: Vec<String>,
+    /// Networks that those hosts may not resolve to, besides the link-local ones
+    #[arg(long, env = "REINS_WEBHOOK_DENIED_NETWORKS", value_delimiter = ',', value_name = "CIDR")]
+    pub webhook_denied_networks: Vec<IpNet>,
+}
+
+impl WebhookArgs {
+    pub fn rules(&self) -> AddressRules {
+        AddressRules::new(&self.networks)
+            .narrowed(&self.webhook_hosts, &self.webhook_denied_networks)
+    }
+}
+
 /// One value that is a list. Written as a `Vec`, `clap` would take it for a flag that is repeated.
 type Networks = Vec<IpNet>;
 
@@ -27,6 +47,12 @@ fn networks(list: &str) -> Result<Vec<IpNet>, String> {
         block.parse().map_err(|_| format!("`{block}` is no CIDR block, such as 10.1.0.0/16"))
     };
     list.split([',', ' ']).filter(|block| !block.is_empty()).map(parse).collect()
+}
+
+/// A URL that a request can be sent to.
+pub fn http_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("must be a whole http or https URL")
 }
 
 /// Whose word a URL rests on.

@@ -87,6 +87,11 @@ impl<C: Compiler> Catalog<C> {
         self.load(tenant, tables::revision(self.db(), tenant).await?).await
     }
 
+    /// Whether the tenant has never had a resource here. Asking keeps nothing in memory.
+    pub async fn is_unused(&self, tenant: &str) -> Result<bool, Status> {
+        Ok(tables::revision(self.db(), tenant).await? == 0)
+    }
+
     /// Builds a committed revision from the nearest one in memory, compiling only what differs.
     async fn load(&self, tenant: &str, revision: i64) -> Result<Current<C>, Status> {
         let cached = self.0.cache.tenant(tenant);

@@ -33,6 +33,9 @@ pub trait Compiler: Send + Sync + 'static {
     ) {
     }
 
+    /// Adds the service's own changes to the commit that makes a version the current one.
+    fn on_apply(&self, _tenant: &str, _entry: &Entry<Self::Output>, _batch: &mut Batch) {}
+
     /// Adds the service's own changes to the commit that deletes a resource.
     fn on_delete(&self, _tenant: &str, _kind: ResourceKind, _name: &str, _batch: &mut Batch) {}
 }

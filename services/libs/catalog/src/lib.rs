@@ -27,6 +27,7 @@ pub use catalog::Catalog;
 pub use compiler::{Compiler, Report, Violation};
 pub use names::nearest;
 pub use placeholder::placeholders;
+pub use resources::check_unused;
 pub use secrets::{Revealed, SANDBOX, SecretConfig, Secrets, destination, is_private};
 pub use snapshot::{Entry, Snapshot};
 pub use tables::MIGRATIONS;

@@ -67,8 +67,14 @@ impl<C: Compiler> Catalog<C> {
         let plan = plan.map_err(error::invalid_fields)?;
         check_count(plan.next.entries().len())?;
         if !validate_only && !plan.new_versions.is_empty() {
-            let add = if as_drafts { Revision::add_draft } else { Revision::add };
-            plan.new_versions.iter().for_each(|entry| add(&mut revision, &entry.resource));
+            for entry in &plan.new_versions {
+                if as_drafts {
+                    revision.add_draft(&entry.resource);
+                } else {
+                    revision.add(&entry.resource);
+                    self.compiler().on_apply(tenant, entry, &mut revision.batch);
+                }
+            }
             self.db().commit(revision.batch).await?;
             if !as_drafts {
                 self.remember(tenant, plan.next);
@@ -149,7 +155,7 @@ impl<C: Compiler> Catalog<C> {
 }
 
 /// Refuses to delete what has `users`.
-pub(crate) fn check_unused(title: &str, users: Vec<String>) -> Result<(), Status> {
+pub fn check_unused(title: &str, users: Vec<String>) -> Result<(), Status> {
     if users.is_empty() {
         return Ok(());
     }

@@ -45,7 +45,7 @@ impl<T> Entry<T> {
     }
 
     /// As messages name it, such as ``Agent `assistant` ``.
-    pub(crate) fn title(&self) -> String {
+    pub fn title(&self) -> String {
         format!("{} `{}`", self.resource.kind(), self.name())
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use reins_fair::{Capacity, FairSemaphore, Flow, Permit, scheduled};
 use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use tokio::task::{Id, JoinError, JoinSet};
 use tokio::time::sleep;
 use tonic::Status;
 
@@ -15,7 +15,7 @@ use crate::{Batch, Db, Result, params};
 const POLL: Duration = Duration::from_secs(4);
 
 /// A row waits once the time in its `due` column has come. Taking it moves that time on by `lease`,
-/// so a crash only delays it. Its task ends by clearing the time. The table has a column `tenant`,
+/// so a crash only delays it. Its task ends by setting the next time, or none. The table has a column `tenant`,
 /// and tenants share the tasks fairly.
 pub struct Queue {
     pub table: &'static str,
@@ -46,7 +46,11 @@ impl Queue {
                 tracing::warn!(queue = self.table, %error, "cannot look for work");
                 Vec::new()
             });
-            let pause = if taken.is_empty() { POLL } else { Duration::ZERO };
+            let pause = if taken.is_empty() { self.until_next(db).await } else { Duration::ZERO };
+            // A task that ended meanwhile may have made its own row due again.
+            while let Some(outcome) = tasks.try_join_next_with_id() {
+                self.release(&mut busy, outcome);
+            }
             for (key, flow, slot) in taken {
                 // A slow task can outlast its lease, which has now been renewed.
                 if !busy.values().any(|running| *running == key) {
@@ -64,14 +68,32 @@ impl Queue {
                 () = sleep(pause) => None,
             };
             while let Some(outcome) = ended {
-                let (task, result) = outcome
-                    .unwrap_or_else(|panic| (panic.id(), Err(Status::internal(panic.to_string()))));
-                if let (Some(key), Err(status)) = (busy.remove(&task), result) {
-                    tracing::warn!(queue = self.table, key, cause = status.message(), "put off");
-                }
+                self.release(&mut busy, outcome);
                 ended = tasks.try_join_next_with_id();
             }
         }
+    }
+
+    fn release(
+        &self,
+        busy: &mut HashMap<Id, String>,
+        outcome: Result<(Id, Result<(), Status>), JoinError>,
+    ) {
+        let (task, result) =
+            outcome.unwrap_or_else(|panic| (panic.id(), Err(Status::internal(panic.to_string()))));
+        if let (Some(key), Err(status)) = (busy.remove(&task), result) {
+            tracing::warn!(queue = self.table, key, cause = status.message(), "put off");
+        }
+    }
+
+    /// How long to sleep before looking again. A row that came due just now counts, and one that
+    /// has long waited for a slot does not.
+    async fn until_next(&self, db: &Db) -> Duration {
+        let Self { table, due, .. } = self;
+        let sql = format!("SELECT MIN({due}) - {{now}} FROM {table} WHERE {due} > {{now}} - 500");
+        let row = db.first(sql, Vec::new()).await.ok().flatten();
+        let left = row.and_then(|row| row.get::<i64>(0).ok());
+        left.map_or(POLL, |millis| Duration::from_millis(millis.max(50) as u64).min(POLL))
     }
 
     /// Takes up to `most` rows of each tenant, in turns, for as long as there are slots for them. It

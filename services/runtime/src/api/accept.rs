@@ -281,7 +281,7 @@ fn first_metadata(start: &mut Start, choice: Choice) -> Result<RunMetadata, Stat
         revision: all.revision(),
         tools_revision: tools,
         release,
-        untrusted: recorded.is_some_and(|it| it.untrusted),
+        untrusted: start.spec.untrusted || recorded.is_some_and(|it| it.untrusted),
         agent,
         rehearsal: start.rehearsal.clone(),
         note: date_note(told.map_or_else(time::now, time::millis), &start.spec.time_zone)?,

@@ -232,7 +232,7 @@ impl Api {
             created => created?,
         };
         spec.branch.clone_from(&point.fork.branch);
-        metadata.untrusted = point.untrusted;
+        metadata.untrusted = point.untrusted || spec.untrusted;
         point.elsewhere.clone().inform(metadata, point.fork.clone(), true);
         Ok(point.opening.clone())
     }

@@ -13,7 +13,8 @@ use reins_proto::v1::{
     DropScratchRequest, DropScratchResponse, EraseUserRequest, EraseUserResponse,
     GetOpeningRequest, GetOpeningResponse, ListWaitingMessagesRequest, ListWaitingMessagesResponse,
     Origin, PinAgentRequest, PinAgentResponse, ReadUserRequest, ReadUserResponse,
-    RehearseRunRequest, RehearseRunResponse, TakeFeedRequest, TakeFeedResponse, user_record,
+    RehearseRunRequest, RehearseRunResponse, SignWebhookRequest, SignWebhookResponse,
+    TakeFeedRequest, TakeFeedResponse, user_record,
 };
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status};
@@ -84,6 +85,14 @@ impl RuntimeService for Api {
     ) -> Result<Response<GetOpeningResponse>, Status> {
         let run = self.find(&caller(&request)?, &request.get_ref().run_id).await?.metadata;
         Ok(Response::new(GetOpeningResponse { opening: Some(self.opening(run).await?) }))
+    }
+
+    async fn sign_webhook(
+        &self,
+        request: Request<SignWebhookRequest>,
+    ) -> Result<Response<SignWebhookResponse>, Status> {
+        let signatures = self.sign(&caller(&request)?.tenant, request.get_ref()).await?;
+        Ok(Response::new(SignWebhookResponse { signatures }))
     }
 
     async fn drop_scratch(

@@ -13,10 +13,12 @@ mod pending;
 mod prompt;
 mod releases;
 mod runs;
+mod signing;
 mod start;
 mod steer;
 mod step;
 mod stream;
+mod usage;
 
 use std::sync::Arc;
 

@@ -370,6 +370,13 @@ impl RunService for Api {
         Ok(Response::new(SummarizeRunsResponse { counts }))
     }
 
+    async fn report_usage(
+        &self,
+        request: Request<ReportUsageRequest>,
+    ) -> Reply<ReportUsageResponse> {
+        self.usage(&caller(&request)?.tenant, request.into_inner()).await.map(Response::new)
+    }
+
     async fn test_model(&self, request: Request<TestModelRequest>) -> Reply<TestModelResponse> {
         let (runtime, tenant) = (&self.runtime, caller(&request)?.tenant);
         let all = runtime.catalog.current(&tenant).await?;

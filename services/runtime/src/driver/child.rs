@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::future::Either;
 use futures::{FutureExt, TryFutureExt};
 use reins_mesh::retry::retry_while_unavailable;
-use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{CallFinished, CallStatus, Ending, RunAccepted, RunState};
+use reins_proto::{time, word};
 use reins_telemetry::trace;
 use tokio::sync::watch;
 use tonic::{Code, Status};
@@ -23,7 +23,6 @@ use crate::machine::{Failure, Input, Machine, Outcome, plan};
 use crate::metadata::RunMetadata;
 use crate::runtime::Runtime;
 use crate::state::State;
-use crate::text::word;
 
 /// The most runs in one tree. Each agent's own limits would multiply with every level.
 const MAX_TREE: usize = 1000;

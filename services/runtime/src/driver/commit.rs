@@ -1,8 +1,8 @@
 //! Keeping the machine and the journal in step, with other writers and failing commits in mind.
 
 use reins_mesh::retry::retry_while_unavailable;
-use reins_proto::time;
 use reins_proto::v1::{RunEvent, RunState};
+use reins_proto::{time, word};
 use reins_telemetry::{genai, trace};
 use tonic::{Code, Status};
 
@@ -11,7 +11,6 @@ use crate::journal::Commit;
 use crate::machine::{EffectId, Input};
 use crate::metrics;
 use crate::state::State;
-use crate::text::word;
 
 impl Driver {
     /// Steps the machine through `inputs`, and returns once the journal has its events.

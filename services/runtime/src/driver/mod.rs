@@ -101,7 +101,7 @@ impl Driver {
                     Exit::Paused
                 });
             }
-            if state.lifecycle.crashes == 0 || state.calls.has_working_child() {
+            if state.lifecycle.crashes == 0 || !state.calls.may_have_crashed_owner() {
                 drop(crash_loop_permit.take());
             }
             if self.machine.stop().is_some() {
@@ -144,6 +144,7 @@ impl Driver {
             Effect::CallModel(effect) => effects.call_model(effect),
             Effect::Attempt(effect) => effects.attempt(effect),
             Effect::Send(effect) => effects.send(effect),
+            Effect::Settle(effect) => effects.settle(effect),
             Effect::RunChild(effect) => self.run_child(effect),
         }
     }

@@ -35,7 +35,7 @@ impl Driver {
         }
 
         let is_suspect =
-            state.lifecycle.status == RunStatus::Running && !state.calls.has_working_child();
+            state.lifecycle.status == RunStatus::Running && state.calls.may_have_crashed_owner();
         let died = matches!(first, Input::Woke { taken_over: true });
         let deaths = if is_suspect { state.lifecycle.crashes + usize::from(died) } else { 0 };
         let mut admission = pin!(runtime.crash_loops.admit(deaths));

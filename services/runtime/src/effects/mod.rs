@@ -14,6 +14,7 @@ use futures::future::BoxFuture;
 use reins_models::Model;
 use reins_proto::v1::assemble_context_response::Result as Assembled;
 use reins_proto::v1::{Caller, Ending, ModelTask, Turn};
+use reins_proto::word;
 use tokio::time::Duration;
 use tonic::{Code, Request, Status};
 
@@ -22,10 +23,11 @@ use self::models::Models;
 pub use self::models::{Budgets, MAX_HEAVY_PROMPTS, api_keys};
 use self::tools::Tools;
 use crate::event_bus::Topic;
-use crate::machine::effect::{AssembleContext, Attempt, CallModel, ResolveTools, SendWrite};
-use crate::machine::{Failure, Input, Machine};
+use crate::machine::effect::{
+    AssembleContext, Attempt, CallModel, ResolveTools, SendWrite, SettleWrite,
+};
+use crate::machine::{Failure, Input, Machine, Outcome};
 use crate::runtime::Runtime;
-use crate::text::word;
 
 /// How long another service may take over a call that does no outside work.
 const RPC_TIMEOUT: Duration = Duration::from_secs(30);
@@ -77,6 +79,12 @@ impl Effects {
 
     pub fn send(self: Arc<Self>, effect: SendWrite) -> Task {
         task(async move { Ok(Input::Call(effect.call.at, self.tools.send_write(effect).await)) })
+    }
+
+    pub fn settle(self: Arc<Self>, effect: SettleWrite) -> Task {
+        task(async move {
+            Ok(Input::Call(effect.call.at, Outcome::Read(self.tools.settle(effect).await)))
+        })
     }
 
     pub fn call_model(self: Arc<Self>, effect: CallModel) -> Task {

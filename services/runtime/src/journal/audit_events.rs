@@ -1,32 +1,32 @@
 //! What the audit log and the evaluator learn of each event. None of it is content.
 
-use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    Caller, FeedItem, Feedback, PendingKind, Run, RunAction, RunEvent, feed_item,
+    Caller, FeedItem, Feedback, PendingKind, Run, RunAction, RunEvent, WebhookEvent, feed_item,
 };
+use reins_proto::{time, webhook, word};
 use reins_store::Batch;
 
-use super::{Commit, Consumer, feed};
+use super::{Commit, Consumer, feed, webhook_events};
 use crate::metadata::RunMetadata;
-use crate::text::{digest, word};
+use crate::text::digest;
 
 /// Adds the feed items that `event` gives rise to.
 pub(super) fn follow(batch: &mut Batch, run: Commit<'_>, event: &RunEvent, actor: &Caller) {
     let Commit { metadata, state, .. } = run;
-    let mut publish = |consumer, kind| {
+    let mut publish = |consumer, kind, for_webhooks| {
         let id = format!("{}:{:06}", metadata.id, event.sequence);
         feed::push(
             batch,
             consumer,
-            FeedItem { time: event.time, ..item(metadata, id, actor, kind) },
+            FeedItem { time: event.time, event: for_webhooks, ..item(metadata, id, actor, kind) },
         );
     };
     if let Some(action) = action(run, event) {
-        publish(Consumer::Audit, feed_item::Kind::Action(action));
+        publish(Consumer::Audit, feed_item::Kind::Action(action), webhook_events::of(run, event));
     }
     if matches!(event.kind, Some(Kind::RunEnded(_))) {
-        publish(Consumer::Evaluation, finished(state.listing(metadata)));
+        publish(Consumer::Evaluation, finished(state.listing(metadata)), None);
     }
 }
 
@@ -41,17 +41,35 @@ pub(super) fn feedback(batch: &mut Batch, metadata: &RunMetadata, run: Run) {
     );
 }
 
-/// Tells the audit log of something that `actor` has done outside any run.
-pub fn audit(batch: &mut Batch, actor: &Caller, action: &str, resource: &str, decision: &str) {
-    let action = RunAction {
-        action: action.into(),
-        resource: resource.into(),
-        decision: decision.into(),
-        ..RunAction::default()
+/// Tells the audit log and the webhooks that `actor` has changed which release of an agent users get.
+/// A release that is undone has no `percent`.
+pub fn release_changed(
+    batch: &mut Batch,
+    actor: &Caller,
+    agent: &str,
+    release: i64,
+    percent: Option<i32>,
+) {
+    let (action, decision, outcome) = match percent {
+        Some(percent) => ("release.serve", format!("{percent}%"), "served"),
+        None => ("release.undo", "rolled_back".into(), "rolled_back"),
+    };
+    let resource = format!("{agent}#{release}");
+    let action = RunAction { action: action.into(), resource, decision, ..RunAction::default() };
+    let time = Some(time::timestamp(time::now()));
+    let event = WebhookEvent {
+        r#type: webhook::RELEASE_CHANGED.into(),
+        time,
+        agent: agent.into(),
+        release,
+        percent: percent.unwrap_or_default(),
+        outcome: outcome.into(),
+        ..WebhookEvent::default()
     };
     let item = FeedItem {
         id: crate::metadata::new_id(),
-        time: Some(time::timestamp(time::now())),
+        time,
+        event: Some(event),
         caller: Some(actor.clone()),
         kind: Some(feed_item::Kind::Action(action)),
         ..FeedItem::default()
@@ -68,6 +86,7 @@ fn item(metadata: &RunMetadata, id: String, actor: &Caller, kind: feed_item::Kin
         trace_id: metadata.trace_id().to_owned(),
         traceparent: metadata.traceparent.clone(),
         kind: Some(kind),
+        event: None,
     }
 }
 
@@ -135,6 +154,8 @@ fn action(run: Commit<'_>, event: &RunEvent) -> Option<RunAction> {
             on_call("tool.consent", if it.granted { "granted" } else { "declined" }, &it.call_id)
         }
         Kind::CallDispatched(it) => on_call("tool.dispatch", "allowed", &it.call_id),
+        Kind::SettlingStarted(it) => on_call("tool.settle", "started", &it.call_id),
+        Kind::SettlingRead(it) => on_call("tool.settle", &word(it.finding()), &it.call_id),
         Kind::OutcomeLost(it) => on_call("tool.lose", "unknown", &it.pending.as_ref()?.call_id),
         Kind::CallFinished(it) => {
             let call = run.state.calls.get(&it.call_id)?;

@@ -9,12 +9,14 @@ mod export;
 mod feed;
 mod ownership;
 mod pending;
+mod period;
 mod remarks;
 mod removal;
 mod runs;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod webhook_events;
 
 use std::sync::Arc;
 
@@ -22,10 +24,11 @@ use reins_proto::v1::{Run, RunEvent};
 use reins_store::{Db, Migrations, Result, Value, params, placeholders};
 
 pub use self::append::Commit;
-pub use self::audit_events::audit;
+pub use self::audit_events::release_changed;
 pub use self::feed::Consumer;
 pub use self::ownership::{Acquired, Fence, Owned, Replica};
 pub use self::pending::Summary as PendingSummary;
+pub use self::period::Period;
 use self::remarks::Remarks;
 pub use self::runs::Conversation;
 pub use self::timeline::Timeline;
@@ -40,6 +43,7 @@ pub const MIGRATIONS: Migrations = Migrations {
         include_str!("sharing.sql"),
         include_str!("late_warnings.sql"),
         include_str!("conversations.sql"),
+        include_str!("period.sql"),
     ],
 };
 

@@ -6,7 +6,7 @@ use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
     self, ApprovalNeeded, ApprovalRequested, CallDispatched, CallFinished, CallOpened, CallStatus,
-    ChildStarted, ChildWaiting, ConsentNeeded, Ending, PendingCall, PendingKind,
+    ChildStarted, ChildWaiting, ConsentNeeded, Ending, PendingCall, PendingKind, SettlingRead,
 };
 
 use super::{EffectId, Machine};
@@ -36,6 +36,8 @@ pub enum Outcome {
     Write(Write),
     /// The write was sent, and for this reason nobody knows what became of it.
     Unknown(String),
+    /// A read has looked for a write that is in doubt.
+    Read(SettlingRead),
     /// The call is authorised, and this agent performs it.
     Delegate(String),
     ChildPaused(Vec<PendingCall>),
@@ -68,6 +70,7 @@ impl Machine {
                 }
                 Phase::Open => attempts.push(EffectId::Attempt(at)),
                 Phase::Dispatched { .. } => effects.push(EffectId::Send(at)),
+                Phase::Settling { .. } => effects.push(EffectId::Settle(at)),
                 Phase::Child { waiting, .. } if waiting.is_empty() => {
                     effects.push(EffectId::RunChild(at.index));
                 }
@@ -92,6 +95,7 @@ impl Machine {
         match outcome {
             Outcome::Finished(result) => self.finish(at.index, result),
             Outcome::Unknown(cause) => self.lose(at.index, &cause),
+            Outcome::Read(read) => self.take_read(at.index, read),
             Outcome::ChildPaused(pending_calls) => self.child_waits(at.index, pending_calls),
             // A run that is stopping begins nothing.
             _ if self.stop().is_some() => {}
@@ -248,6 +252,7 @@ impl Machine {
             approver_role: write.approver_role,
             lookups: write.lookups,
             call_digest: write.call_digest,
+            settle_grace: write.settle_grace.and_then(time::duration_field),
         }));
         self.dispatched.insert((CallRef { index, since: self.state.sequence }, deadline));
     }
@@ -258,13 +263,15 @@ impl Machine {
         let Phase::Dispatched { deadline, write } = call.phase.clone() else { return };
         if write.repeatable && call.dispatches < MAX_DISPATCHES && self.stop().is_none() {
             self.dispatch(index, write);
+        } else if write.settle_grace.is_some() && !self.state.lifecycle.is_cancelled() {
+            self.start_settling(index, cause);
         } else {
             self.put_in_doubt(index, &write, deadline, cause);
         }
     }
 
     /// Asks a person what became of a write that can take effect until `deadline`.
-    fn put_in_doubt(&mut self, index: usize, write: &Write, deadline: i64, cause: &str) {
+    pub(super) fn put_in_doubt(&mut self, index: usize, write: &Write, deadline: i64, cause: &str) {
         let call = &self.state.calls.all[index];
         if self.state.lifecycle.is_cancelled() || self.metadata.rehearsal.is_some() {
             self.close_as_unknown(index, cause);

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use reins_models::{Content, Message};
 use reins_proto::v1::{
@@ -24,6 +25,7 @@ pub enum EffectId {
     CallModel,
     Attempt(CallRef),
     Send(CallRef),
+    Settle(CallRef),
     /// For the call at this index.
     RunChild(usize),
 }
@@ -37,6 +39,7 @@ pub enum Effect {
     CallModel(CallModel),
     Attempt(Attempt),
     Send(SendWrite),
+    Settle(SettleWrite),
     RunChild(RunChild),
 }
 
@@ -108,7 +111,18 @@ pub struct BuiltinInputs {
 pub struct SendWrite {
     pub call: CallRequest,
     pub deadline: i64,
+    pub timeout: Duration,
     pub earlier_sends: u32,
+}
+
+/// Wait until a read can say what became of a write in doubt, and make that read.
+pub struct SettleWrite {
+    pub call: CallRequest,
+    /// Those of the write's last dispatch.
+    pub deadline: i64,
+    pub timeout: Duration,
+    pub grace: Duration,
+    pub earlier_reads: u32,
 }
 
 /// Drive the child run that performs a call, and start it first if it does not exist.

@@ -49,15 +49,19 @@ impl Machine {
     pub(super) fn time_limit(&self) -> Option<i64> {
         let left = self.agent.limits.time.as_millis() as i64 - self.state.lifecycle.elapsed;
         let lifecycle = &self.state.lifecycle;
-        (lifecycle.status == Status::Running).then_some(lifecycle.last_event_at + left)
+        (lifecycle.status == Status::Running && !self.state.calls.only_settles())
+            .then_some(lifecycle.last_event_at + left)
     }
 
-    /// What a stopping run still waits for: its children, and the writes that it has sent.
+    /// What a stopping run still waits for: its children, and the outcomes of its writes.
     pub(super) fn calls_to_finish(&self) -> Vec<EffectId> {
         let awaits_writes =
             self.state.lifecycle.cancelled_at.is_none_or(|at| self.now < at + WRITE_GRACE);
         let effects = self.state.calls.open().filter_map(|(at, call)| match call.phase {
             Phase::Dispatched { .. } if awaits_writes => Some(EffectId::Send(at)),
+            Phase::Settling { .. } if !self.state.lifecycle.is_cancelled() => {
+                Some(EffectId::Settle(at))
+            }
             Phase::Child { .. } if !self.is_held_by(call) => Some(EffectId::RunChild(at.index)),
             _ => None,
         });

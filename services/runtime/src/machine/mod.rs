@@ -17,6 +17,7 @@ mod prompt;
 mod reply;
 mod request;
 pub mod route;
+mod settle;
 #[cfg(test)]
 mod tests;
 mod turn;

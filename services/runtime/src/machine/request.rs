@@ -31,6 +31,7 @@ impl Machine {
             EffectId::CallModel => Effect::CallModel(self.call_model()),
             EffectId::Attempt(at) => Effect::Attempt(self.attempt(at)),
             EffectId::Send(at) => Effect::Send(self.send_write(at)),
+            EffectId::Settle(at) => Effect::Settle(self.settle_write(at)),
             EffectId::RunChild(index) => Effect::RunChild(self.run_child(index)),
         }
     }
@@ -169,17 +170,18 @@ impl Machine {
 
     fn send_write(&self, at: CallRef) -> SendWrite {
         let call = &self.state.calls.all[at.index];
-        let Phase::Dispatched { deadline, .. } = call.phase else {
+        let Phase::Dispatched { deadline, ref write } = call.phase else {
             unreachable!("only a dispatched call is sent");
         };
         SendWrite {
             call: self.call_request(at),
             deadline,
+            timeout: write.timeout,
             earlier_sends: call.dispatches as u32 - 1,
         }
     }
 
-    fn call_request(&self, at: CallRef) -> CallRequest {
+    pub(super) fn call_request(&self, at: CallRef) -> CallRequest {
         let call = &self.state.calls.all[at.index];
         let approved = (call.wait(PendingKind::Approval))
             .filter(|wait| wait.answer.as_ref().is_some_and(|answer| answer.affirmed));

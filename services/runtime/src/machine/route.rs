@@ -44,6 +44,7 @@ pub fn route(
             timeout,
             repeatable: effect == Effect::IdempotentWrite,
             approver_role: tool.approver_role.clone(),
+            settle_grace: time::duration(tool.settle_grace),
             ..Write::default()
         }),
     }

@@ -76,14 +76,7 @@ impl Releases<'_> {
         if request.validate_only {
             release = Release { state: ReleaseState::Unspecified.into(), percent, ..release };
         } else {
-            self.commit(
-                Batch::new(),
-                &next,
-                "release.serve",
-                release.number,
-                &format!("{percent}%"),
-            )
-            .await?;
+            self.commit(Batch::new(), &next, release.number, Some(percent)).await?;
             release = next.show(release);
         }
         Ok(CreateReleaseResponse {
@@ -167,8 +160,7 @@ impl Releases<'_> {
             );
         }
         let undone = rollout.releases().next();
-        self.commit(batch, &next, "release.undo", undone.map_or(0, |it| it.number), "rolled_back")
-            .await?;
+        self.commit(batch, &next, undone.map_or(0, |it| it.number), None).await?;
 
         // The rollback is done, so it must not fail now because its report needs the registry.
         let before = match undone {
@@ -265,23 +257,16 @@ impl Releases<'_> {
         Ok(Destination::Release(self.new_release(&graph, rollout).await?))
     }
 
-    /// Commits a rollout together with its entry for the audit log.
+    /// Commits a rollout together with what the audit log and the webhooks are told.
     async fn commit(
         &self,
         mut batch: Batch,
         next: &Rollout,
-        action: &str,
         release: i64,
-        decision: &str,
+        percent: Option<i32>,
     ) -> Result<(), Status> {
         self.save_rollout(&mut batch, next);
-        journal::audit(
-            &mut batch,
-            self.caller,
-            action,
-            &format!("{}#{release}", self.agent),
-            decision,
-        );
+        journal::release_changed(&mut batch, self.caller, self.agent, release, percent);
         self.catalog.amend(self.tenant(), self.applied.revision(), batch).await
     }
 }

@@ -65,6 +65,13 @@ pub enum Phase {
         deadline: i64,
         write: Write,
     },
+    /// It is a write in doubt, and reads are finding out what became of it.
+    Settling {
+        deadline: i64,
+        write: Write,
+        reason: String,
+        reads: u32,
+    },
     /// A child run performs it. `waiting` has the calls in that child that wait for a person.
     Child {
         agent: String,
@@ -81,6 +88,8 @@ pub struct Write {
     pub repeatable: bool,
     /// Who resolves it if its outcome is lost, unless its approval named another role.
     pub approver_role: String,
+    /// Set if a read can settle it, to how long its API may take to show it.
+    pub settle_grace: Option<Duration>,
     /// What its dispatch records of the decision.
     pub call_digest: Vec<u8>,
     pub lookups: Vec<CannedResult>,
@@ -172,6 +181,18 @@ impl Calls {
         self.open().any(|(_, call)| call.child_id.is_some() && call.pending().is_empty())
     }
 
+    /// Whether the run's only work is to settle writes, which takes the place of waiting for a person.
+    pub fn only_settles(&self) -> bool {
+        let is_settling = |call: &Call| matches!(call.phase, Phase::Settling { .. });
+        self.open().any(|(_, call)| is_settling(call))
+            && self.open().all(|(_, call)| is_settling(call) || !call.pending().is_empty())
+    }
+
+    /// A child that was at work counts its owner's death for itself, and settling is mostly waiting.
+    pub fn may_have_crashed_owner(&self) -> bool {
+        !self.has_working_child() && !self.only_settles()
+    }
+
     /// The calls that wait for a person, here or in a child.
     pub fn pending(&self) -> impl Iterator<Item = &PendingCall> {
         self.open().flat_map(|(_, call)| call.pending())
@@ -184,6 +205,8 @@ fn call_id(kind: &Kind) -> Option<&str> {
         Kind::ApprovalDecided(decision) => &decision.call_id,
         Kind::ConsentDecided(decision) => &decision.call_id,
         Kind::CallDispatched(dispatch) => &dispatch.call_id,
+        Kind::SettlingStarted(started) => &started.call_id,
+        Kind::SettlingRead(read) => &read.call_id,
         Kind::ChildStarted(child) => &child.call_id,
         Kind::ChildWaiting(child) => &child.call_id,
         Kind::CallFinished(finished) => &finished.call_id,
@@ -216,6 +239,7 @@ impl Call {
                 repeatable,
                 approver_role,
                 call_digest,
+                settle_grace,
                 ..
             }) => {
                 let deadline = deadline.as_ref().map_or(now, time::millis);
@@ -224,12 +248,28 @@ impl Call {
                     timeout,
                     repeatable: *repeatable,
                     approver_role: approver_role.clone(),
+                    settle_grace: time::duration(*settle_grace),
                     ..Write::default()
                 };
                 self.phase = Phase::Dispatched { deadline, write };
                 self.dispatches += 1;
                 if !call_digest.is_empty() {
                     self.digest.clone_from(call_digest);
+                }
+            }
+            Kind::SettlingStarted(started) => {
+                if let Phase::Dispatched { deadline, write } = self.phase.clone() {
+                    self.phase = Phase::Settling {
+                        deadline,
+                        write,
+                        reason: started.reason.clone(),
+                        reads: 0,
+                    };
+                }
+            }
+            Kind::SettlingRead(_) => {
+                if let Phase::Settling { reads, .. } = &mut self.phase {
+                    *reads += 1;
                 }
             }
             Kind::ChildStarted(child) => {
@@ -280,7 +320,7 @@ impl Call {
 
     /// Whether it is a write that may be taking effect, or may have, with nobody to say so yet.
     pub fn is_in_flight(&self) -> bool {
-        matches!(self.phase, Phase::Dispatched { .. })
+        matches!(self.phase, Phase::Dispatched { .. } | Phase::Settling { .. })
             || self.is_waiting_for(PendingKind::UnknownOutcome)
             || (self.dispatches > 0 && self.is_waiting_for(PendingKind::Result))
     }

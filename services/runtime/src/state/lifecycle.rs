@@ -26,7 +26,7 @@ pub struct Lifecycle {
     pub accepted_at: i64,
     pub last_event_at: i64,
     pub cancelled_at: Option<i64>,
-    /// Milliseconds of work up to the last event. Queues, pauses and outages do not count.
+    /// Milliseconds of work up to the last event. Queues, pauses, settling and outages do not count.
     pub elapsed: i64,
     /// The owners that have died since the run last made progress.
     pub crashes: usize,
@@ -36,7 +36,10 @@ pub struct Lifecycle {
 
 impl Lifecycle {
     pub(super) fn apply(&mut self, kind: &Kind, now: i64, calls: &Calls) {
-        if self.status == Status::Running && !matches!(kind, Kind::RunResumed(_)) {
+        if self.status == Status::Running
+            && !matches!(kind, Kind::RunResumed(_))
+            && !calls.only_settles()
+        {
             self.elapsed += (now - self.last_event_at).max(0);
         }
         self.last_event_at = now;
@@ -50,8 +53,7 @@ impl Lifecycle {
             Kind::RunResumed(resumed) => {
                 self.status = Status::Running;
                 self.restarts += 1;
-                // A child that was at work counts the death for itself.
-                if resumed.taken_over && !calls.has_working_child() {
+                if resumed.taken_over && calls.may_have_crashed_owner() {
                     self.crashes += 1;
                 }
             }

@@ -27,6 +27,7 @@ pub use self::request::may_be_argument;
 use crate::binding::Binding;
 use crate::oauth::Client;
 use crate::policy::{Policy, VARIABLES};
+use crate::settle::Settle;
 use crate::tool::{Performer, Server, Tool};
 use crate::{builtin, lookup, name, pool};
 
@@ -81,6 +82,13 @@ impl Compiler for Definitions {
                 });
                 let tool = Tool { applied_by_operator: *applied_by_operator, oauth, ..tool };
                 check_lookups_exist(&tool.policy, &Vec::from_iter(spec.lookups.keys()), report);
+                if spec.settle.is_some() && (tool.effect == Effect::Read || !spec.agent.is_empty())
+                {
+                    report.invalid(
+                        "settle",
+                        "is only for a write, since nothing else is ever in doubt",
+                    );
+                }
                 unsupported::check_tool(spec, report);
                 parameters::advise(&tool, report);
                 Some(Definition::Tool(Arc::new(tool)))
@@ -102,18 +110,14 @@ impl Compiler for Definitions {
         let pool = match &entry.compiled {
             Definition::Server(server) => {
                 for (name, settings) in &server.spec.tools {
-                    review_lookups(
-                        &format!("tools.{name}.lookups"),
-                        &settings.lookups,
-                        others,
-                        report,
-                    );
+                    let field = format!("tools.{name}.");
+                    review_reads(&field, &settings.lookups, &settings.settle, others, report);
                 }
                 &server.pool
             }
             Definition::Tool(tool) => {
                 if let Some(Spec::Tool(spec)) = &entry.resource.spec {
-                    review_lookups("lookups", &spec.lookups, others, report);
+                    review_reads("", &spec.lookups, &spec.settle, others, report);
                 }
                 let offered = &tool.offer.name;
                 if *offered != tool.name && others.get(ResourceKind::Tool, offered).is_some() {
@@ -145,14 +149,16 @@ fn check_lookups_exist(policy: &Policy, names: &[&String], report: &mut Report) 
 }
 
 /// The tools of MCP servers and executors are known only when a call is made.
-fn review_lookups(
-    field: &str,
+fn review_reads(
+    prefix: &str,
     lookups: &HashMap<String, v1::Lookup>,
+    settle: &Option<v1::Settle>,
     others: &Snapshot<Definition>,
     report: &mut Report,
 ) {
-    for (name, v1::Lookup { tool, .. }) in lookups {
-        let field = format!("{field}.{name}.tool");
+    let lookups = lookups.iter().map(|(name, it)| (format!("lookups.{name}"), &it.tool));
+    for (read, tool) in lookups.chain(settle.iter().map(|it| ("settle".into(), &it.tool))) {
+        let field = format!("{prefix}{read}.tool");
         let is_of_server = others
             .of_kind(ResourceKind::McpServer)
             .iter()
@@ -210,6 +216,7 @@ pub fn tool(
         performer,
         binding,
         lookups: lookup::compile("lookups", &spec.lookups, report),
+        settle: spec.settle.as_ref().and_then(|it| Settle::compile("settle", it, report)),
         oauth: None,
         defers_approval: spec.defer_approval,
         trusted_output: spec.trusted_output,
@@ -240,6 +247,9 @@ fn server(resource: &Resource, spec: &McpServer, report: &mut Report) -> Server 
     let policy = policy(&shared, report);
     for (name, settings) in &spec.tools {
         lookup::compile(&format!("tools.{name}.lookups"), &settings.lookups, report);
+        if let Some(settle) = &settings.settle {
+            Settle::compile(&format!("tools.{name}.settle"), settle, report);
+        }
     }
     check_lookups_exist(
         &policy,

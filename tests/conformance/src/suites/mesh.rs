@@ -26,33 +26,10 @@ pub const ACCESS: Group = Group::required(
 );
 pub const CALLER: Group = Group::required("mesh", checks![a_call_without_a_caller_is_refused]);
 
-const OPTIONAL: [&str; 23] = [
-    "AppendTurn",
-    "BeginConsent",
-    "CompleteConsent",
-    "CreateBranch",
-    "DeleteCollection",
-    "DeleteDocuments",
-    "EndSessions",
-    "FinishConsent",
-    "GetCollection",
-    "JudgeCalls",
-    "ListCollections",
-    "ListDocuments",
-    "ListGrants",
-    "ListWaitingMessages",
-    "PutDocuments",
-    "ReadUser",
-    "Recall",
-    "RevokeGrant",
-    "SearchEpisodes",
-    "SearchKnowledge",
-    "SendRequest",
-    "SetCollection",
-    "StoreExtraction",
-];
+/// Every method that the first release lacks is optional too.
+const OPTIONAL: [&str; 2] = ["SearchEpisodes", "StoreExtraction"];
 /// These concern no tenant.
-const WITHOUT_CALLER: [&str; 2] = ["TakeFeed", "GetSearchStatus"];
+const WITHOUT_CALLER: [&str; 3] = ["TakeFeed", "TakeAlerts", "GetSearchStatus"];
 
 async fn the_health_service_reports_serving(cx: Session) -> Result<()> {
     let status = cx.rig.health(cx.server).await;
@@ -65,6 +42,7 @@ async fn every_required_method_is_served(cx: Session) -> Result<()> {
     let mut faults = Vec::new();
     for method in Method::all(cx.server) {
         let is_optional = OPTIONAL.contains(&method.name())
+            || reins_contract::FIRST_RELEASE.method(&method.path()).is_none()
             || cx.server == Service::ToolRegistry && method.name() == "EraseUser";
         if method.is_streaming() || is_optional {
             continue;

@@ -4,15 +4,17 @@
 //! after its dispatch is in the journal.
 
 mod attachments;
+mod settle;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
 use reins_mesh::error::is_transient;
 use reins_mesh::retry::{Backoff, retry_while_unavailable};
 use reins_mesh::{Channel, MAX_MESSAGE};
-use reins_proto::time;
 use reins_proto::v1::authorize_call_response::Verdict;
 use reins_proto::v1::call_tool_response::Outcome as Reply;
 use reins_proto::v1::tool_registry_service_client::ToolRegistryServiceClient;
@@ -20,7 +22,9 @@ use reins_proto::v1::{
     AuthorizeCallRequest, AuthorizeCallResponse, CallFinished, CallStatus, CallToolRequest,
     Invocation, PreviousTurn, ResolveToolsResponse, ToolResult,
 };
+use reins_proto::{time, word};
 use reins_telemetry::{genai, trace};
+use tokio::time::Instant;
 use tonic::Status;
 use tracing::{Instrument, Span};
 
@@ -35,7 +39,6 @@ use crate::machine::route::{Route, never_ran, route};
 use crate::metadata::RunMetadata;
 use crate::runtime::Runtime;
 use crate::state::{State, Write};
-use crate::text::word;
 
 /// How much of the last answer discovery is told.
 const ANSWER_BYTES: usize = 400;
@@ -55,6 +58,8 @@ pub(super) struct Tools {
     /// Whether a model of the run could be shown an attachment in a result.
     takes_attachments: bool,
     run: Arc<RunMetadata>,
+    /// By the call's index: when a write's time is certainly up, on this process's timer.
+    write_deadlines: Mutex<HashMap<usize, Instant>>,
 }
 
 /// In what capacity a call is sent.
@@ -81,6 +86,7 @@ impl Tools {
             attachments: runtime.attachments.clone(),
             takes_attachments,
             run,
+            write_deadlines: Mutex::default(),
         }
     }
 
@@ -196,7 +202,8 @@ impl Tools {
     }
 
     pub async fn send_write(&self, effect: SendWrite) -> Outcome {
-        let SendWrite { mut call, deadline, earlier_sends } = effect;
+        let SendWrite { mut call, deadline, timeout, earlier_sends } = effect;
+        self.note_send(&call, timeout);
         if self.run.parent_id().is_some() {
             let conversation =
                 retry_while_unavailable(|| self.journal.conversation_of(self.run.root_id())).await;

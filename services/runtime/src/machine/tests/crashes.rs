@@ -10,11 +10,11 @@ use crate::state::wait::{self, withdraw};
 
 /// `locate`, `print` and `jammed` are the caller's. A claim of `jammed` never gets its result.
 #[rustfmt::skip]
-const TOOLS: [&str; 14] = [
+const TOOLS: [&str; 15] = [
     "read", "write", "approved", "denied", "upsert", "helper", "withdrawn", "deferred", "ask_user",
-    "locate", "print", "jammed", "transfer_to_billing", "transfer_to_assistant",
+    "locate", "print", "jammed", "transfer_to_billing", "transfer_to_assistant", "settled",
 ];
-const WRITES: [&str; 5] = ["write", "approved", "upsert", "print", "jammed"];
+const WRITES: [&str; 6] = ["write", "approved", "upsert", "print", "jammed", "settled"];
 
 /// Everything outside the machine: a model with a script, tools, and a person.
 #[derive(Clone)]
@@ -175,6 +175,10 @@ impl World {
                         {
                             ask(86_400)
                         }
+                        "settled" => Outcome::Write(Write {
+                            settle_grace: Some(Duration::ZERO),
+                            ..Write::default()
+                        }),
                         tool => write(tool == "upsert"),
                     },
                 )
@@ -182,6 +186,15 @@ impl World {
             EffectId::Send(at) => {
                 *self.sent.entry(state.calls.all[at.index].id.clone()).or_default() += 1;
                 Input::Call(at, ok("written"))
+            }
+            // As with a person, a lost write is made good, so that every journal ends alike.
+            EffectId::Settle(at) => {
+                self.sent.entry(state.calls.all[at.index].id.clone()).or_insert(1);
+                let finding = if self.chance.bool() { Finding::Happened } else { Finding::Unclear };
+                Input::Call(
+                    at,
+                    Outcome::Read(SettlingRead { finding: finding.into(), ..Default::default() }),
+                )
             }
             EffectId::RunChild(index) => {
                 Input::Call(CallRef { index, since: state.calls.all[index].since }, ok("helped"))

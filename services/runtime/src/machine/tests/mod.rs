@@ -178,6 +178,7 @@ const fn write(repeatable: bool) -> Outcome {
         timeout,
         repeatable,
         approver_role: String::new(),
+        settle_grace: None,
         call_digest: Vec::new(),
         lookups: Vec::new(),
     })

@@ -8,7 +8,7 @@ mod online;
 use super::prelude::*;
 
 pub const GROUPS: &[Group] =
-    &[datasets::CHECKS, experiments::CHECKS, online::CHECKS, experiments::RELEASES];
+    &[datasets::CHECKS, experiments::CHECKS, online::CHECKS, experiments::RELEASES, online::ALERTS];
 
 /// Stores `cases` as the next version of the dataset `orders`.
 async fn upload(cx: &Session, cases: Value) -> Result<Answer> {

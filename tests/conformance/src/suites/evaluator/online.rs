@@ -10,6 +10,9 @@ pub const CHECKS: Group = Group::required(
     ],
 );
 
+pub const ALERTS: Group =
+    Group::optional("alerts", checks![an_alert_is_in_the_feed_until_it_is_acknowledged]);
+
 /// Runs the clerk for a user, and waits until its record has what is `expected`.
 async fn recorded(cx: &Session, input: &str, expected: Value) -> Result<Value> {
     let run = cx.at(Service::Runtime).call("ExecuteRun", ask(input)).await?;
@@ -37,4 +40,28 @@ async fn a_record_is_seen_only_by_its_user_until_they_are_erased(cx: Session) ->
     }
     erase(&cx, &cx.caller.user).await?;
     cx.refuses("GetRunRecord", named, Code::NotFound).await.map(drop)
+}
+
+async fn an_alert_is_in_the_feed_until_it_is_acknowledged(cx: Session) -> Result<()> {
+    let own = async |acknowledged: &[Value]| {
+        let changes =
+            cx.call("TakeAlerts", json!({"acknowledged": acknowledged})).await?.items("changes");
+        let changes = changes.into_iter().map(|change| change.json);
+        anyhow::Ok(Vec::from_iter(changes.filter(|change| change["tenant"] == cx.caller.tenant)))
+    };
+    hire_clerk(&cx).await?;
+    let monitor = json!({"sample_rate": 1, "window": 8, "forbidden_actions": ["look"]});
+    apply(&cx, json!([{"name": "clerk", "monitor": monitor}])).await?;
+    for input in [["hello"; 16], ["look"; 16]].concat() {
+        cx.at(Service::Runtime).call("ExecuteRun", ask(input)).await?;
+    }
+    let firing = json!({"alerts": [{"state": "ALERT_STATE_FIRING"}]});
+    cx.with_role("admin").until("ListQualityAlerts", json!({}), firing).await?;
+    let (first, again) = (own(&[]).await?, own(&[]).await?);
+    ensure!(
+        first.len() == 1 && first == again,
+        "the alert did not come once in each take: {first:?}"
+    );
+    ensure!(own(&first).await?.is_empty(), "the alert came again after it was acknowledged");
+    Ok(())
 }

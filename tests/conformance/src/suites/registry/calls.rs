@@ -17,6 +17,8 @@ pub const CHECKS: Group = Group::required(
     ],
 );
 
+pub const SETTLING: Group = Group::optional("settle", checks![a_write_is_settled_by_its_own_read]);
+
 fn write() -> Value {
     json!({"approval": "APPROVAL_POLICY_NEVER"})
 }
@@ -95,4 +97,25 @@ async fn no_tool_runs_under_rules_that_are_unknown(mut cx: Session) -> Result<()
     let outcome = call(&cx, json!({})).await?;
     cx.tools.requests().has(json!([]))?;
     outcome.has(finished("FAILED")).map(drop)
+}
+
+async fn a_write_is_settled_by_its_own_read(cx: Session) -> Result<()> {
+    let asked = |key| json!({"invocation": invocation(json!({})), "idempotency_key": key});
+    // A registry that lacks the RPC would refuse the definition in some other way.
+    cx.call("SettleCall", asked("key-1"))
+        .await?
+        .has(json!({"read": {"finding": "FINDING_UNCLEAR"}}))?;
+    let settle = json!({"settle": {
+        "tool": "find",
+        "arguments": r#"{"order": "{{idempotency_key}}"}"#,
+        "happened": "result.order == 'key-1'",
+        "not_happened": "result.order == 'key-2'",
+    }});
+    apply(&cx, json!([tool(&cx, "find", Tool::Echo, read()), tool(&cx, "t", Tool::Break, settle)]))
+        .await?;
+    for (key, finding) in [("key-1", "HAPPENED"), ("key-2", "NOT_HAPPENED"), ("key-3", "UNCLEAR")] {
+        let read = json!({"tool": "find", "finding": format!("FINDING_{finding}")});
+        cx.call("SettleCall", asked(key)).await?.has(json!({"read": read}))?;
+    }
+    Ok(())
 }

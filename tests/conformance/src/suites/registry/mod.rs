@@ -7,7 +7,8 @@ mod policy;
 
 use super::prelude::*;
 
-pub const GROUPS: &[Group] = &[catalogue::CHECKS, policy::CHECKS, calls::CHECKS, catalogue::PINS];
+pub const GROUPS: &[Group] =
+    &[catalogue::CHECKS, policy::CHECKS, calls::CHECKS, catalogue::PINS, calls::SETTLING];
 
 fn read() -> Value {
     json!({"effect": "EFFECT_READ"})

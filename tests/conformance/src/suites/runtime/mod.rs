@@ -5,6 +5,7 @@ mod internal;
 mod releases;
 mod runs;
 mod streams;
+mod unattended;
 mod writes;
 
 use super::prelude::*;
@@ -16,6 +17,8 @@ pub const GROUPS: &[Group] = &[
     internal::CHECKS,
     releases::CHECKS,
     releases::CASES,
+    unattended::SIGNING,
+    unattended::USAGE,
 ];
 
 /// Runs the clerk until it ends or waits, and returns the `Run`.
