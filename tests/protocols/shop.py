@@ -41,6 +41,11 @@ client_tools: true
 stream_reasoning: true
 ---
 {kind: Agent, name: plain, model: main, tools: [find]}
+---
+{kind: Tool, name: repay, description: Repays an order, parameters: {type: object}, effect: write,
+ http: {method: POST, url: "URL/repay"}, approver_role: supervisor, defer_approval: true}
+---
+{kind: Agent, name: reception, model: main, tools: [ship, repay], handoffs: [clerk]}
 """
 
 

@@ -14,6 +14,18 @@ def user(content):
     return {"role": "user", "content": content}
 
 
+def assistant(content):
+    return {"role": "assistant", "content": content}
+
+
+def result(call_id, content):
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+class Order(pydantic.BaseModel):
+    number: int
+
+
 class Chat(Shop):
     def setUp(self):
         super().setUp()
@@ -31,11 +43,97 @@ class Chat(Shop):
         opening = [{"role": "system", "content": "Be brief."}, user("say One")]
         first = self.create(*opening)
         self.assertEqual((first.message.content, first.finish_reason), ("One", "stop"))
-        self.create(*opening, {"role": "assistant", "content": "Edited"}, user("Two"))
+        self.create(*opening, assistant("Edited"), user("Two"))
         self.assertEqual(
             self.said(), [("user", "say One"), ("assistant", "Edited"), ("user", "Two")]
         )
         self.assertTrue(self.prompt()["messages"][0]["content"].endswith("Be brief."))
+
+    def test_a_named_users_history_goes_on_with_its_conversation(self):
+        options = {"model": "reception", "user": "li"}
+        chat = [user('do repay {"order": 7}')]
+        chat += [self.create(*chat, **options).message, chat[0]]
+        chat += [self.create(*chat, **options).message, user("do transfer_to_clerk {}")]
+        self.assertIn("not submitted again", chat[3].content)
+        chat += [self.create(*chat, **options).message, user('do ask_user {"question": "Size?"}')]
+        chat += [self.create(*chat, **options).message, user("M")]
+        chat += [self.create(*chat, **options).message, user("Thanks")]
+        self.create(*chat, **options)
+        self.assertIn("You help a customer", self.prompt()["messages"][0]["content"])
+        self.assertIn(("tool", "M"), self.said())
+        self.assertEqual(self.said().count(("user", "do transfer_to_clerk {}")), 1)
+
+    def test_regenerating_a_later_reply_repeats_no_write(self):
+        chat = [user("do find {}")]
+        chat += [self.stream(*chat, user="wang").choices[0].message, user("do ship {}")]
+        for _ in range(2):
+            self.assertIn("ship is done", self.create(*chat, user="wang").message.content)
+        self.assertEqual(len(self.received("/ship")), 1)
+
+    def test_only_its_own_users_unedited_history_finds_a_conversation(self):
+        order = user("do find {}")
+        reply = self.create(order, user="zhao").message
+        self.create(order)
+        for opening, options, has_call in [
+            ([order, reply], {"user": "qian"}, False),
+            ([order, reply], {}, False),
+            ([order, assistant("Edited")], {"user": "zhao"}, False),
+            ([user("Edited"), reply], {"user": "zhao"}, False),
+            ([order, reply], {"user": "zhao", "extra_body": {"variables": {"plan": "x"}}}, False),
+            ([order, reply], {"user": "zhao"}, True),
+        ]:
+            self.create(*opening, user("Thanks"), **options)
+            self.assertEqual("tool" in dict(self.said()), has_call, (opening, options))
+
+    def test_an_edit_goes_ahead_while_a_later_turn_waits(self):
+        chat = [user("say Hello"), self.create(user("say Hello"), user="sun").message]
+        self.create(*chat, user("do refund {}"), user="sun")
+        self.assertEqual(self.create(*chat, user("say Bye"), user="sun").message.content, "Bye")
+        self.assertIn(("assistant", "Hello"), self.said())
+
+    def test_a_chat_goes_on_after_its_functions_run_was_cancelled(self):
+        order = user("do weather {}")
+        asked = self.create(order, tools=[WEATHER]).message
+        call_id = asked.tool_calls[0].id
+        self.reins("runs", "cancel", call_id.split("_")[1])
+        again = self.create(order, asked, result(call_id, "rain"), user("say Again"))
+        self.assertEqual(again.message.content, "Again")
+        self.assertIn("rain", str(self.prompt()))
+
+    def test_calls_from_other_servers_keep_their_results(self):
+        chat = []
+        for call_id, sky in [("functions.sky:0", "rain"), ("call_0", "snow"), ("call_0", "hail")]:
+            call = {
+                "id": call_id,
+                "type": "function",
+                "function": {"name": "a.b", "arguments": "{}"},
+            }
+            chat += [user("Sky?"), assistant(None) | {"tool_calls": [call]}, result(call_id, sky)]
+        self.create(*chat, user("Thanks"))
+        results = [it["content"] for it in self.prompt()["messages"] if it["role"] == "tool"]
+        self.assertRegex(str(results), "rain.*snow.*hail")
+
+    def test_an_answer_that_was_refused_does_not_spoil_the_next(self):
+        chat = [user('do ask_user {"question": "Which?", "choices": ["S", "M"]}')]
+        chat += [self.create(*chat).message, user("XL")]
+        with self.assertRaisesRegex(openai.BadRequestError, "one of"):
+            self.create(*chat)
+        self.assertEqual(self.create(*chat, assistant(""), user("M")).message.content, "M")
+
+    def test_a_history_must_end_with_something_to_answer(self):
+        with self.assertRaisesRegex(
+            openai.BadRequestError, "must end with a message from the user"
+        ):
+            self.create(user("Hi"), assistant("Half a"))
+
+    def test_a_wait_is_not_taken_for_a_structured_answer(self):
+        chat = [user('do ask_user {"question": "Which?"}')]
+        asked = self.completions.parse(model="clerk", messages=chat, response_format=Order)
+        streamed = self.stream(*chat, response_format=Order)
+        for it in (asked, streamed):
+            self.assertIn("Which?", it.choices[0].message.refusal)
+        done = self.create(*chat, asked.choices[0].message, user('{"number": 7}'))
+        self.assertEqual(done.message.content, '{"number": 7}')
 
     def test_a_stream_has_the_text_the_usage_and_no_call_of_the_agents(self):
         whole = self.stream(user("do find {}"), stream_options={"include_usage": True})
@@ -47,11 +145,11 @@ class Chat(Shop):
         order = user("do ship {} | weather {}")
         asked = self.stream(order, tools=[WEATHER]).choices[0]
         self.assertEqual(asked.finish_reason, "tool_calls")
-        result = {"role": "tool", "tool_call_id": asked.message.tool_calls[0].id, "content": "rain"}
-        done = self.create(order, asked.message, result, tools=[WEATHER])
+        rain = result(asked.message.tool_calls[0].id, "rain")
+        done = self.create(order, asked.message, rain, tools=[WEATHER])
         self.assertIn("rain", done.message.content)
         self.assertEqual(len(self.received("/ship")), 1)
-        self.create(order, asked.message, result, done.message, user("Thanks"), tools=[WEATHER])
+        self.create(order, asked.message, rain, done.message, user("Thanks"), tools=[WEATHER])
         self.assertEqual(
             [it for it, _ in self.said()], ["user", "assistant", "tool", "assistant", "user"]
         )
@@ -91,9 +189,6 @@ class Chat(Shop):
             self.assertEqual(caught.exception.param, param)
 
     def test_structured_output(self):
-        class Order(pydantic.BaseModel):
-            number: int
-
         messages = [user('say Seven | {"number": 7}')]
         parsed = self.completions.parse(model="clerk", messages=messages, response_format=Order)
         self.assertEqual(parsed.choices[0].message.parsed, Order(number=7))

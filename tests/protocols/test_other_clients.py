@@ -37,6 +37,13 @@ class OtherClients(Shop):
                     self.execute("bash", "-e", "-c", script[0]).stdout, "(?i)succeeded|completed"
                 )
 
+    def test_connect_takes_a_long_deadline_and_no_user_in_a_header(self):
+        curl = ["curl", "-sS", f"{self.url}/reins.v1.RunService/ListAgents", "-d", "{}"]
+        curl += ["-H", f"authorization: Bearer {self.admin_key}"]
+        curl += ["-H", "content-type: application/json", "-H"]
+        self.assertIn("clerk", self.execute(*curl, "connect-timeout-ms: 9999999999").stdout)
+        self.assertIn("set `on_behalf_of`", self.execute(*curl, "x-reins-user: li").stdout)
+
     def test_openai_for_node_and_the_ai_sdk(self):
         self.node("openai.test.js")
 

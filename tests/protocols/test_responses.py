@@ -76,7 +76,7 @@ class Responses(Shop):
 
     def test_agents_are_the_models(self):
         backend = self.connect(self.key("shop", "delegate"))
-        self.assertEqual([it.id for it in backend.models.list()], ["clerk", "plain"])
+        self.assertEqual([it.id for it in backend.models.list()], ["clerk", "plain", "reception"])
         self.assertEqual(self.client.models.retrieve("clerk").id, "clerk")
         with self.assertRaises(openai.NotFoundError) as caught:
             self.create("Hi", model="gpt-6")
@@ -247,11 +247,31 @@ class Responses(Shop):
                 self.create("do ship {}", extra_headers=headers)
             self.assertEqual(len(self.received("/ship")), writes)
 
+    def test_a_repeated_reply_in_a_conversation_starts_no_turn_and_answers_nothing_else(self):
+        retry = {"conversation": "repeats", "extra_headers": {"X-Stainless-Retry-Count": "1"}}
+        ask = 'ask_user {"question": "Sure?"}'
+        self.create(f"do {ask} | {ask} | refund {{}}", conversation="repeats")
+        first = self.create("Yes", conversation="repeats")
+        self.assertEqual(self.create("Yes", **retry), first)
+        # This one's first attempt never arrived.
+        self.assertIn("mcp_approval_request", kinds(self.create("Quite", **retry)))
+        waiting = self.create("do ship {}", conversation="repeats")
+        self.create([approval(waiting)])
+        self.assertEqual(self.create("do ship {}", **retry).id, waiting.id)
+        self.assertEqual(len(self.received("/ship")), 1)
+
+    def test_a_failed_call_can_be_sent_back(self):
+        failed = self.create("do no.such.tool {}")
+        self.assertIn("no tool named", failed.output[1].error.content)
+        order, edited = ({"role": "user", "content": it} for it in ("Go", "Thanks"))
+        self.create([order, *failed.output, edited])
+        self.assertEqual(self.said()[2], ("tool", "there is no tool named `no.such.tool`"))
+
     def test_a_backend_names_its_user_or_gets_no_memory(self):
         backend = self.connect(self.key("shop", "delegate,user"))
         self.create('do remember {"text": "Li drinks oolong"}', backend, user="li")
         guest = self.create('do remember {"text": "A guest drinks cocoa"}', backend)
-        self.assertIn("no long-term memory", guest.output[1].error)
+        self.assertIn("no long-term memory", guest.output[1].error.content)
         self.reins("memory", "add", "The shop drinks coffee", "--user", "shop")
         for options, knows in [({"user": "li"}, "oolong"), ({"user": "wang"}, None), ({}, None)]:
             self.create('do search_memory {"query": "drinks"}', backend, **options)
@@ -272,6 +292,7 @@ class Responses(Shop):
         for param, options in {
             "tools[0].type": {"tools": [{"type": "web_search"}]},
             "tools": {"tools": [WEATHER], "model": "plain"},
+            "tools[1].name": {"tools": [WEATHER, WEATHER]},
             "tool_choice": {"tool_choice": "required"},
             "reasoning.effort": {"reasoning": {"effort": "high"}},
             "max_tool_calls": {"max_tool_calls": 1},

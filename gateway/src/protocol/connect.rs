@@ -91,9 +91,9 @@ impl Call<'_> {
 
 fn timeout(headers: &HeaderMap) -> Result<Option<Duration>, Status> {
     const NAME: &str = "connect-timeout-ms";
-    let millis = header::text(headers, NAME).map(str::parse::<u32>).transpose();
+    let millis = header::text(headers, NAME).map(str::parse::<u64>).transpose();
     let millis = millis.map_err(|_| error::invalid(NAME, "must be a number of milliseconds"))?;
-    Ok(millis.map(|millis| Duration::from_millis(millis.into())))
+    Ok(millis.map(|millis| Duration::from_millis(millis.min(u32::MAX.into()))))
 }
 
 fn frames(messages: Messages, method: Option<&'static Method>, codec: Codec) -> Body {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use http::HeaderMap;
 use reins_mesh::Served;
+use reins_mesh::error::invalid;
 use tonic::{Code, Status};
 use tracing::Instrument;
 
@@ -22,7 +23,12 @@ pub(super) async fn handle(
 ) -> Result<Messages, Status> {
     let method = request.method;
     let mut served = Served::over(protocol, method.map(|it| &it.path.path()[1..]), headers);
-    let handled = pipeline::handle(gateway, request).instrument(served.span()).await;
+    // To ignore this header would be to act with the key's own rights and memories.
+    let handled = if headers.contains_key("x-reins-user") {
+        Err(invalid("x-reins-user", "is only for the OpenAI API; set `on_behalf_of`"))
+    } else {
+        pipeline::handle(gateway, request).instrument(served.span()).await
+    };
     let mut messages = handled.inspect_err(|status| served.report(status.code()))?;
     if !method.is_some_and(|method| method.descriptor.is_server_streaming()) {
         served.report(Code::Ok);

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use prost::{Message, Name};
 use reins_mesh::error::invalid;
 use reins_proto::role;
-use reins_proto::v1::{Caller, OnBehalfOf};
+use reins_proto::v1::{Caller, ListRunEventsRequest, ListRunEventsResponse, OnBehalfOf, RunEvent};
 use ring::digest::{Context, SHA256};
 use tonic::Status;
 
@@ -89,6 +89,16 @@ impl Client {
         header::text(&self.head.headers, name)
     }
 
+    pub fn idempotency_key(&self) -> Option<&str> {
+        self.header("idempotency-key").filter(|key| !key.is_empty())
+    }
+
+    /// Whether a chat UI asks for something of its own, such as a title. That quotes the chat, and is
+    /// no part of it.
+    pub fn is_task(&self) -> bool {
+        self.header("x-reins-task").is_some_and(|task| !task.is_empty())
+    }
+
     pub fn uri(&self) -> &http::Uri {
         &self.head.uri
     }
@@ -119,6 +129,25 @@ impl Client {
     pub async fn call<R: Message + Default>(&self, request: &impl Name) -> Result<R, Status> {
         let response = self.stream(request).await?.next().await;
         R::decode(response.ok_or_else(|| Status::internal("no response"))??).map_err(unreadable)
+    }
+
+    /// A run's journal as it stands.
+    pub async fn events(&self, run_id: &str) -> Result<Vec<RunEvent>, Status> {
+        let mut request = ListRunEventsRequest {
+            run_id: run_id.into(),
+            page_size: 1000,
+            page_token: String::new(),
+            on_behalf_of: self.on_behalf_of(),
+        };
+        let mut all = Vec::new();
+        loop {
+            let ListRunEventsResponse { events, next_page_token } = self.call(&request).await?;
+            all.extend(events);
+            if next_page_token.is_empty() {
+                return Ok(all);
+            }
+            request.page_token = next_page_token;
+        }
     }
 
     pub async fn stream<M: Name>(&self, request: &M) -> Result<Messages, Status> {

@@ -7,7 +7,7 @@ use tonic::Status;
 
 use super::params::Params;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Content {
     pub text: String,
     pub attachments: Vec<Attachment>,

@@ -12,6 +12,7 @@ use crate::protocol::header::retry_after;
 
 /// The fields of a run, and the parameters that they come from in Responses and in Chat Completions.
 const PARAMETERS: &[(&str, [&str; 2])] = &[
+    ("spec.after_run_id", ["previous_response_id", "messages"]),
     ("spec.agent", ["model", "model"]),
     ("spec.attachments", ["input", "messages"]),
     ("spec.client_tools", ["tools", "tools"]),
@@ -22,6 +23,7 @@ const PARAMETERS: &[(&str, [&str; 2])] = &[
     ("spec.labels", ["metadata", "metadata"]),
     ("spec.output_schema", ["text.format", "response_format"]),
     ("spec.sampling.max_output_tokens", ["max_output_tokens", "max_completion_tokens"]),
+    ("spec.time_zone", ["x-reins-time-zone", "x-reins-time-zone"]),
     ("spec.without_tools", ["tool_choice", "tool_choice"]),
     ("on_behalf_of.user", ["user", "user"]),
 ];
@@ -48,8 +50,10 @@ pub(super) fn to_json(status: &Status, is_chat: bool) -> Value {
             || field.trim_start_matches("spec.").trim_start_matches("sampling."),
             |(_, names)| names[usize::from(is_chat)],
         );
-        message = message.replacen(&field, name, 1);
-        param = Some(name.to_owned());
+        // Of the lists, only the tools are numbered as in the request.
+        let name = format!("{name}{}", field.strip_prefix("spec.client_tools").unwrap_or_default());
+        message = message.replacen(&field, &name, 1);
+        param = Some(name);
     }
     let code = match error::reason(status).as_deref() {
         Some("RESOURCE_NOT_FOUND") => "model_not_found".to_owned(),

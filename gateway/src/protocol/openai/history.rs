@@ -1,6 +1,6 @@
 //! Sorts a request's input into what was said before, the answers to a paused run, and the new message.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,18 +15,22 @@ use super::ids::{self, PendingId, ResponseId};
 use super::notice;
 use super::output::{Item, Output};
 use super::request::Input;
+use super::transcript::{LastReply, Transcript};
 
 /// The runs that one request's references may name, and how many are read at once.
 const MAX_REFERENCED_RUNS: usize = 256;
 const READ_AT_ONCE: usize = 4;
 
-#[derive(Default)]
 pub(super) struct Messages {
     pub history: Vec<EarlierMessage>,
     pub answers: Vec<(PendingId, Answer)>,
     pub new: Content,
+    /// The last of the user's messages that make up `new`.
+    pub last_text: String,
     /// The response that the last reply names, if that said that its run waits.
     pub waiting: Option<ResponseId>,
+    pub transcript: Transcript,
+    pub last_reply: Option<LastReply>,
 }
 
 pub(super) enum Answer {
@@ -35,41 +39,64 @@ pub(super) enum Answer {
 }
 
 impl Messages {
-    pub async fn sort(client: &Arc<Client>, input: Vec<Input>) -> Result<Self, Status> {
-        let mut sorted = Self::default();
+    /// `start` is the transcript before any message.
+    pub async fn sort(
+        client: &Arc<Client>,
+        input: Vec<Input>,
+        start: Transcript,
+    ) -> Result<Self, Status> {
+        let mut read = Reading::default();
         for input in resolve(client, input).await? {
             match input {
-                Input::Message(message) => sorted.add(message),
+                Input::Message(message) => read.add(message),
                 Input::Approval { id, approve, reason } => {
-                    let id = PendingId::parse(PendingId::APPROVAL, &id);
-                    let id = id.ok_or_else(|| {
+                    let unknown = || {
                         invalid(
                             "spec.input",
                             "has an `approval_request_id` that Reins did not give",
                         )
-                    })?;
-                    sorted.answers.push((id, Answer::Decision { approve, reason }));
+                    };
+                    let id = PendingId::parse(PendingId::APPROVAL, &id).ok_or_else(unknown)?;
+                    read.answers.push((id, Answer::Decision { approve, reason }));
                 }
                 Input::Reference(_) => unreachable!("references have been resolved"),
             }
         }
-        let earlier = sorted
-            .history
-            .iter()
-            .rposition(|it| it.role() != Role::User)
-            .map_or(0, |last| last + 1);
-        for message in sorted.history.split_off(earlier) {
-            sorted.new.add_text(&message.text);
-            sorted.new.attachments.extend(message.attachments);
+        let Reading { mut history, answers, waiting, waited } = read;
+        make_calls_plain(&mut history);
+        let transcript = start.clone().with(&history);
+        let earlier =
+            history.iter().rposition(|it| it.role() != Role::User).map_or(0, |last| last + 1);
+        let (mut new, mut last_text) = (Content::default(), String::new());
+        for message in history.split_off(earlier) {
+            new.add_text(&message.text);
+            new.attachments.extend(message.attachments);
+            last_text = message.text;
         }
-        Ok(sorted)
+        let last_reply = LastReply::of(&history, &start, waited.map(|id| id.run_id));
+        Ok(Self { history, answers, new, last_text, waiting, transcript, last_reply })
     }
+}
 
+/// The input as far as it has been read.
+#[derive(Default)]
+struct Reading {
+    history: Vec<EarlierMessage>,
+    answers: Vec<(PendingId, Answer)>,
+    /// The responses that the last reply names, and the one before it.
+    waiting: Option<ResponseId>,
+    waited: Option<ResponseId>,
+}
+
+impl Reading {
     fn add(&mut self, mut message: EarlierMessage) {
         match message.role() {
             Role::Assistant => {
                 // The answers so far have had their reply.
                 self.answers.clear();
+                if self.history.last().is_some_and(|last| last.role() == Role::User) {
+                    self.waited = self.waiting.take();
+                }
                 self.waiting = notice::take_reference(&mut message.text);
                 if let Some(last) =
                     self.history.last_mut().filter(|last| last.role() == Role::Assistant)
@@ -90,6 +117,29 @@ impl Messages {
             _ => {}
         }
         self.history.push(message);
+    }
+}
+
+/// Gives each call a name and an id that every model API takes. A tool's name in the catalogue may be
+/// any text, and other servers write ids such as `functions.find:0`, or use one in every turn.
+fn make_calls_plain(history: &mut [EarlierMessage]) {
+    let plain = |text: &str| {
+        let keep = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+        String::from_iter(text.chars().take(64).map(keep))
+    };
+    let (mut taken, mut renamed) = (HashSet::new(), HashMap::new());
+    for message in history {
+        if let Some(id) = renamed.remove(&message.call_id) {
+            message.call_id = id;
+        }
+        for call in &mut message.tool_calls {
+            call.name = plain(&call.name);
+            if plain(&call.id) != call.id || taken.contains(&call.id) {
+                let id = format!("renamed_{}", taken.len());
+                renamed.insert(std::mem::replace(&mut call.id, id.clone()), id);
+            }
+            taken.insert(call.id.clone());
+        }
     }
 }
 
@@ -133,24 +183,17 @@ async fn resolve(client: &Arc<Client>, input: Vec<Input>) -> Result<Vec<Input>, 
 
 fn messages(item: Item) -> Vec<EarlierMessage> {
     let said = EarlierMessage { role: Role::Assistant.into(), ..EarlierMessage::default() };
-    let call = |id: &str, name: &str, arguments| {
-        // A tool's name in the catalogue may be any text.
-        let plain = name
-            .chars()
-            .take(64)
-            .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' });
-        EarlierMessage {
-            tool_calls: vec![ToolCall { id: id.into(), name: plain.collect(), arguments }],
-            ..said.clone()
-        }
+    let call = |id: &str, name, arguments| EarlierMessage {
+        tool_calls: vec![ToolCall { id: id.into(), name, arguments }],
+        ..said.clone()
     };
     match item {
         Item::Message { text, .. } => vec![EarlierMessage { text, ..said }],
-        Item::Function { call_id, name, arguments, .. } => vec![call(&call_id, &name, arguments)],
+        Item::Function { call_id, name, arguments, .. } => vec![call(&call_id, name, arguments)],
         Item::Call { id, name, arguments, result, .. } => {
             let output = result.unwrap_or_else(|error| error);
             vec![
-                call(&id, &name, arguments),
+                call(&id, name, arguments),
                 EarlierMessage {
                     role: Role::Tool.into(),
                     call_id: id,

@@ -1,9 +1,9 @@
 //! The OpenAI API, with an agent as the model. Each request becomes calls of `RunService`.
 //!
 //! A request is read into a [`request::Request`], whichever of the two APIs it came by. [`turn`]
-//! starts a run for it, or continues one that waits. A *response* is the part of that run's journal
-//! up to its next pause or its end, which [`output`] turns into items. Nothing is stored here: each
-//! id names a place in a journal.
+//! starts a run for it, or [`pause`] continues one that waits. A *response* is the part of that run's
+//! journal up to its next pause or its end, which [`output`] turns into items. Nothing is stored here:
+//! each id names a place in a journal.
 
 mod chat;
 mod client;
@@ -16,10 +16,12 @@ mod models;
 mod notice;
 mod output;
 mod params;
+mod pause;
 mod repeat;
 mod request;
 mod responses;
 mod sse;
+mod transcript;
 mod turn;
 
 use std::sync::Arc;

@@ -28,6 +28,12 @@ pub(super) fn take_reference(text: &mut String) -> Option<ResponseId> {
     Some(id)
 }
 
+/// Whether a question takes any text as its answer.
+pub(super) fn is_open_ended(question: &PendingCall) -> bool {
+    let asked: Value = serde_json::from_str(&question.arguments).unwrap_or_default();
+    asked["choices"].as_array().is_none_or(Vec::is_empty) && !asked["schema"].is_object()
+}
+
 fn paragraph(call: &PendingCall) -> Option<String> {
     let (tool, arguments) = (code(&call.tool), code(&call.arguments));
     let approver = match call.approver_role.as_str() {

@@ -78,8 +78,7 @@ impl Request {
                 ));
             }
         };
-        // A chat UI's request for a title or tags quotes the chat, and is no part of it.
-        if client.header("x-reins-task").is_some_and(|task| !task.is_empty()) {
+        if client.is_task() {
             spec.without_tools = true;
             spec.without_memory = true;
         }
@@ -108,7 +107,8 @@ impl Request {
 
     /// Takes a message of a user, of the assistant or of the system.
     pub fn add_message(&mut self, role: &str, message: &mut Params) -> Result<(), Status> {
-        let Content { text, attachments } = Content::take(message, "content")?;
+        let Content { mut text, attachments } = Content::take(message, "content")?;
+        append(&mut text, &message.text("refusal").unwrap_or_default());
         let role = match role {
             "user" => Role::User,
             "assistant" => Role::Assistant,

@@ -22,8 +22,13 @@ pub(super) fn completion(output: &Output) -> Result<Value, Status> {
     };
     let mut message = json!({"role": "assistant", "content": content, "refusal": null});
     let calls = Vec::from_iter(output.items.iter().filter_map(function_call));
+    if is_refusal(output) && !content.is_empty() {
+        message["refusal"] = message["content"].take();
+    }
     if !calls.is_empty() {
-        message["content"] = Some(content).filter(|text| !text.is_empty()).into();
+        if content.is_empty() {
+            message["content"] = Value::Null;
+        }
         message["tool_calls"] = calls.into();
     }
     let choice = json!({"index": 0, "message": message, "logprobs": null, "finish_reason": finish_reason(output)?});
@@ -35,6 +40,11 @@ pub(super) fn completion(output: &Output) -> Result<Value, Status> {
         "choices": [choice],
         "usage": usage(output.usage),
     }))
+}
+
+/// A client that has asked for JSON parses any content, so it is told of a wait as of a refusal.
+fn is_refusal(output: &Output) -> bool {
+    !output.spec.output_schema.is_empty() && !output.waiting.is_empty()
 }
 
 fn id(output: &Output) -> String {
@@ -119,6 +129,7 @@ struct Choice<'a, D> {
 enum Text<'a> {
     Content(&'a str),
     ReasoningContent(&'a str),
+    Refusal(&'a str),
 }
 
 impl Chunks {
@@ -172,6 +183,7 @@ impl Events for Chunks {
                 Item::Reasoning { .. } => {
                     self.put(out, output, Text::ReasoningContent(&text), None)
                 }
+                _ if is_refusal(output) => self.put(out, output, Text::Refusal(&text), None),
                 _ => self.put(out, output, Text::Content(&text), None),
             },
             Change::Closed(_) => {}

@@ -1,5 +1,4 @@
-//! Chat Completions. The client keeps the history, so each request begins a conversation of its own,
-//! unless it goes on with a run that waits.
+//! Chat Completions. The client keeps the history, and sends all of it with each request.
 
 mod body;
 

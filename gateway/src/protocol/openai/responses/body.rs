@@ -106,7 +106,7 @@ pub(super) fn item(item: &Item) -> Value {
             "arguments": arguments,
             "status": if result.is_ok() { "completed" } else { "failed" },
             "output": result.as_ref().ok(),
-            "error": result.as_ref().err(),
+            "error": result.as_ref().err().map(|text| json!({"type": "mcp_tool_execution_error", "content": text})),
             "approval_request_id": approval_id,
         }),
         Item::Function { id, call_id, name, arguments } => json!({

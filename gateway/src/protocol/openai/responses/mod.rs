@@ -146,7 +146,11 @@ fn add(request: &mut Request, mut item: Params) -> Result<(), Status> {
         }
         "mcp_call" => {
             let id: String = item.require("id")?;
-            let text = item.take("output")?.or(item.take("error")?).unwrap_or_default();
+            let error = item.value("error").map(|error| {
+                let text = error.as_str().or(error["content"].as_str());
+                text.map_or_else(|| error.to_string(), str::to_owned)
+            });
+            let text = item.take("output")?.or(error).unwrap_or_default();
             request.add_call(id.clone(), &mut item)?;
             request.add_result(id, Content { text, attachments: Vec::new() });
         }
