@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import functools
 import json
 import random
 import unittest
@@ -95,6 +96,15 @@ class Definitions(unittest.TestCase):
         self.assertEqual((price(2), perform(price, {"count": 3}).text), (6, "9"))
         self.assertIn("How many", price.definition.parameters)
 
+    def test_an_optional_call_is_hidden_too(self):
+        @reins.tool
+        def whose(call: reins.Call | None = None):
+            """Says whose call it is."""
+            return call.user
+
+        self.assertEqual(json.loads(whose.definition.parameters)["properties"], {})
+        self.assertEqual(perform(whose, {}).text, "li")
+
     def test_a_function_that_cannot_be_a_tool_is_refused_with_the_cause(self):
         def silent(text: str): ...
 
@@ -114,6 +124,7 @@ class Definitions(unittest.TestCase):
             "did you mean `approval`": lambda: reins.tool(aproval="never")(fine),
             "timeout: expected a duration": lambda: reins.tool(timeout=5)(fine),
             "cannot have http": lambda: reins.tool(http={})(fine),
+            "use a closure": lambda: reins.tool(functools.partial(silent, text="secret")),
             "decorate it": lambda: reins.Pool([fine]),
             "two tools": lambda: reins.Pool([reins.tool(fine), reins.tool(fine)]),
         }.items():

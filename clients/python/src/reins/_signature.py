@@ -18,7 +18,7 @@ class WithoutTitles(GenerateJsonSchema):
 
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str, hidden: type) -> None:
-        """A parameter of the type `hidden` is left out of the schema."""
+        """A parameter of the type `hidden`, optional or not, is left out of the schema."""
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"`{name}` must return its result, and cannot yield")
         self.signature = inspect.signature(function)
@@ -27,7 +27,10 @@ class Signature:
         notes = {note.arg_name: note.description for note in docstring.params}
         hints = get_type_hints(function, include_extras=True)
 
-        self.hidden = [key for key in self.signature.parameters if hints.get(key) is hidden]
+        plain = get_type_hints(function)
+        self.hidden = [
+            key for key in self.signature.parameters if plain.get(key) in (hidden, hidden | None)
+        ]
         fields: dict[str, Any] = {}
         for key, parameter in self.signature.parameters.items():
             if key in self.hidden:

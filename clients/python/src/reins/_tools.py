@@ -88,6 +88,9 @@ class Tool(Generic[P, R]):
     """A function with its definition. It can still be called as the function that it was."""
 
     def __init__(self, function: Callable[P, R], name: str | None = None, **settings: Any) -> None:
+        if isinstance(function, functools.partial):
+            # Its keyword arguments are only defaults, which the model would read and could replace.
+            raise TypeError("a tool cannot be a `partial`; use a closure or a bound method")
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.name = name or function.__name__
