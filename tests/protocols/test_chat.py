@@ -1,6 +1,8 @@
 """Chat Completions, with OpenAI's own Python package, used as chat UIs use it."""
 
+import json
 import re
+import time
 
 import openai
 import pydantic
@@ -84,6 +86,15 @@ class Chat(Shop):
         ]:
             self.create(*opening, user("Thanks"), **options)
             self.assertEqual("tool" in dict(self.said()), has_call, (opening, options))
+
+    def test_a_history_outlives_its_conversation(self):
+        chat = [user("say Hello"), self.create(user("say Hello"), user="zhou").message]
+        # A conversation whose turn has only just ended is taken to be there.
+        time.sleep(2)
+        listed = json.loads(self.reins("conversations", "list", "--user", "zhou", "--json"))
+        self.reins("conversations", "delete", listed["conversations"][0]["id"], "--user", "zhou")
+        self.create(*chat, user("Thanks"), user="zhou")
+        self.assertIn(("assistant", "Hello"), self.said())
 
     def test_an_edit_goes_ahead_while_a_later_turn_waits(self):
         chat = [user("say Hello"), self.create(user("say Hello"), user="sun").message]

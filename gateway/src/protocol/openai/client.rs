@@ -125,7 +125,7 @@ impl Client {
         self.named.clone()
     }
 
-    /// Calls the unary method of `RunService` that takes `request`.
+    /// Calls the unary method that takes `request`.
     pub async fn call<R: Message + Default>(&self, request: &impl Name) -> Result<R, Status> {
         let response = self.stream(request).await?.next().await;
         R::decode(response.ok_or_else(|| Status::internal("no response"))??).map_err(unreadable)
@@ -152,7 +152,9 @@ impl Client {
 
     pub async fn stream<M: Name>(&self, request: &M) -> Result<Messages, Status> {
         let name = M::NAME.trim_end_matches("Request");
-        let method = methods::find(&format!("/reins.v1.RunService/{name}"));
+        let method = ["RunService", "ConversationService"]
+            .iter()
+            .find_map(|service| methods::find(&format!("/reins.v1.{service}/{name}")));
         let message = Bytes::from(request.encode_to_vec());
         let identified = self.identified.lock().take();
         if let Some(identified) = identified {

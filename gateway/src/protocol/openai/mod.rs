@@ -1,4 +1,4 @@
-//! The OpenAI API, with an agent as the model. Each request becomes calls of `RunService`.
+//! The OpenAI API, with an agent as the model. Each request becomes calls of the public API.
 //!
 //! A request is read into a [`request::Request`], whichever of the two APIs it came by. [`turn`]
 //! starts a run for it, or [`pause`] continues one that waits. A *response* is the part of that run's

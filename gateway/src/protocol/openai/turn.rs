@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use reins_mesh::error::{self, invalid};
-use reins_proto::v1::{EarlierMessage, Role, RunSpec, StreamRunRequest};
+use reins_proto::time;
+use reins_proto::v1::{
+    EarlierMessage, GetConversationRequest, GetConversationResponse, GetRunRequest, GetRunResponse,
+    Role, Run, RunSpec, StreamRunRequest,
+};
 use tonic::{Code, Status};
 
 use super::client::{Client, OPEN_WEBUI_USER};
@@ -19,6 +23,9 @@ use super::transcript::Transcript;
 
 /// Holds a run's `previous_response_id`.
 pub(super) const PREVIOUS_LABEL: &str = "reins.previous_response_id";
+
+/// Memory stores a turn just after its run has ended, and until then may not know its conversation.
+const STORING_MS: i64 = 2000;
 
 pub(super) struct Turn {
     pub client: Arc<Client>,
@@ -72,7 +79,7 @@ pub(super) async fn begin(client: Arc<Client>, request: Request) -> Result<Follo
         && turn.client.idempotency_key().is_none()
         && let Some(run) = reply.run(&turn.client).await?
     {
-        return turn.start_after(run.conversation_id, run.id, spec).await;
+        return turn.start_after(run, spec).await;
     }
     turn.start(spec).await
 }
@@ -124,20 +131,38 @@ impl Turn {
             Err(status) if status.code() != Code::NotFound => return Err(status),
             _ => return self.start(spec).await,
         };
-        match self.reply(&before).await? {
-            Some(follower) => Ok(follower),
-            None => self.start_after(before.spec.conversation_id, before.id.run_id, spec).await,
+        if let Some(follower) = self.reply(&before).await? {
+            return Ok(follower);
+        }
+        let request =
+            GetRunRequest { run_id: before.id.run_id, on_behalf_of: self.client.on_behalf_of() };
+        let GetRunResponse { run } = self.client.call(&request).await?;
+        self.start_after(run.unwrap_or_default(), spec).await
+    }
+
+    /// Whether a run still has its conversation, since it stays when that is deleted.
+    async fn has_conversation(&self, run: &Run) -> Result<bool, Status> {
+        if run.end_time.as_ref().is_none_or(|end| time::millis(end) > time::now() - STORING_MS) {
+            return Ok(true);
+        }
+        let request = GetConversationRequest {
+            conversation_id: run.conversation_id.clone(),
+            on_behalf_of: self.client.on_behalf_of(),
+            branch: String::new(),
+        };
+        match self.client.call::<GetConversationResponse>(&request).await {
+            Err(status) if status.code() == Code::NotFound => Ok(false),
+            found => found.map(|_| true),
         }
     }
 
     /// Goes on from a run in place of the request's history. If its conversation cannot go on from
     /// there, as while a later turn waits, that history will do.
-    async fn start_after(
-        &self,
-        conversation_id: String,
-        after_run_id: String,
-        mut spec: RunSpec,
-    ) -> Result<Follower, Status> {
+    async fn start_after(&self, run: Run, mut spec: RunSpec) -> Result<Follower, Status> {
+        if !self.has_conversation(&run).await? {
+            return self.start(spec).await;
+        }
+        let Run { conversation_id, id: after_run_id, .. } = run;
         let history = std::mem::take(&mut spec.history);
         let mut next = RunSpec { conversation_id, after_run_id, ..spec.clone() };
         if !self.client.holder.is_application() {
