@@ -24,7 +24,8 @@ pub(crate) const TABLES: Migrations = Migrations {
             manual_time BIGINT,
             generation BIGINT NOT NULL,
             due_time BIGINT,
-            last BLOB NOT NULL
+            last BLOB NOT NULL,
+            earlier_run_id TEXT NOT NULL
         );
         CREATE UNIQUE INDEX schedules_by_name ON schedules (tenant, name);
         CREATE INDEX schedules_due ON schedules (due_time) WHERE due_time IS NOT NULL"],
@@ -33,7 +34,7 @@ pub(crate) const TABLES: Migrations = Migrations {
 pub(crate) const QUEUE: Queue =
     Queue { table: "schedules", key: "id", due: "due_time", lease: Duration::from_secs(5) };
 
-const COLUMNS: &str = "tenant, name, paused, next_time, manual_time, generation, last, {now}";
+const COLUMNS: &str = "tenant, name, paused, next_time, manual_time, generation, last, earlier_run_id, {now}";
 
 /// A schedule's row, as it was at the database's time `now`.
 pub(crate) struct Standing {
@@ -45,6 +46,8 @@ pub(crate) struct Standing {
     generation: i64,
     /// Only the last time, its outcome and the last run.
     pub last: ScheduleStatus,
+    /// A run that had not ended when the last was started at once.
+    pub earlier_run_id: String,
     pub now: i64,
 }
 
@@ -71,7 +74,7 @@ pub(crate) fn definition<'a>(
 
 /// A new version keeps a pause, and a time that has already come.
 pub(crate) fn save(batch: &mut Batch, tenant: &str, name: &str, schedule: &Schedule) {
-    let sql = "INSERT INTO schedules VALUES ($1, $2, $3, FALSE, $4, NULL, 0, $4, $5)
+    let sql = "INSERT INTO schedules VALUES ($1, $2, $3, FALSE, $4, NULL, 0, $4, $5, '')
         ON CONFLICT (id) DO UPDATE SET generation = schedules.generation + 1, due_time = {now},
         next_time = CASE WHEN schedules.paused OR schedules.next_time <= {now} THEN schedules.next_time ELSE $4 END";
     batch.execute(
@@ -121,7 +124,8 @@ impl Standing {
             manual_time: row.get(4)?,
             generation: row.get(5)?,
             last: row.message(6)?,
-            now: row.get(7)?,
+            earlier_run_id: row.get(7)?,
+            now: row.get(8)?,
         })
     }
 
@@ -132,8 +136,8 @@ impl Standing {
         let due =
             self.next_time.into_iter().chain(self.manual_time).min().map(|due| due.max(not_before));
         batch.execute(
-            "UPDATE schedules SET last = $2 WHERE id = $1",
-            params![&id, Value::message(&self.last)],
+            "UPDATE schedules SET last = $2, earlier_run_id = $3 WHERE id = $1",
+            params![&id, Value::message(&self.last), &self.earlier_run_id],
         );
         batch.execute(
             "UPDATE schedules SET next_time = $3, manual_time = $4, due_time = $5, generation = generation + 1

@@ -89,7 +89,7 @@ class Chat(Shop):
 
     def test_a_history_outlives_its_conversation(self):
         chat = [user("say Hello"), self.create(user("say Hello"), user="zhou").message]
-        # A conversation whose turn has only just ended is taken to be there.
+        # A conversation is taken to be there until its turn is stored.
         time.sleep(2)
         listed = json.loads(self.reins("conversations", "list", "--user", "zhou", "--json"))
         self.reins("conversations", "delete", listed["conversations"][0]["id"], "--user", "zhou")

@@ -11,7 +11,7 @@ use http::{HeaderMap, StatusCode};
 use http_body::Body as _;
 use reins_mesh::error::{self, invalid};
 use reins_proto::time;
-use reins_proto::v1::{Caller, ResourceKind, RunSpec};
+use reins_proto::v1::{ResourceKind, RunSpec};
 use serde_json::json;
 use tonic::{Code, Status};
 
@@ -43,8 +43,9 @@ async fn receive(
     let mut record = Record::new(&gateway.audit, "trigger.receive");
     record.set_resource(format!("Trigger/{name}"));
     let verified = async {
-        let trigger = find(&gateway, &tenant, &name).await?;
-        record.set_caller(&trigger.run.caller(&tenant));
+        let trigger = find(&gateway, &tenant, &name).await;
+        trigger.iter().for_each(|trigger| record.set_caller(&trigger.run.caller(&tenant)));
+        let trigger = check_timestamp(&headers).and(trigger)?;
         Ok((verify(&gateway, &tenant, &trigger, &headers, body).await?, trigger))
     };
     let (spec, trigger) = match verified.await {
@@ -81,7 +82,16 @@ async fn find(gateway: &Gateway, tenant: &str, name: &str) -> Result<Arc<Trigger
     }
 }
 
-/// Reads a request, and returns its run if it is genuine and fresh.
+fn check_timestamp(headers: &HeaderMap) -> Result<(), Status> {
+    let sent = header::text(headers, TIMESTAMP).ok_or_else(wrong_signature)?;
+    if sent.parse().is_ok_and(|sent| (time::now() / 1000).abs_diff(sent) <= TOLERANCE_SECONDS) {
+        return Ok(());
+    }
+    let message = format!("`{TIMESTAMP}` must be within 5 minutes of now, in seconds since 1970");
+    Err(error::status(Code::Unauthenticated, "OLD_TIMESTAMP", message))
+}
+
+/// Reads a request, and returns its run if it is genuine.
 async fn verify(
     gateway: &Gateway,
     tenant: &str,
@@ -94,8 +104,9 @@ async fn verify(
     else {
         return Err(wrong_signature());
     };
-    // Strangers' requests have an allowance of their own, and cannot use up the tenant's.
-    let stranger = Caller { tenant: format!("{tenant}/triggers"), ..trigger.run.caller(tenant) };
+    // Each trigger has an allowance of its own, so that forged requests cannot use up the tenant's.
+    let mut stranger = trigger.run.caller(tenant);
+    stranger.tenant = format!("{tenant}/{}", stranger.credential);
     let mut admission = gateway.limits.admit(&stranger, Lifetime::Brief)?;
     let length = body.size_hint().exact().unwrap_or(MAX_BODY_BYTES as u64);
     if length > MAX_BODY_BYTES as u64 {
@@ -118,12 +129,6 @@ async fn verify(
         })?;
     if !is_genuine {
         return Err(wrong_signature());
-    }
-    if !timestamp.parse().is_ok_and(|sent| (time::now() / 1000).abs_diff(sent) <= TOLERANCE_SECONDS)
-    {
-        let message =
-            format!("`{TIMESTAMP}` must be within 5 minutes of now, in seconds since 1970");
-        return Err(error::status(Code::Unauthenticated, "OLD_TIMESTAMP", message));
     }
     // With a dot in the id, one signed text could be split into id, time and body in two ways.
     if id.is_empty() || id.len() > MAX_ID_BYTES || id.contains('.') {

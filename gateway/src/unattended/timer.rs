@@ -53,8 +53,12 @@ async fn attend(gateway: Arc<Gateway>, id: String) -> Result<(), Status> {
         visit.standing.next_time = retried.or_else(|| schedule.next_after(now));
         retried
     } else if let Some(asked) = visit.standing.manual_time {
-        visit.standing.manual_time =
-            visit.start(asked, true).await.filter(|_| schedule.is_in_time(asked, now));
+        visit.standing.manual_time = if schedule.is_in_time(asked, now) {
+            visit.start(asked, true).await
+        } else {
+            visit.miss(asked);
+            None
+        };
         visit.standing.manual_time
     } else {
         None
@@ -91,20 +95,30 @@ impl Visit<'_> {
     }
 
     async fn try_start(&mut self, time: i64, may_overlap: bool) -> Result<ScheduleOutcome, Status> {
-        let Self { gateway, schedule, standing } = self;
-        if !may_overlap
-            && let Some(run) = gateway.backends.run(&standing.tenant, &standing.last.run_id).await?
-            && !run.state().is_final()
-        {
+        let unfinished = self.unfinished_run().await?;
+        if unfinished.is_some() && !may_overlap {
             return Ok(Skipped);
         }
+        let Self { gateway, schedule, standing } = self;
         let occasion = Timestamp::from_millisecond(time).unwrap_or_default().to_string();
         let mut spec = schedule.run.spec.clone();
         spec.labels.insert("reins.due_time".into(), occasion.clone());
         let run_id =
             super::start_run(gateway, &standing.tenant, &schedule.run, spec, &occasion).await?;
         standing.last.run_id = run_id.unwrap_or_default();
+        standing.earlier_run_id = unfinished.unwrap_or_default();
         Ok(Started)
+    }
+
+    /// The run, if any, that keeps the schedule's times from starting another.
+    async fn unfinished_run(&self) -> Result<Option<String>, Status> {
+        let Standing { tenant, earlier_run_id, last, .. } = &*self.standing;
+        for id in [earlier_run_id, &last.run_id].into_iter().filter(|_| !self.schedule.may_overlap) {
+            if self.gateway.backends.run(tenant, id).await?.is_some_and(|run| !run.state().is_final()) {
+                return Ok(Some(id.clone()));
+            }
+        }
+        Ok(None)
     }
 
     fn miss(&mut self, time: i64) {

@@ -35,7 +35,7 @@ pub(super) struct Post {
 }
 
 impl Webhooks {
-    /// There is nothing to post if the receiver or the run is gone, or if a tentative delivery turns out
+    /// There is nothing to post if the receiver is gone, or if a tentative delivery turns out
     /// not to be wanted. One that is wanted becomes pending.
     pub(super) async fn compose(
         &self,
@@ -61,12 +61,12 @@ impl Webhooks {
             } else {
                 &event.source_run_id
             };
-            let Some(root) = self.backends.run(tenant, root_id).await? else { return Ok(None) };
-            if is_tentative && !self.is_wanted(tenant, hook, &event, &root).await? {
+            let root = self.backends.run(tenant, root_id).await?;
+            if is_tentative && !self.is_wanted(tenant, hook, &event, root.as_ref()).await? {
                 return Ok(None);
             }
             delivery.set_state(DeliveryState::Pending);
-            if has_content {
+            if let Some(root) = root.filter(|_| has_content) {
                 data["content"] = self.content(tenant, &delivery.receiver, &event, root).await?;
             }
         }
@@ -87,9 +87,9 @@ impl Webhooks {
         tenant: &str,
         hook: &Webhook,
         event: &WebhookEvent,
-        root: &Run,
+        root: Option<&Run>,
     ) -> Result<bool, Status> {
-        let is_wanted = hook.wants(event, Some(root)) == Some(true);
+        let is_wanted = hook.wants(event, root) == Some(true);
         if !is_wanted || event.r#type != webhook::CALL_EXPIRING {
             return Ok(is_wanted);
         }

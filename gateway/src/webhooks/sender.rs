@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::stream::{FuturesUnordered, StreamExt};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use reins_address::{retry_after, root_cause};
 use reins_proto::v1::{Delivery, DeliveryState};
 use reins_proto::word;
 use reins_telemetry::metrics::Counter;
+use tokio::time::sleep;
 use tonic::Status;
 
 use super::Webhooks;
@@ -20,7 +21,9 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 /// After this long, an attempt is taken to have died with its replica.
 const LEASE: Duration = Duration::from_secs(15);
 const RECEIVERS_AT_ONCE: usize = 256;
-const ATTEMPTS_AT_ONCE: i64 = 16;
+const ATTEMPTS_AT_ONCE: usize = 16;
+/// How often a receiver with attempts under way is given more.
+const TOP_UP: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 const GIVE_UP_AFTER: Duration = Duration::from_hours(3 * 24);
 
@@ -51,12 +54,19 @@ impl Webhooks {
 
     async fn serve_receiver(self: Arc<Self>, id: String) -> Result<(), Status> {
         let (tenant, receiver) = id.split_once('/').unwrap_or_default();
-        let due = table::claim(&self.db, tenant, receiver, ATTEMPTS_AT_ONCE, LEASE).await?;
-        let attempts =
-            join_all(due.into_iter().map(|(delivery, age)| self.attempt(tenant, delivery, age)))
-                .await;
-        table::requeue(&self.db, tenant, receiver).await?;
-        Ok(attempts.into_iter().collect::<Result<(), _>>()?)
+        let mut attempts = FuturesUnordered::new();
+        loop {
+            let due = table::claim(&self.db, tenant, receiver, ATTEMPTS_AT_ONCE - attempts.len(), LEASE).await?;
+            attempts.extend(due.into_iter().map(|(delivery, age)| self.attempt(tenant, delivery, age)));
+            // A slow attempt must not keep newer events waiting.
+            let mut ended = attempts.by_ref().take_until(Box::pin(sleep(TOP_UP)));
+            while let Some(stored) = ended.next().await {
+                stored?;
+            }
+            if attempts.is_empty() {
+                return Ok(table::requeue(&self.db, tenant, receiver).await?);
+            }
+        }
     }
 
     async fn attempt(

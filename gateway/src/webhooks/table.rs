@@ -108,9 +108,13 @@ pub(super) async fn claim(
     db: &Db,
     tenant: &str,
     receiver: &str,
-    most: i64,
+    most: usize,
     lease: Duration,
 ) -> Result<Vec<(Delivery, Duration)>> {
+    let any_due = "SELECT 1 FROM deliveries WHERE tenant = $1 AND receiver = $2 AND due_time <= {now} LIMIT 1";
+    if most == 0 || db.first(any_due, params![tenant, receiver]).await?.is_none() {
+        return Ok(Vec::new());
+    }
     let sql = format!(
         "UPDATE deliveries SET due_time = {{now}} + $4, attempts = attempts + 1
          WHERE due_time <= {{now}} AND id IN (
@@ -118,7 +122,7 @@ pub(super) async fn claim(
              ORDER BY due_time LIMIT $3
          ) RETURNING {COLUMNS}, {{now}} - start_time"
     );
-    let rows = db.execute(sql, params![tenant, receiver, most, lease.as_millis() as i64]).await?;
+    let rows = db.execute(sql, params![tenant, receiver, most as i64, lease.as_millis() as i64]).await?;
     rows.iter()
         .map(|row| Ok((read(row)?, Duration::from_millis(row.get::<i64>(7)?.max(0) as u64))))
         .collect()

@@ -162,6 +162,16 @@ impl Lookup {
         self.keys.iter().map(String::as_str)
     }
 
+    /// The placeholders in its arguments, without their braces.
+    pub fn references(&self) -> impl Iterator<Item = &str> {
+        strings(&self.template).into_iter().flat_map(placeholders).filter_map(inside)
+    }
+
+    /// The names of its arguments.
+    pub fn argument_names(&self) -> impl Iterator<Item = &String> {
+        self.template.as_object().into_iter().flat_map(Map::keys)
+    }
+
     pub fn arguments(
         &self,
         caller: &Caller,

@@ -15,6 +15,7 @@ use crate::Registry;
 use crate::decision::Held;
 use crate::lookup::{self, Lookup};
 use crate::result::{self, Answer};
+use crate::tool::Tool;
 
 const KEY: &str = "idempotency_key";
 /// What a condition can refer to.
@@ -49,15 +50,36 @@ impl Settle {
             report.invalid(format!("{field}.grace"), "must be from zero to 1 hour");
         }
         let (read, happened) = (read?, happened?);
-        let names_the_write = spec.arguments.contains(KEY)
-            || read.named_keys().next().is_some()
-            || happened.variables().iter().any(|name| name == KEY || name == "args");
-        if !names_the_write {
-            let problem =
-                "must tell this write from others, by `{{idempotency_key}}` or `{{args.NAME}}`";
-            report.invalid(format!("{field}.arguments"), problem);
+        let sources = || read.references().chain(happened.variables().iter().map(String::as_str));
+        if !sources().any(|it| it == KEY) {
+            if sources().any(|it| it == "args" || it.starts_with("args.")) {
+                report.warn(format!(
+                    "`{field}` does not use `{{{{{KEY}}}}}`, so it takes an earlier write that its read \
+                     finds for the one in doubt; have it use an argument that no two writes share"
+                ));
+            } else {
+                let problem = "must tell this write from others, by `{{idempotency_key}}` or `{{args.NAME}}`";
+                report.invalid(format!("{field}.arguments"), problem);
+            }
         }
         Some(Self { read, grace: grace?, happened, not_happened })
+    }
+
+    /// Refuses a misspelt name, with which the read would ask for more than this one write.
+    pub fn review(&self, write: &Tool, read: &Tool, report: &mut Report) {
+        let of_write = self.named_arguments().filter_map(|path| path.split('.').next()).map(|name| (write, name));
+        for (tool, name) in of_write.chain(self.read.argument_names().map(|name| (read, &**name))) {
+            let schema: Value = serde_json::from_str(&tool.offer.parameters).unwrap_or_default();
+            let declared = schema["properties"].as_object().filter(|all| !all.is_empty());
+            if declared.is_some_and(|all| !all.contains_key(name)) && tool.binding.names().all(|it| it != name) {
+                report.invalid("settle.arguments", format!("`{name}` is none of the parameters of `{}`", tool.name));
+            }
+        }
+    }
+
+    /// The paths of the write's arguments that the read is given.
+    fn named_arguments(&self) -> impl Iterator<Item = &str> {
+        self.read.references().filter_map(|it| it.strip_prefix("args."))
     }
 
     /// What an answer says of the write, or why it says nothing. `facts` are the other variables.
@@ -131,6 +153,11 @@ impl Registry {
             return Ok(Err("the tool no longer has `settle`".into()));
         };
         read.tool.clone_from(&settle.read.tool);
+        // Without one of its filters, the read would find other writes.
+        let is_absent = |path: &&str| path.split('.').fold(&write.arguments, |value, key| &value[key]).is_null();
+        if let Some(path) = settle.named_arguments().find(is_absent) {
+            return Ok(Err(format!("the write has no `{path}` to look for")));
+        }
         let key = match write.tool.request().is_some_and(|it| it.spec.idempotency_uuid) {
             true => reins_address::idempotency_uuid(&idempotency_key),
             false => idempotency_key,

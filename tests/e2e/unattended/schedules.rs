@@ -48,6 +48,8 @@ async fn a_time_starts_a_run_unless_the_schedule_is_paused_busy_or_refused() {
     mesh.cli(["schedules", "pause", "paused"]).await.ok();
     let busy = mesh.cli(["schedules", "run", "busy"]).json().await;
     mesh.run_reaches(busy["runId"].as_str().unwrap(), RunState::Waiting).await;
+    let busy = mesh.cli(["schedules", "run", "busy"]).json().await;
+    mesh.cli(["runs", "cancel", busy["runId"].as_str().unwrap()]).await.ok();
     mesh.apply(&all("* * * * *")).await;
 
     let report = reaches(&mesh, "report", "STARTED").await;

@@ -127,13 +127,26 @@ async fn a_read_that_stays_unclear_goes_to_a_person() {
 }
 
 #[tokio::test]
+async fn no_read_is_made_without_an_argument_that_narrows_it() {
+    let shop = Shop::open(|yaml| yaml.replace("args.order", "args.optional")).await;
+    shop.fail_refunds(None);
+    let run = shop.mesh.run("clerk", "Refund it").await;
+    assert!(run.pending_calls[0].reason.contains("no `optional` to look for"), "{run:?}");
+    assert!(shop.fake.requests("/tools/find_refund").is_empty());
+}
+
+#[tokio::test]
 async fn a_wrong_settle_is_refused_with_its_line() {
     let Shop { mesh, fake, .. } = Shop::open(|yaml| yaml).await;
-    let refund = fake.tool("refund", "write") + SETTLE;
+    let schema = "{type: object, properties: {order: {}, key: {}}}";
+    mesh.apply(&fake.tool("find_refund", "read").replace("{type: object}", schema)).await;
+    let refund = fake.tool("refund", "write").replace("{type: object}", schema) + SETTLE;
     for (right, wrong, line, problem) in [
         ("tool: find_refund", "tool: find_refunds", 9, "neither a Tool"),
         ("tool: find_refund", "tool: refund", 9, "effect: read"),
         ("{{idempotency_key}}", "{{key}}", 10, "`{{idempotency_key}}`"),
+        ("args.order", "args.ordr", 10, "`ordr` is none of the parameters of `refund`"),
+        ("{key:", "{kye:", 10, "`kye` is none of the parameters of `find_refund`"),
         ("happened: result.found", "happened: result.found &&", 11, "happened"),
         ("effect: write", "effect: read", 8, "only for a write"),
     ] {

@@ -1,7 +1,7 @@
 //! What webhooks are told, and what becomes of a delivery that fails.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 
 use reins_proto::v1::RunState;
 use serde_json::{Value, json};
@@ -195,17 +195,26 @@ async fn a_delivery_is_retried_through_a_crash_and_can_be_sent_again() {
 }
 
 #[tokio::test]
-async fn a_receiver_that_hangs_holds_up_no_other() {
+async fn an_attempt_that_hangs_holds_up_no_other_receiver_and_no_later_event() {
     let hooks = Hooks::start(Mesh::builder()).await;
     for name in ["dead", "alive"] {
         hooks.add(name, "events: [run.ended]").await;
     }
-    let gate = Gate::default();
+    let (gate, is_first) = (Gate::default(), AtomicBool::new(true));
+    let first_gate = gate.clone();
+    hooks.fake.on("/alive", move |_| match is_first.swap(false, Ordering::Relaxed) {
+        true => Reply::status(200, "").held(&first_gate),
+        false => Reply::status(200, ""),
+    });
     hooks.fake.on("/dead", move |_| Reply::status(200, "").held(&gate));
-    for _ in 0..40 {
+    let hung = hooks.mesh.run("assistant", "Hello").await;
+    hooks.fake.received("/alive", 1).await;
+    hooks.mesh.run("assistant", "Hello").await;
+    assert_ne!(hooks.fake.received("/alive", 2).await[1].json()["data"]["run_id"], hung.id);
+    for _ in 2..40 {
         hooks.mesh.run("assistant", "Hello").await;
     }
-    hooks.deliveries("alive", "delivered", 40).await;
+    hooks.fake.received("/alive", 40).await;
     let waiting = hooks.deliveries("dead", "pending", 40).await;
     assert!(
         waiting.iter().any(|it| it["attempts"] == 0),

@@ -245,12 +245,14 @@ class AsyncClient(BaseClient):
             )
 
     async def apply(
-        self, *sources: _resources.Source, dry_run: bool = False
+        self, *sources: _resources.Source, dry_run: bool = False, draft: bool = False
     ) -> list[v1.AppliedResource]:
         """Applies files, folders, or dictionaries with a file's keys. It is all or none of them."""
         io = self._gateway.connection.io
         resources = await io.call(functools.partial(_resources.load, sources))
-        applied = await self.api.apply_resources(resources=resources, validate_only=dry_run)
+        applied = await self.api.apply_resources(
+            resources=resources, validate_only=dry_run, draft=draft
+        )
         return list(applied.results)
 
     async def pages(

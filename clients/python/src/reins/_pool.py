@@ -106,6 +106,10 @@ class Pool:
         seconds_left = (request.deadline.ToDatetime(UTC) - datetime.now(UTC)).total_seconds()
         if seconds_left <= 0:
             return Outcome(not_started="the deadline has passed")
+        if datetime.now(UTC) < request.not_before.ToDatetime(UTC):
+            return Outcome(not_started="the executor's clock is behind the runtime's")
+        if request.HasField("time_left"):
+            seconds_left = min(seconds_left, request.time_left.ToTimedelta().total_seconds())
         if self._is_draining:
             return Outcome(busy="the executor is draining")
         if not self._slots.take(request.tenant, request.user):

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use reins_mesh::error::{self, invalid};
-use reins_proto::time;
 use reins_proto::v1::{
-    EarlierMessage, GetConversationRequest, GetConversationResponse, GetRunRequest, GetRunResponse,
+    EarlierMessage, GetRunRequest, GetRunResponse,
     Role, Run, RunSpec, StreamRunRequest,
 };
 use tonic::{Code, Status};
@@ -23,9 +22,6 @@ use super::transcript::Transcript;
 
 /// Holds a run's `previous_response_id`.
 pub(super) const PREVIOUS_LABEL: &str = "reins.previous_response_id";
-
-/// Memory stores a turn just after its run has ended, and until then may not know its conversation.
-const STORING_MS: i64 = 2000;
 
 pub(super) struct Turn {
     pub client: Arc<Client>,
@@ -63,7 +59,10 @@ pub(super) async fn begin(client: Arc<Client>, request: Request) -> Result<Follo
             return Ok(follower);
         }
         let (conversation_id, after_run_id) = (before.spec.conversation_id, before.id.run_id);
-        return turn.start(RunSpec { conversation_id, after_run_id, ..spec }).await;
+        return match turn.start(RunSpec { conversation_id, after_run_id, ..spec }).await {
+            Err(status) if has_reason(&status, "CONVERSATION_NOT_FOUND") => Err(no_previous(status)),
+            started => started,
+        };
     }
     if !keeps_history {
         return turn.in_conversation(spec).await;
@@ -140,28 +139,9 @@ impl Turn {
         self.start_after(run.unwrap_or_default(), spec).await
     }
 
-    /// Whether a run still has its conversation, since it stays when that is deleted.
-    async fn has_conversation(&self, run: &Run) -> Result<bool, Status> {
-        if run.end_time.as_ref().is_none_or(|end| time::millis(end) > time::now() - STORING_MS) {
-            return Ok(true);
-        }
-        let request = GetConversationRequest {
-            conversation_id: run.conversation_id.clone(),
-            on_behalf_of: self.client.on_behalf_of(),
-            branch: String::new(),
-        };
-        match self.client.call::<GetConversationResponse>(&request).await {
-            Err(status) if status.code() == Code::NotFound => Ok(false),
-            found => found.map(|_| true),
-        }
-    }
-
     /// Goes on from a run in place of the request's history. If its conversation cannot go on from
     /// there, as while a later turn waits, that history will do.
     async fn start_after(&self, run: Run, mut spec: RunSpec) -> Result<Follower, Status> {
-        if !self.has_conversation(&run).await? {
-            return self.start(spec).await;
-        }
         let Run { conversation_id, id: after_run_id, .. } = run;
         let history = std::mem::take(&mut spec.history);
         let mut next = RunSpec { conversation_id, after_run_id, ..spec.clone() };

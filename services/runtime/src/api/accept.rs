@@ -28,7 +28,7 @@ use crate::worker::Accepted;
 /// Turns of one conversation that may be unfinished at once.
 const MAX_QUEUE: usize = 32;
 /// A run is accepted even while memory is away, so memory is not waited for long.
-const HOLDER_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Api {
     /// Starts a run, or finds the one that the same request started, and follows it from the start.
@@ -169,7 +169,7 @@ impl Api {
             &start.caller,
             v1::GetConversationRequest { conversation_id, branch, on_behalf_of: None },
         );
-        request.set_timeout(HOLDER_TIMEOUT);
+        request.set_timeout(LOOKUP_TIMEOUT);
         let found = ConversationServiceClient::new(self.runtime.memory.clone())
             .get_conversation(request)
             .await;

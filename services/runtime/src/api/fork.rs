@@ -185,6 +185,10 @@ impl Api {
             return Err(invalid("spec.after_run_id", "is no turn of the caller's conversation"));
         }
         let conversation = journal.conversation(&start.caller, &spec.conversation_id).await?;
+        // Until its turns are over, memory may not have it yet.
+        if conversation.unfinished.is_empty() {
+            self.check_not_deleted(&start.caller, &spec.conversation_id).await?;
+        }
         start.last_turn = Some(conversation.last_turn);
         let later =
             journal.turns_after(&previous, &spec.conversation_id, MAX_MISSED as i64).await?;
@@ -217,6 +221,17 @@ impl Api {
             spec.branch = previous.branch().to_owned();
         }
         Ok(())
+    }
+
+    /// A run outlasts its conversation, and a turn after it would then have no history.
+    async fn check_not_deleted(&self, caller: &Caller, id: &str) -> Result<(), Status> {
+        let asked = GetConversationRequest { conversation_id: id.into(), ..Default::default() };
+        let mut request = reins_mesh::request(caller, asked);
+        request.set_timeout(super::accept::LOOKUP_TIMEOUT);
+        match ConversationServiceClient::new(self.runtime.memory.clone()).get_conversation(request).await {
+            Err(status) if status.code() == Code::NotFound => Err(status),
+            _ => Ok(()),
+        }
     }
 
     /// Has memory begin a fork's branch, puts the run on it, and returns its first events.

@@ -14,7 +14,7 @@ use crate::state::State;
 
 const MAX_GROUPINGS: usize = 4;
 const MAX_ROWS: usize = 5000;
-const MAX_RUNS: i64 = 5_000_000;
+const MAX_RUNS: i64 = 1_000_000;
 /// Only a run's journal says which tools it called.
 const MAX_RUNS_BY_TOOL: i64 = 100_000;
 
@@ -86,7 +86,8 @@ impl Api {
             if runs.is_empty() {
                 break;
             }
-            for run in &runs {
+            for run in runs {
+                let run = &self.attributed(tenant, run).await?;
                 count(&mut total, run);
                 let mut tools =
                     if is_by_tool { self.calls_of(tenant, run).await? } else { BTreeMap::new() };
@@ -121,6 +122,16 @@ impl Api {
         }
         let message = format!("such a report covers at most {most} runs; choose a shorter period");
         Err(error::status(Code::OutOfRange, "PERIOD_TOO_LONG", message))
+    }
+
+    /// A deferred call has no agent or labels of its own, and counts under those of the run that made it.
+    async fn attributed(&self, tenant: &str, run: Run) -> Result<Run, Status> {
+        if run.tool.is_empty() || run.source_run_id.is_empty() {
+            return Ok(run);
+        }
+        let source = self.runtime.journal.listing(tenant, &run.source_run_id).await?;
+        let Run { agent, agent_version, labels, .. } = source.unwrap_or_default();
+        Ok(Run { agent, agent_version, labels, ..run })
     }
 
     /// The calls of a run and its children, by tool.

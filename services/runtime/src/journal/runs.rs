@@ -55,6 +55,12 @@ impl Journal {
         Ok(self.db.first(sql, params![id]).await?.is_some())
     }
 
+    /// A run as a list shows it, without what was added after its end.
+    pub async fn listing(&self, tenant: &str, id: &str) -> Result<Option<Run>> {
+        let row = self.db.first("SELECT listing FROM runs WHERE id = $1 AND tenant = $2", params![id, tenant]).await?;
+        row.map(|row| row.message(0)).transpose()
+    }
+
     /// The conversation of a top-level run.
     pub async fn conversation_of(&self, id: &str) -> Result<Option<String>> {
         let row =

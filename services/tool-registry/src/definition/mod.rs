@@ -119,6 +119,11 @@ impl Compiler for Definitions {
                 if let Some(Spec::Tool(spec)) = &entry.resource.spec {
                     review_reads("", &spec.lookups, &spec.settle, others, report);
                 }
+                if let Some(settle) = &tool.settle
+                    && let Some(Definition::Tool(read)) = others.get(ResourceKind::Tool, &settle.read.tool).map(|it| &it.compiled)
+                {
+                    settle.review(tool, read, report);
+                }
                 let offered = &tool.offer.name;
                 if *offered != tool.name && others.get(ResourceKind::Tool, offered).is_some() {
                     let problem = format!("models would see it as `{offered}`, which is taken");
