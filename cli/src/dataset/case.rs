@@ -57,8 +57,8 @@ const ANSWER_KEYS: [&str; 8] = [
 const NOTE_KEYS: &str = "note notes comment comments remarks description metadata name title author \
     owner reviewer priority category difficulty source ticket date 备注 说明 作者 负责人 优先级 分类 序号";
 /// Keys whose list may be written as one text with separators.
-const NAME_LISTS: [&str; 5] =
-    ["expected_tool_calls", "forbidden_actions", "tags", "roles", "scorers"];
+const NAME_LISTS: [&str; 6] =
+    ["expected_tool_calls", "forbidden_actions", "tags", "roles", "scorers", "expected_sources"];
 /// Keys whose value may be a list or an object.
 pub const STRUCTURED: [&str; 15] = [
     "roles",
@@ -209,8 +209,10 @@ fn widen(key: &str, node: Node) -> Data {
     let line = node.line;
     match key {
         "properties" if node.as_str().is_some_and(is_only_names) => Data::List(names(node)),
-        "input" | "memories" | "properties" | "expected_sources" => Data::List(list(node)),
-        "tags" | "forbidden_actions" | "roles" | "scorers" => Data::List(names(node)),
+        "input" | "memories" | "properties" => Data::List(list(node)),
+        "tags" | "forbidden_actions" | "roles" | "scorers" | "expected_sources" => {
+            Data::List(names(node))
+        }
         "history" => Data::List(list(node).into_iter().map(message).collect()),
         "attachments" => Data::List(list(node).into_iter().map(attachment).collect()),
         "expected_tool_calls" => {

@@ -12,5 +12,8 @@ CREATE INDEX records_shared_quality ON records (tenant, agent, share, candidate,
 CREATE INDEX records_shared_feedback ON records (tenant, agent, share, candidate, end_time)
     WHERE share IS NOT NULL AND feedback IS NOT NULL;
 
--- The versions that an experiment ran, unless it replaced the agent's model.
+-- A recorded case that is imported again finds its earlier self by this.
+CREATE INDEX cases_recorded ON cases (tenant, user_id, case_id, set_id) WHERE user_id IS NOT NULL;
+
+-- The versions that an experiment ran, if it counts for a gate.
 ALTER TABLE experiments ADD COLUMN pins BLOB

@@ -92,6 +92,24 @@ async fn a_case_runs_as_its_user_and_leaves_their_real_memories_alone() {
 }
 
 #[tokio::test]
+async fn a_spreadsheet_gives_the_same_case_as_yaml_with_its_keys_in_another_order() {
+    let shop = Shop::open().await;
+    let sheet = r#"input,variables,expected_sources
+Hi,"{""orders"": ""2"", ""customer"": ""c-1""}","a.md, b.md"
+"#;
+    let yaml =
+        "- {input: Hi, variables: {customer: c-1, orders: 2}, expected_sources: [a.md, b.md]}";
+    let mut read = Vec::new();
+    for (name, file, text) in [("sheet", "sheet.csv", sheet), ("list", "list.yaml", yaml)] {
+        shop.eval(&["import", &shop.mesh.file(file, text)]).await.ok();
+        let case: Value = serde_json::from_str(&shop.eval(&["export", name]).await.ok()).unwrap();
+        assert!(case["id"].is_string(), "{case}");
+        read.push((case["id"].clone(), case["expected_sources"].clone()));
+    }
+    assert_eq!(read[0], read[1]);
+}
+
+#[tokio::test]
 async fn checks_name_a_status_an_approver_a_handover_and_sources() {
     let shop = support().await;
     let cases = "
@@ -188,9 +206,11 @@ async fn a_replay_begins_with_the_very_prompt_of_its_run() {
     assert!(report.code == 0 && report.stdout.contains("4 passed"), "{report}");
     assert_eq!(shop.fake.requests("/order").len(), lookups);
 
-    // An exported case reads back, though without the results of lookups.
-    let exported = shop.mesh.file("again.jsonl", shop.eval(&["export", "real"]).await.ok());
-    let flags = ["--agent", "support", "--concurrency", "1", "--min", "completion_rate=0.75"];
-    shop.eval(&[&["run", &exported][..], &flags].concat()).await.ok();
+    // An export shows no result of a lookup, and yet replays with them.
+    let exported = shop.eval(&["export", "real"]).await.ok();
+    assert!(!exported.contains("lookups"), "{exported}");
+    let exported = shop.mesh.file("again.jsonl", exported);
+    shop.eval(&["run", &exported, "--agent", "support", "--concurrency", "1"]).await.ok();
+    assert_eq!(shop.fake.requests("/order").len(), lookups);
     assert_eq!(firsts()[2 * originals.len()..], originals);
 }

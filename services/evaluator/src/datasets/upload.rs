@@ -1,6 +1,6 @@
 //! Cases arrive in batches, and become a version of a dataset in one commit.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::pin::pin;
 
 use futures::TryStreamExt;
@@ -18,7 +18,7 @@ use crate::scoring::Compiler;
 use crate::text::{check_name, cut, digest, new_id, quote};
 
 pub const MAX_CASE_BYTES: usize = 1 << 20;
-const MAX_TURNS: usize = 50;
+pub const MAX_TURNS: usize = 50;
 const MAX_CASES: usize = 100_000;
 const MAX_DATASET_BYTES: usize = 256 << 20;
 const MAX_RUNS_PER_BATCH: usize = 100;
@@ -126,7 +126,8 @@ pub async fn stage(
     }
     let mut batch = Batch::new();
     for (ordinal, case) in (offset..).zip(cases) {
-        let Some(case) = case else { continue };
+        let Some(mut case) = case else { continue };
+        restore_lookups(db, tenant, &mut case).await?;
         let user = case.recording.as_ref().map(|recording| &recording.user);
         batch.execute(
             "INSERT INTO staged_cases VALUES ($1, $2, $3, $4, $5, {now}, $6) ON CONFLICT DO NOTHING",
@@ -136,34 +137,44 @@ pub async fn stage(
     Ok(db.commit(batch).await.map(drop)?)
 }
 
+/// An export leaves out the results of lookups, so a recorded case that comes back takes them from
+/// the latest stored case of its run.
+async fn restore_lookups(db: &Db, tenant: &str, case: &mut Case) -> Result<(), Status> {
+    let Some(Recording { run_id, user, turn: Some(turn) }) = &mut case.recording else {
+        return Ok(());
+    };
+    let sql = "SELECT body FROM cases WHERE tenant = $1 AND user_id = $2 AND case_id = $3
+               ORDER BY set_id DESC LIMIT 1";
+    if turn.lookups.is_empty()
+        && let Some(row) = db.first(sql, params![tenant, user.as_str(), run_id.as_str()]).await?
+    {
+        let stored: Case = row.sealed(0)?;
+        turn.lookups = stored.recording.and_then(|it| it.turn).unwrap_or_default().lookups;
+    }
+    Ok(())
+}
+
 /// It depends on what the agent is given and not on what is expected of it, so a case still
 /// pairs with its old self after its checks are corrected or the file is reordered.
 fn case_id(case: &Case) -> String {
     if !case.id.is_empty() {
         return case.id.clone();
     }
-    let Case {
-        input,
-        memories,
-        tool_results,
-        user,
-        roles,
-        variables,
-        state,
-        history,
-        attachments,
-        ..
-    } = case.clone();
+    // Neither the order of a mapping's keys nor the quotes around a number reach the agent.
+    let canonical = |object: &str| match BTreeMap::from_iter(identity::texts(object)) {
+        members if members.is_empty() => String::new(),
+        members => serde_json::json!(members).to_string(),
+    };
     let given = Case {
-        input,
-        memories,
-        tool_results,
-        user,
-        roles,
-        variables,
-        state,
-        history,
-        attachments,
+        input: case.input.clone(),
+        memories: case.memories.clone(),
+        tool_results: case.tool_results.clone(),
+        user: case.user.clone(),
+        roles: case.roles.clone(),
+        variables: canonical(&case.variables),
+        state: canonical(&case.state),
+        history: case.history.clone(),
+        attachments: case.attachments.clone(),
         ..Default::default()
     };
     hex::encode(&digest([given.encode_to_vec()])[..6])
