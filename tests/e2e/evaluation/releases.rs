@@ -236,6 +236,8 @@ async fn a_gate_takes_an_experiment_on_exactly_the_versions_and_the_current_data
     refused("no experiment has finished").await;
     assert_eq!(evaluate("stamp", "--draft --model mind").await, 0);
     refused("no experiment has finished").await;
+    assert_eq!(evaluate("nonsense", "--draft --answer-match f1 --min-f1 0").await, 0);
+    refused("a flag for scoring").await;
     assert_eq!(evaluate("nonsense", "--draft --min completion_rate=0").await, 0);
     refused("fails `no failed trial`").await;
 

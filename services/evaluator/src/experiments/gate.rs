@@ -1,7 +1,9 @@
 //! Whether the versions of a release have passed the dataset that their agent demands.
 
 use reins_mesh::error;
-use reins_proto::v1::{CheckGateRequest, Experiment, ExperimentState, Gates, ReleaseGate};
+use reins_proto::v1::{
+    CheckGateRequest, Experiment, ExperimentSpec, ExperimentState, Gates, ReleaseGate, Scoring,
+};
 use reins_store::Db;
 use tonic::{Code, Status};
 
@@ -13,6 +15,12 @@ use crate::text::quote;
 /// The limits of an agent's gate, as those of an experiment.
 pub fn limits(gate: &ReleaseGate) -> Gates {
     Gates { min: gate.min.clone(), max: gate.max.clone(), ..Default::default() }
+}
+
+/// Whether an experiment, as it was asked for, tests the agent as it is by the dataset's own checks.
+/// Even a check that it only adds could lift `output_quality`, or excuse a blocked answer.
+pub fn counts(asked: &ExperimentSpec) -> bool {
+    asked.model.is_empty() && asked.scoring.as_ref().is_none_or(|it| *it == Scoring::default())
 }
 
 /// Returns the id of the experiment that has passed. The latest one decides, so that a pass by
@@ -36,7 +44,7 @@ pub async fn check(db: &Db, tenant: &str, request: CheckGateRequest) -> Result<S
     let Some(Experiment { id, metrics, gate_results, .. }) = finished else {
         return Err(refuse(format!(
             "no experiment has finished on version {} of the dataset with exactly these versions; \
-             see `reins eval run --draft`",
+             see `reins eval run --draft`, and give it neither `--model` nor a flag for scoring",
             dataset.dataset.version
         )));
     };

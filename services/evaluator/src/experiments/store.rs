@@ -8,6 +8,7 @@ use reins_proto::v1::*;
 use reins_store::{Batch, Db, Error, Row, Value, params};
 use tonic::{Code, Status};
 
+use super::gate;
 use crate::text::quote;
 
 pub const MAX_REPEATS: i32 = 20;
@@ -156,9 +157,8 @@ pub async fn insert(db: &Db, job: &Job, request: &Request) -> Result<(), Error> 
     params.push(Value::sealed(&job.filter_rules));
     params.push(Value::sealed(&job.experiment));
     params.push(Value::message(&request.spec));
-    params.push(
-        job.experiment.pins.filter(|_| spec.model.is_empty()).as_ref().map(Value::message).into(),
-    );
+    let pins = job.experiment.pins.filter(|_| gate::counts(&request.spec));
+    params.push(pins.as_ref().map(Value::message).into());
     db.execute(sql, params).await.map(drop)
 }
 
