@@ -12,6 +12,9 @@ use tokio::runtime::Builder;
 
 /// Beyond this, more replicas do better than more threads.
 const MOST_THREADS: usize = 8;
+/// As much as the main thread has, so that what works on one thread works on many. Tokio's 2 MiB
+/// are too few for a debug build. Only the pages that are used take memory.
+const STACK_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,7 +72,11 @@ impl<C: clap::Args> Settings<C> {
         let threads = self.threads.map_or(crate::cores().min(MOST_THREADS), NonZeroUsize::get);
         let runtime = match threads {
             1 => Builder::new_current_thread().enable_all().build()?,
-            _ => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+            _ => Builder::new_multi_thread()
+                .worker_threads(threads)
+                .thread_stack_size(STACK_BYTES)
+                .enable_all()
+                .build()?,
         };
         let result = runtime.block_on(async {
             let _telemetry = reins_telemetry::init(service.name())?;
