@@ -75,23 +75,25 @@ impl Peers {
         }
     }
 
-    /// What is wrong with each set of variables, or an empty text.
+    /// What is wrong with each set of variables, or an empty text. A runtime that does not serve
+    /// this leaves a wrong one to fail its trial.
     pub async fn check_variables(
         &self,
         caller: &Caller,
         message: CheckVariablesRequest,
     ) -> Result<Vec<String>, Status> {
-        Ok(self.runtime().check_variables(request(caller, message)).await?.into_inner().problems)
+        match self.runtime().check_variables(request(caller, message)).await {
+            Err(status) if status.code() == Code::Unimplemented => Ok(Vec::new()),
+            checked => Ok(checked?.into_inner().problems),
+        }
     }
 
-    /// What a run was given, as a case with no checks.
-    pub async fn opening(&self, caller: &Caller, run_id: &str) -> Result<Case, Status> {
+    /// What a run was given, as a case with no checks, if the runtime serves that.
+    pub async fn opening(&self, caller: &Caller, run_id: &str) -> Result<Option<Case>, Status> {
         let message = GetOpeningRequest { run_id: run_id.into() };
         match self.runtime().get_opening(request(caller, message)).await {
-            Err(status) if status.code() == Code::Unimplemented => Err(Status::unimplemented(
-                "the runtime does not serve RuntimeService.GetOpening, which recording a run needs",
-            )),
-            found => present(found?.into_inner().opening),
+            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            found => present(found?.into_inner().opening).map(Some),
         }
     }
 

@@ -8,6 +8,7 @@ mod online;
 mod recovery;
 mod regression;
 mod releases;
+mod replacement;
 mod replay;
 mod scorers;
 mod shares;
