@@ -99,7 +99,7 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
                 unattended::keep_time(&background),
             )
         };
-        node.shutdown().run_until_cancelled(tasks).await;
+        node.shutdown().run_until_cancelled(Box::pin(tasks)).await;
     });
 
     let routes = protocol::start(gateway.clone(), &config).await?;

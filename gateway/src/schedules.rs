@@ -34,7 +34,8 @@ pub(crate) const TABLES: Migrations = Migrations {
 pub(crate) const QUEUE: Queue =
     Queue { table: "schedules", key: "id", due: "due_time", lease: Duration::from_secs(5) };
 
-const COLUMNS: &str = "tenant, name, paused, next_time, manual_time, generation, last, earlier_run_id, {now}";
+const COLUMNS: &str =
+    "tenant, name, paused, next_time, manual_time, generation, last, earlier_run_id, {now}";
 
 /// A schedule's row, as it was at the database's time `now`.
 pub(crate) struct Standing {

@@ -308,3 +308,13 @@ class Responses(Shop):
             self.create("Hi", previous_response_id="resp_other")
         self.assertEqual(caught.exception.code, "previous_response_not_found")
         self.assertEqual(self.outside.received, [])
+
+    def test_no_response_follows_one_whose_conversation_was_deleted(self):
+        first = self.create("say Hello", user="qian")
+        # A conversation is taken to be there until its turn is stored.
+        time.sleep(2)
+        listed = json.loads(self.reins("conversations", "list", "--user", "qian", "--json"))
+        self.reins("conversations", "delete", listed["conversations"][0]["id"], "--user", "qian")
+        with self.assertRaises(openai.BadRequestError) as caught:
+            self.create("say Bye", user="qian", previous_response_id=first.id)
+        self.assertEqual(caught.exception.code, "previous_response_not_found")

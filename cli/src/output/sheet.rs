@@ -11,7 +11,8 @@ pub fn text(cell: &str) -> String {
     let is_short_integer = cell.parse::<u32>().is_ok_and(|number| number.to_string() == cell);
     let is_numeric = cell.contains(|c: char| c.is_ascii_digit())
         && cell.chars().all(|c| c.is_ascii_digit() || "-+/.,:%$()eE ".contains(c));
-    let is_altered = is_numeric && !is_short_integer || ["true", "false"].contains(&&*cell.to_lowercase());
+    let is_altered =
+        is_numeric && !is_short_integer || ["true", "false"].contains(&&*cell.to_lowercase());
     if is_formula || is_altered { format!("'{cell}") } else { cell.into_owned() }
 }
 
@@ -33,9 +34,20 @@ pub fn print(rows: impl Iterator<Item = Vec<String>>) -> Result<()> {
 
 #[test]
 fn what_a_spreadsheet_would_run_or_alter_is_marked_as_text() {
-    for marked in
-        ["=1+1", " +SUM(A1)", "-2+3", "@A1", "\t=1", "＝1", "007", "3-4", "1,000", "true", "1e5", "110101199003071234"]
-    {
+    for marked in [
+        "=1+1",
+        " +SUM(A1)",
+        "-2+3",
+        "@A1",
+        "\t=1",
+        "＝1",
+        "007",
+        "3-4",
+        "1,000",
+        "true",
+        "1e5",
+        "110101199003071234",
+    ] {
         assert_eq!(text(marked), format!("'{marked}"));
     }
     for plain in ["li@example.com", "张三", "42", "a=b", "nan", ""] {

@@ -56,8 +56,11 @@ impl Webhooks {
         let (tenant, receiver) = id.split_once('/').unwrap_or_default();
         let mut attempts = FuturesUnordered::new();
         loop {
-            let due = table::claim(&self.db, tenant, receiver, ATTEMPTS_AT_ONCE - attempts.len(), LEASE).await?;
-            attempts.extend(due.into_iter().map(|(delivery, age)| self.attempt(tenant, delivery, age)));
+            let due =
+                table::claim(&self.db, tenant, receiver, ATTEMPTS_AT_ONCE - attempts.len(), LEASE)
+                    .await?;
+            attempts
+                .extend(due.into_iter().map(|(delivery, age)| self.attempt(tenant, delivery, age)));
             // A slow attempt must not keep newer events waiting.
             let mut ended = attempts.by_ref().take_until(Box::pin(sleep(TOP_UP)));
             while let Some(stored) = ended.next().await {

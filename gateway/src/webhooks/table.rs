@@ -122,7 +122,8 @@ pub(super) async fn claim(
              ORDER BY due_time LIMIT $3
          ) RETURNING {COLUMNS}, {{now}} - start_time"
     );
-    let rows = db.execute(sql, params![tenant, receiver, most as i64, lease.as_millis() as i64]).await?;
+    let rows =
+        db.execute(sql, params![tenant, receiver, most as i64, lease.as_millis() as i64]).await?;
     rows.iter()
         .map(|row| Ok((read(row)?, Duration::from_millis(row.get::<i64>(7)?.max(0) as u64))))
         .collect()

@@ -112,7 +112,7 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
                     erasure::prune(&evaluator.db, config.record_retention.into()),
                 )
             };
-            stop.run_until_cancelled(all).await;
+            stop.run_until_cancelled(Box::pin(all)).await;
         }
     });
     tokio::try_join!(node.serve(routes), async { Ok(work.await?) })?;

@@ -58,7 +58,8 @@ impl Settle {
                      finds for the one in doubt; have it use an argument that no two writes share"
                 ));
             } else {
-                let problem = "must tell this write from others, by `{{idempotency_key}}` or `{{args.NAME}}`";
+                let problem =
+                    "must tell this write from others, by `{{idempotency_key}}` or `{{args.NAME}}`";
                 report.invalid(format!("{field}.arguments"), problem);
             }
         }
@@ -67,12 +68,20 @@ impl Settle {
 
     /// Refuses a misspelt name, with which the read would ask for more than this one write.
     pub fn review(&self, write: &Tool, read: &Tool, report: &mut Report) {
-        let of_write = self.named_arguments().filter_map(|path| path.split('.').next()).map(|name| (write, name));
+        let of_write = self
+            .named_arguments()
+            .filter_map(|path| path.split('.').next())
+            .map(|name| (write, name));
         for (tool, name) in of_write.chain(self.read.argument_names().map(|name| (read, &**name))) {
             let schema: Value = serde_json::from_str(&tool.offer.parameters).unwrap_or_default();
             let declared = schema["properties"].as_object().filter(|all| !all.is_empty());
-            if declared.is_some_and(|all| !all.contains_key(name)) && tool.binding.names().all(|it| it != name) {
-                report.invalid("settle.arguments", format!("`{name}` is none of the parameters of `{}`", tool.name));
+            if declared.is_some_and(|all| !all.contains_key(name))
+                && tool.binding.names().all(|it| it != name)
+            {
+                report.invalid(
+                    "settle.arguments",
+                    format!("`{name}` is none of the parameters of `{}`", tool.name),
+                );
             }
         }
     }
@@ -154,7 +163,9 @@ impl Registry {
         };
         read.tool.clone_from(&settle.read.tool);
         // Without one of its filters, the read would find other writes.
-        let is_absent = |path: &&str| path.split('.').fold(&write.arguments, |value, key| &value[key]).is_null();
+        let is_absent = |path: &&str| {
+            path.split('.').fold(&write.arguments, |value, key| &value[key]).is_null()
+        };
         if let Some(path) = settle.named_arguments().find(is_absent) {
             return Ok(Err(format!("the write has no `{path}` to look for")));
         }

@@ -162,6 +162,19 @@ async fn a_released_agent_keeps_its_versions_through_an_apply_of_its_parts_and_a
 }
 
 #[tokio::test]
+async fn a_plain_apply_of_a_released_agent_cannot_take_its_parts_back_by_accident() {
+    let desk = Desk::on(Mesh::start().await).await;
+    desk.draft(&desk.stamp(2)).await;
+    desk.cli("release front").await.ok();
+    let front =
+        "---\nkind: Agent\nname: front\nmodel: main\ntools: [stamp, ask]\ninstructions: front-2\n";
+    desk.cli("apply -f -").stdin(front).await.fails(1, "version 2 of Tool `stamp`");
+    let applied = desk.cli("apply -f -").stdin(desk.stamp(2) + front).await;
+    assert!(applied.stderr.contains("ends its release 1"), "{applied}");
+    assert_eq!(desk.anns().await, "front-2 stamp-2 expert-1 mind-1");
+}
+
+#[tokio::test]
 async fn an_earlier_version_and_a_rollback_bring_back_its_child_agents() {
     let desk = Desk::on(Mesh::start().await).await;
     desk.mesh.apply(&desk.graph(2)).await;
@@ -236,6 +249,8 @@ async fn a_gate_takes_an_experiment_on_exactly_the_versions_and_the_current_data
     refused("no experiment has finished").await;
     assert_eq!(evaluate("stamp", "--draft --model mind").await, 0);
     refused("no experiment has finished").await;
+    assert_eq!(evaluate("nonsense", "--draft --answer-match f1 --min-f1 0").await, 0);
+    refused("a flag for scoring").await;
     assert_eq!(evaluate("nonsense", "--draft --min completion_rate=0").await, 0);
     refused("fails `no failed trial`").await;
 

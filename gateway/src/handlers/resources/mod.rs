@@ -1,6 +1,7 @@
 //! `ResourceService`, fanned out to the services that keep each kind.
 
 mod authority;
+mod released;
 mod warnings;
 
 use futures::future::join_all;
@@ -74,9 +75,10 @@ pub(super) async fn apply(
     let ApplyResourcesRequest { resources, validate_only, draft } = request;
     let shares = divide(&resources, draft)?;
     authority::check(call, &resources).await?;
+    let releases = if draft { Vec::new() } else { released::concerned(call, &resources).await? };
 
     let mut results = vec![AppliedResource::default(); resources.len()];
-    if validate_only || draft || shares.len() > 1 {
+    if validate_only || draft || shares.len() > 1 || !releases.is_empty() {
         let checks = shares.iter().map(|share| share.apply(call, &resources, true));
         let mut failures = Vec::new();
         for (share, check) in shares.iter().zip(join_all(checks).await) {
@@ -86,6 +88,7 @@ pub(super) async fn apply(
             }
         }
         merge(failures)?;
+        released::check_nothing_reverts(call, &releases, &results).await?;
     }
     if !validate_only {
         for (done, share) in shares.iter().enumerate() {
@@ -104,9 +107,7 @@ pub(super) async fn apply(
     warnings::unmatched_tools(call, &resources, validate_only, &mut results).await;
     warnings::unknown_agents(call, &resources, &mut results).await;
     warnings::unknown_collections(call, &resources, &mut results).await;
-    if !draft {
-        warnings::releases(call, &mut results).await;
-    }
+    released::warn(&releases, &mut results);
     Ok(ApplyResourcesResponse { results, draft })
 }
 

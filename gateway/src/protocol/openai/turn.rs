@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use reins_mesh::error::{self, invalid};
 use reins_proto::v1::{
-    EarlierMessage, GetRunRequest, GetRunResponse,
-    Role, Run, RunSpec, StreamRunRequest,
+    EarlierMessage, GetRunRequest, GetRunResponse, Role, Run, RunSpec, StreamRunRequest,
 };
 use tonic::{Code, Status};
 
@@ -60,7 +59,9 @@ pub(super) async fn begin(client: Arc<Client>, request: Request) -> Result<Follo
         }
         let (conversation_id, after_run_id) = (before.spec.conversation_id, before.id.run_id);
         return match turn.start(RunSpec { conversation_id, after_run_id, ..spec }).await {
-            Err(status) if has_reason(&status, "CONVERSATION_NOT_FOUND") => Err(no_previous(status)),
+            Err(status) if has_reason(&status, "CONVERSATION_NOT_FOUND") => {
+                Err(no_previous(status))
+            }
             started => started,
         };
     }

@@ -228,7 +228,10 @@ impl Api {
         let asked = GetConversationRequest { conversation_id: id.into(), ..Default::default() };
         let mut request = reins_mesh::request(caller, asked);
         request.set_timeout(super::accept::LOOKUP_TIMEOUT);
-        match ConversationServiceClient::new(self.runtime.memory.clone()).get_conversation(request).await {
+        match ConversationServiceClient::new(self.runtime.memory.clone())
+            .get_conversation(request)
+            .await
+        {
             Err(status) if status.code() == Code::NotFound => Err(status),
             _ => Ok(()),
         }

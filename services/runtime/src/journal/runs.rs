@@ -57,7 +57,10 @@ impl Journal {
 
     /// A run as a list shows it, without what was added after its end.
     pub async fn listing(&self, tenant: &str, id: &str) -> Result<Option<Run>> {
-        let row = self.db.first("SELECT listing FROM runs WHERE id = $1 AND tenant = $2", params![id, tenant]).await?;
+        let row = self
+            .db
+            .first("SELECT listing FROM runs WHERE id = $1 AND tenant = $2", params![id, tenant])
+            .await?;
         row.map(|row| row.message(0)).transpose()
     }
 

@@ -120,7 +120,8 @@ impl Compiler for Definitions {
                     review_reads("", &spec.lookups, &spec.settle, others, report);
                 }
                 if let Some(settle) = &tool.settle
-                    && let Some(Definition::Tool(read)) = others.get(ResourceKind::Tool, &settle.read.tool).map(|it| &it.compiled)
+                    && let Some(Definition::Tool(read)) =
+                        others.get(ResourceKind::Tool, &settle.read.tool).map(|it| &it.compiled)
                 {
                     settle.review(tool, read, report);
                 }

@@ -10,8 +10,7 @@ pub const CHECKS: Group = Group::required(
     ],
 );
 
-pub const ALERTS: Group =
-    Group::optional("alerts", checks![an_acknowledged_alert_leaves_the_feed]);
+pub const ALERTS: Group = Group::optional("alerts", checks![an_acknowledged_alert_leaves_the_feed]);
 
 /// Runs the clerk for a user, and waits until its record has what is `expected`.
 async fn recorded(cx: &Session, input: &str, expected: Value) -> Result<Value> {
