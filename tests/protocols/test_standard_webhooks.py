@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.request import Request, urlopen
 
-from shop import Shop
 from standardwebhooks import Webhook, WebhookVerificationError
+
+from shop import Shop
 from support import PATIENCE
 
 RESOURCES = """

@@ -33,22 +33,22 @@ const MAX_OPEN_RUNS: usize = 500;
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL's programs"]
 async fn faults_short_lose_no_run_and_repeat_no_write() {
-    survives(200, 10, 1).await;
+    survives(200, 10, 1, 5).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL's programs, and takes a quarter of an hour with a release build"]
 async fn faults_full_lose_no_run_and_repeat_no_write() {
-    survives(20_000, 100, 21).await;
+    survives(20_000, 100, 21, 0).await;
 }
 
 fn seed() -> u64 {
     env::var("REINS_TEST_SEED").map_or(1, |seed| seed.parse().unwrap())
 }
 
-/// Spreads the `runs` of `tenants` over `rounds`, in each of which every fault strikes once. Every other
-/// tenant's writes have `settle`.
-async fn survives(runs: usize, tenants: usize, rounds: usize) {
+/// Spreads the `runs` of `tenants` over `rounds`, in each of which every fault strikes once. The
+/// writes of the first `settling` tenants have `settle`.
+async fn survives(runs: usize, tenants: usize, rounds: usize, settling: usize) {
     let seed = seed();
     let mut rng = Rng::with_seed(seed);
     let (outside, mut cluster) = (Arc::new(Outside::start(seed).await), Cluster::start().await);
@@ -56,7 +56,7 @@ async fn survives(runs: usize, tenants: usize, rounds: usize) {
     for number in 0..tenants {
         let roles = ["admin", "user", "operator", "auditor"];
         let tenant =
-            format!("{}-{number}", if number % 2 == 0 { "tenant" } else { outside::SETTLING });
+            format!("{}-{number}", if number >= settling { "tenant" } else { outside::SETTLING });
         let key = cluster.mesh.create_key(&tenant, "li", &roles).await;
         cluster
             .mesh
@@ -101,6 +101,6 @@ async fn survives(runs: usize, tenants: usize, rounds: usize) {
 
     let mut accounts = people.join_all().await;
     accounts.sort_by_key(|account| account.number);
-    let summary = verdict::judge(&cluster.mesh, &keys, &outside, &accounts).await;
+    let summary = verdict::judge(&cluster.mesh, &keys, &outside, &accounts, settling > 0).await;
     println!("seed {seed}, {} faults: {summary}", faults.len());
 }

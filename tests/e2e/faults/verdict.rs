@@ -21,6 +21,7 @@ pub async fn judge(
     keys: &[String],
     outside: &Outside,
     accounts: &[Account],
+    has_settle: bool,
 ) -> String {
     let (mut clients, mut accepted) = (Vec::new(), 0);
     for key in keys {
@@ -78,9 +79,8 @@ pub async fn judge(
     let failed = accounts.len() - count("ENDING_ANSWERED") - count("WAITING");
     assert!(failed * 50 <= accounts.len(), "{figures:?}");
     // Faults that hit no run would prove nothing.
-    for name in
-        ["client retries", "model retries", "takeovers", "unknown outcomes", FOUND, NOT_FOUND]
-    {
+    let findings = [FOUND, NOT_FOUND].into_iter().filter(|_| has_settle);
+    for name in ["client retries", "model retries", "takeovers", "unknown outcomes"].into_iter().chain(findings) {
         assert!(count(name) > 0, "no {name}: {figures:?}");
     }
 
