@@ -119,7 +119,7 @@ class ToOutside(TestCase):
     def test_by_default_only_public_https_is_open(self) -> None:
         mesh = network()
         for public in PUBLIC, Host(address="2001:db8::5"):
-            expected = {"runtime", "executor-default", "evaluator", "memory", "tool-registry"}
+            expected = {"runtime", "executor-default", "gateway", "memory", "tool-registry"}
             self.assertEqual(mesh.callers(public, 443), expected)
         for port in 80, 4318, 5432, 6334:
             self.assertEqual(mesh.callers(PUBLIC, port), set())
@@ -128,5 +128,5 @@ class ToOutside(TestCase):
 
     def test_a_model_that_needs_no_download_opens_nothing(self) -> None:
         for values in example("trial"), "embedding: {model: 'off'}":
-            expected = {"runtime", "executor-default", "evaluator"}
+            expected = {"runtime", "executor-default", "gateway"}
             self.assertEqual(network(values).callers(PUBLIC, 443), expected)

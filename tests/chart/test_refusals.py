@@ -56,6 +56,7 @@ CONFLICTS = {
     "{evaluator: {replicas: 0}, definitions: [{kind: Agent, name: a}]}": "Set evaluator.replicas",
     "memory: {replicas: 0}": "Set memory.replicas to at least 1: no gateway",
     secret_and("tools", "{kind: Model, name: m, secret: a}"): "Add models to secrets.a.usedBy",
+    secret_and("models", "{kind: Webhook, name: w, secret: a}"): "Add signing to secrets.a",
     secret_and("models", "{kind: Tool, name: t, http: {secret: a}}"): "Add tools to secrets.a",
     secret_and("models", "{kind: Tool, name: t, env: {A: '${secret:a}'}}"): "Add tools to secrets",
 }

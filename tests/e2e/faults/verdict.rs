@@ -80,7 +80,10 @@ pub async fn judge(
     assert!(failed * 50 <= accounts.len(), "{figures:?}");
     // Faults that hit no run would prove nothing.
     let findings = [FOUND, NOT_FOUND].into_iter().filter(|_| has_settle);
-    for name in ["client retries", "model retries", "takeovers", "unknown outcomes"].into_iter().chain(findings) {
+    for name in ["client retries", "model retries", "takeovers", "unknown outcomes"]
+        .into_iter()
+        .chain(findings)
+    {
         assert!(count(name) > 0, "no {name}: {figures:?}");
     }
 

@@ -9,7 +9,7 @@ use super::*;
 type Counts = BTreeMap<String, i64>;
 
 /// The RPCs that each internal service has served, and the commits of those that are on a run's
-/// path and have no background work. The feed is left out: it goes by time, not by step.
+/// path and have no background work. The feeds are left out: they go by time, not by step.
 async fn counts(mesh: &Mesh) -> Counts {
     let mut counts = Counts::new();
     for service in ["runtime", "tool-registry", "tool-executor", "memory", "evaluator"] {
@@ -25,8 +25,14 @@ async fn counts(mesh: &Mesh) -> Counts {
             *counts.entry(name).or_default() += value.parse::<f64>().unwrap() as i64;
         }
     }
-    let background =
-        ["TakeFeed", "Check", "DescribeTools", "commits of runtime", "commits of evaluator"];
+    let background = [
+        "TakeFeed",
+        "TakeAlerts",
+        "Check",
+        "DescribeTools",
+        "commits of runtime",
+        "commits of evaluator",
+    ];
     counts.retain(|name, _| !background.contains(&name.as_str()));
     counts
 }

@@ -135,9 +135,9 @@ fn prepare<C: Compiler>(
 /// Whether applying `given` makes a new version. An operator who applies what a tenant's admin has
 /// stored gives their consent to it, and an admin who repeats an operator's does not withdraw it.
 fn changes(given: &Resource, stored: &Resource) -> bool {
-    use ResourceKind::{McpServer, Model, Monitor, Tool};
+    use ResourceKind::{McpServer, Model, Monitor, Tool, Webhook};
 
-    let reaches_out = matches!(given.kind(), Tool | McpServer | Model | Monitor);
+    let reaches_out = matches!(given.kind(), Tool | McpServer | Model | Monitor | Webhook);
     let gains_consent = reaches_out && given.applied_by_operator && !stored.applied_by_operator;
     // Specs are compared decoded, since a map's encoding has no fixed order.
     given.spec != stored.spec || gains_consent
