@@ -29,6 +29,7 @@ pub async fn measure(reins: &Path) -> Result<()> {
     let mesh = Mesh::start_in(&std::env::temp_dir(), reins, &settings, Some(resources)).await?;
     let (address, key) =
         (fs::read_to_string(mesh.home.address())?, fs::read_to_string(mesh.home.admin_key())?);
+    reins_mesh::tls::install_provider();
     let ca = reqwest::Certificate::from_pem(&fs::read(mesh.home.ca())?)?;
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([ca]).build()?;
 
@@ -39,8 +40,10 @@ pub async fn measure(reins: &Path) -> Result<()> {
             let stream = async |_| {
                 let request =
                     client.post(format!("{}/{path}", address.trim())).bearer_auth(key.trim());
-                let request =
-                    request.header("content-type", *content_type).header("x-reins-user", "li");
+                let mut request = request.header("content-type", *content_type);
+                if *path != RPC {
+                    request = request.header("x-reins-user", "li");
+                }
                 let answer = request.body(body.clone()).send().await?.bytes().await?;
                 let words = String::from_utf8_lossy(&answer).matches("word").count();
                 ensure!(words >= WORDS, "{path} as {content_type} gave only {words} words");
