@@ -37,6 +37,13 @@ async fn a_worsened_agent_raises_an_alert_that_a_rollback_ends(shop: Shop) {
     });
     let checks = "scoring: {properties: [looked_up_before_answering]}";
     shop.monitor(&format!("{checks}\nmin_runs: 10\nwebhook: {}", shop.fake.url("/hook"))).await;
+    store_signing_key(&shop.mesh).await;
+    shop.fake.on("/signed", |_| Reply::status(204, ""));
+    let url = shop.fake.url("/signed");
+    let hook = format!(
+        "{{kind: Webhook, name: a, url: '{url}', secret: signing, events: [alert.changed]}}"
+    );
+    shop.mesh.apply(&hook).await;
     shop.traffic(10).await;
     shop.instruct(CARELESS).await;
     shop.traffic(10).await;
@@ -47,6 +54,8 @@ async fn a_worsened_agent_raises_an_alert_that_a_rollback_ends(shop: Shop) {
         (&json!("firing"), &json!(2), &json!(0.0))
     );
     assert_eq!(each(&shop.eval(&["alerts"]).json().await["alerts"], "id"), json!([told["id"]]));
+    let signed = &shop.fake.received("/signed", 1).await[0].json()["data"];
+    assert_eq!((&signed["outcome"], &signed["alert"]["id"]), (&json!("firing"), &told["id"]));
     let quality = shop.eval(&["quality", "shop"]).json().await;
     assert_eq!(each(&quality["rolling"], "completionRate"), json!([0.0, 1.0]));
     assert!(shop.eval(&["quality", "shop", "--failed"]).await.ok().contains("no successful read"));
