@@ -16,14 +16,14 @@ from reins.v1.run_service_pb2_grpc import RunServiceStub
 MAX_RECONNECTS = 30
 
 
-def connect() -> RunServiceStub:
+def connect() -> grpc.Channel:
     ca = os.environ.get("REINS_CA")
     credentials = grpc.composite_channel_credentials(
         grpc.ssl_channel_credentials(Path(ca).read_bytes() if ca else None),
         grpc.access_token_call_credentials(os.environ["REINS_API_KEY"]),
     )
     options = [("grpc.max_receive_message_length", 64 << 20)]
-    return RunServiceStub(grpc.secure_channel(os.environ["REINS_SERVER"], credentials, options))
+    return grpc.secure_channel(os.environ["REINS_SERVER"], credentials, options)
 
 
 def approve(runs: RunServiceStub, event: RunEvent) -> None:
@@ -72,7 +72,9 @@ def follow(runs: RunServiceStub, spec: RunSpec) -> RunEnded:
 if __name__ == "__main__":
     if len(sys.argv) != 3 or not {"REINS_SERVER", "REINS_API_KEY"} <= os.environ.keys():
         sys.exit("usage: REINS_SERVER=HOST:PORT REINS_API_KEY=KEY client.py AGENT TEXT")
-    ended = follow(connect(), RunSpec(agent=sys.argv[1], input=sys.argv[2]))
+    # With a stream still open on its channel, gRPC can hang as the interpreter exits.
+    with connect() as channel:
+        ended = follow(RunServiceStub(channel), RunSpec(agent=sys.argv[1], input=sys.argv[2]))
     if ended.state != RUN_STATE_SUCCEEDED:
         sys.exit(ended.error or "the run was cancelled")
     print(ended.output)
