@@ -41,13 +41,7 @@ pub fn line(text: &str, columns: usize) -> String {
 
 /// A protobuf enum value in words: `Ending::TurnLimit` is `turn-limit`, and unspecified is `-`.
 pub fn enum_word(value: impl std::fmt::Debug) -> String {
-    let mut word = String::new();
-    for c in format!("{value:?}").chars() {
-        if c.is_uppercase() && !word.is_empty() {
-            word.push('-');
-        }
-        word.push(c.to_ascii_lowercase());
-    }
+    let word = reins_proto::word(value).replace('_', "-");
     if word == "unspecified" { "-".into() } else { word }
 }
 

@@ -1,17 +1,13 @@
 //! `DeliveryService`, and what the deliveries add to a list of alerts.
 
-use bytes::Bytes;
-use prost::{Message, Name};
 use reins_mesh::{error, page};
 use reins_proto::v1::{
-    ListDeliveriesRequest, ListDeliveriesResponse, ListQualityAlertsResponse,
-    ResendDeliveryRequest, ResendDeliveryResponse,
+    ListDeliveriesRequest, ListDeliveriesResponse, ListQualityAlertsRequest,
+    ListQualityAlertsResponse, ResendDeliveryRequest, ResendDeliveryResponse,
 };
 use tonic::{Code, Status};
 
-use crate::backend;
 use crate::handlers::Call;
-use crate::message::{readable_part, unreadable};
 use crate::webhooks::table;
 
 pub(super) async fn list(
@@ -44,14 +40,11 @@ pub(super) async fn resend(
 
 pub(super) async fn alerts(
     call: &Call,
-    request: Bytes,
+    request: ListQualityAlertsRequest,
 ) -> Result<ListQualityAlertsResponse, Status> {
     let gateway = &call.gateway;
-    let listed =
-        backend::unary(&gateway.backends.evaluator, &call.method.path, call.request(request))
-            .await?;
-    let listed = readable_part(ListQualityAlertsResponse::NAME, listed)?;
-    let mut listed = ListQualityAlertsResponse::decode(listed).map_err(unreadable)?;
+    let mut listed: ListQualityAlertsResponse =
+        call.relay(&gateway.backends.evaluator, request).await?;
     for alert in &mut listed.alerts {
         if let Some(error) =
             table::monitor_error(&gateway.db, &call.caller.tenant, &alert.id).await?

@@ -17,8 +17,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use prost::Message;
-use reins_mesh::Service;
+use prost::{Message, Name};
+use reins_mesh::{Channel, Service};
 use reins_proto::v1::Caller;
 use tonic::{Request, Status, Streaming};
 
@@ -26,7 +26,7 @@ use crate::audit::Record;
 use crate::backend;
 use crate::gateway::Gateway;
 use crate::identity::Principal;
-use crate::message::malformed;
+use crate::message::{malformed, readable_part, unreadable};
 use crate::methods::Method;
 
 /// A call that is authorised.
@@ -50,7 +50,7 @@ impl Call {
             }
             "FinishConsent" => encode(grants::finish_consent(self, decode(request)?).await),
             "ExportUser" => encode(users::export(self, decode(request)?).await),
-            "ListQualityAlerts" => encode(deliveries::alerts(self, request).await),
+            "ListQualityAlerts" => encode(deliveries::alerts(self, decode(request)?).await),
             _ if self.method.backend != Service::Gateway => {
                 let channel = self.gateway.backends.of(self.method.backend);
                 backend::unary(channel, &self.method.path, self.request(request)).await
@@ -84,6 +84,17 @@ impl Call {
     pub async fn stream(&self, request: Bytes) -> Result<Streaming<Bytes>, Status> {
         let channel = self.gateway.backends.of(self.method.backend);
         backend::stream(channel, &self.method.path, self.request(request)).await
+    }
+
+    /// Passes the call on, and reads the response. A generated client would silently drop newer settings.
+    async fn relay<R: Name + Default>(
+        &self,
+        to: &Channel,
+        request: impl Message,
+    ) -> Result<R, Status> {
+        let request = self.request(request.encode_to_vec().into());
+        let response = backend::unary(to, &self.method.path, request).await?;
+        R::decode(readable_part(R::NAME, response)?).map_err(unreadable)
     }
 
     /// A request to a backend, for this call's caller and within its deadline.

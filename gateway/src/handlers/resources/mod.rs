@@ -5,7 +5,6 @@ mod released;
 mod warnings;
 
 use futures::future::join_all;
-use prost::{Message, Name};
 use reins_mesh::{Channel, MAX_MESSAGE, error};
 use reins_proto::v1::resource_service_client::ResourceServiceClient;
 use reins_proto::v1::{
@@ -16,9 +15,7 @@ use reins_proto::v1::{
 use tonic::Status;
 use tonic_types::StatusExt;
 
-use crate::backend;
 use crate::handlers::{Call, releases};
-use crate::message::{readable_part, unreadable};
 
 /// Who keeps a kind. A file is applied in this order, so that rules come before what they guard,
 /// tools before the agents that use them, and agents before what starts their runs.
@@ -201,24 +198,13 @@ fn channel_for(call: &Call, kind: ResourceKind) -> Result<Option<&Channel>, Stat
     Ok(owner.channel(call))
 }
 
-/// Passes a call on to a kind's owner. A generated client would silently drop newer settings.
-async fn relay<R: Name + Default>(
-    call: &Call,
-    owner: &Channel,
-    request: impl Message,
-) -> Result<R, Status> {
-    let request = call.request(request.encode_to_vec().into());
-    let response = backend::unary(owner, &call.method.path, request).await?;
-    R::decode(readable_part(R::NAME, response)?).map_err(unreadable)
-}
-
 pub(super) async fn get(
     call: &mut Call,
     request: GetResourceRequest,
 ) -> Result<GetResourceResponse, Status> {
     call.record.set_resource(format!("{}/{}", request.kind(), request.name));
     match channel_for(call, request.kind())? {
-        Some(channel) => relay(call, channel, request).await,
+        Some(channel) => call.relay(channel, request).await,
         None => call.gateway.catalog.get(&call.caller.tenant, request).await,
     }
 }
@@ -229,7 +215,7 @@ pub(super) async fn list(
 ) -> Result<ListResourcesResponse, Status> {
     call.record.set_resource(request.kind().to_string());
     match channel_for(call, request.kind())? {
-        Some(channel) => relay(call, channel, request).await,
+        Some(channel) => call.relay(channel, request).await,
         None => call.gateway.catalog.list(&call.caller.tenant, request).await,
     }
 }
@@ -241,7 +227,7 @@ pub(super) async fn delete(
     call.record.set_resource(format!("{}/{}", request.kind(), request.name));
     releases::check_unpinned(call, request.kind(), &request.name).await?;
     if let Some(channel) = channel_for(call, request.kind())? {
-        return relay(call, channel, request).await;
+        return call.relay(channel, request).await;
     }
     let response = call.gateway.catalog.delete(&call.caller.tenant, request).await?;
     call.gateway.policies.publish_current(&call.caller).await?;
