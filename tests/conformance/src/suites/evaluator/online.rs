@@ -51,7 +51,9 @@ async fn an_acknowledged_alert_leaves_the_feed(cx: Session) -> Result<()> {
     hire_clerk(&cx).await?;
     let monitor = json!({"sample_rate": 1, "window": 8, "forbidden_actions": ["look"]});
     apply(&cx, json!([{"name": "clerk", "monitor": monitor}])).await?;
-    for input in [["hello"; 16], ["look"; 16]].concat() {
+    // Exactly one window fails. More failures would join the baseline, so a review that came
+    // late would miss the fall.
+    for input in [["hello"; 8], ["hello"; 8], ["look"; 8]].concat() {
         cx.at(Service::Runtime).call("ExecuteRun", ask(input)).await?;
     }
     let firing = json!({"alerts": [{"state": "ALERT_STATE_FIRING"}]});
