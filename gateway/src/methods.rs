@@ -43,6 +43,7 @@ static TABLE: &[(&str, &[Row])] = &[
         ("ListPendingCalls",         DECIDERS, "approval.list",       Read,   Runtime),
         ("WatchPendingCalls",        DECIDERS, "approval.watch",      Read,   Runtime),
         ("ListCallMessages",         DECIDERS, "approval.read",       Read,   Runtime),
+        ("GetCall",                  DECIDERS, "approval.get",        Read,   Runtime),
         ("ClaimCall",                USERS,    "call.claim",          Steer,  Runtime),
         ("CompleteCall",             USERS,    "call.complete",       Steer,  Runtime),
         ("SendMessage",              USERS,    "run.send",            Steer,  Runtime),

@@ -8,6 +8,7 @@ mod caller;
 mod resource;
 mod run;
 pub mod time;
+mod trial;
 pub mod webhook;
 mod word;
 

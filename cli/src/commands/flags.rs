@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan, civil};
 use reins_proto::time;
 
 use crate::document::unknown;
@@ -18,6 +20,19 @@ pub fn parse_word<E: TryFrom<i32> + Debug>(text: &str) -> Result<E, String> {
     let word = text.replace('_', "-");
     (values().find(|value| enum_word(value).eq_ignore_ascii_case(&word)))
         .ok_or_else(|| unknown("value", text, &values().map(enum_word).collect::<Vec<_>>()))
+}
+
+/// The start of the day that is `days_later` after one such as `2026-11-01`, or an instant as it is.
+pub fn day_or_instant(text: &str, zone: &TimeZone, days_later: i64) -> Result<Timestamp, String> {
+    let day = || {
+        let day = civil::Date::strptime("%F", text).ok()?.checked_add(days_later.days()).ok()?;
+        Some(day.to_zoned_datetime(zone.clone()).ok()?.timestamp())
+    };
+    text.parse().ok().or_else(day).ok_or_else(|| {
+        format!(
+            "`{text}` is neither a day such as 2026-11-01 nor an instant such as 2026-11-01T08:00Z"
+        )
+    })
 }
 
 /// The time that a flag such as `--since 2h` means.

@@ -8,7 +8,7 @@ use jiff::{Timestamp, ToSpan, civil};
 use reins_proto::time;
 use reins_proto::v1::{Origin, ReportUsageRequest, ReportUsageResponse, UsageRow};
 
-use super::flags::parse_word;
+use super::flags::{day_or_instant, parse_word};
 use crate::client::{Context, pages};
 use crate::error::BadInput;
 use crate::follow::client;
@@ -75,15 +75,7 @@ impl Args {
         })?;
         let start_of =
             |day: civil::Date| day.to_zoned_datetime(zone.clone()).ok().map(|it| it.timestamp());
-        let instant = |text: &str, days_later: i64| {
-            let day = || {
-                start_of(
-                    civil::Date::strptime("%F", text).ok()?.checked_add(days_later.days()).ok()?,
-                )
-            };
-            (text.parse().ok().or_else(day))
-                .ok_or_else(|| format!("`{text}` is neither a day such as 2026-11-01 nor an instant such as 2026-11-01T08:00Z"))
-        };
+        let instant = |text, days_later| day_or_instant(text, &zone, days_later);
         if let Some(from) = &self.from {
             return Ok((instant(from, 0)?, self.to.as_ref().map_or(Ok(now), |to| instant(to, 1))?));
         }

@@ -3,7 +3,7 @@
 use prost_reflect::{DynamicMessage, ReflectMessage, Value};
 use reins_filter::{Filter, Rules};
 use reins_proto::role;
-use reins_proto::v1::{Caller, FilterException, FilterStage, PendingKind};
+use reins_proto::v1::{Caller, FilterException, FilterStage, PendingCall};
 use tonic::Status;
 
 use super::{apply, error, exception, internals};
@@ -19,6 +19,7 @@ const EXCERPTS: &[(&str, &str, usize)] = &[
     ("Run", "input", 1000),
     ("Run", "output", 1000),
     ("Run", "error", 1000),
+    ("CallSummary", "reason", 300),
     ("AgentSummary", "description", 1000),
     ("Conversation", "title", 200),
     ("Episode", "task", 2048),
@@ -111,7 +112,7 @@ impl Output {
                 trim_quotations(text, filter);
             }
         }
-        let exact_arguments = kind == "PendingCall" && self.may_decide(message);
+        let exact_arguments = kind == "PendingCall" && self.address_to_caller(message);
 
         for (field, value) in message.fields_mut() {
             let exempt = exact_arguments && field.name() == "arguments";
@@ -133,14 +134,13 @@ impl Output {
         }
     }
 
-    /// Whoever may approve a call must see exactly what it will do. Nobody else needs to.
-    fn may_decide(&self, pending: &DynamicMessage) -> bool {
-        let text = |field| text_at(pending, &[field]).unwrap_or_default();
-        let kind = pending.get_field_by_name("kind").and_then(|kind| kind.as_enum_number());
-        let is_for_client = kind
-            .and_then(|it| PendingKind::try_from(it).ok())
-            .is_none_or(PendingKind::is_for_own_user);
-        !is_for_client && self.caller.may_decide(text("user"), text("approver_role"))
+    /// Says in a pending call whether the caller may complete it. Returns whether they may approve it,
+    /// and so must see exactly what it will do. Nobody else needs to.
+    fn address_to_caller(&self, message: &mut DynamicMessage) -> bool {
+        let Ok(pending) = message.transcode_to::<PendingCall>() else { return false };
+        message.set_field_by_name("may_complete", Value::Bool(self.caller.may_complete(&pending)));
+        !pending.kind().is_for_own_user()
+            && self.caller.may_decide(&pending.user, &pending.approver_role)
     }
 }
 

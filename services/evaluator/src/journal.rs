@@ -54,6 +54,7 @@ impl Journal<'_> {
             ending: run.ending(),
             error: run.error.clone(),
             blocked: false,
+            filter_hits_so_far: trace.filter_hits.len(),
         });
         Ok(())
     }

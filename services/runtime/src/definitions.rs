@@ -240,6 +240,7 @@ pub fn summaries(
             description: about[..about.floor_char_boundary(DESCRIPTION_BYTES)].into(),
             create_time: entry.resource.create_time,
             client_tools: agent.spec.client_tools,
+            variables: agent.spec.variables.clone(),
         })
     })
 }

@@ -114,3 +114,41 @@ async fn calls_that_differ_in_a_variable_of_the_url_both_wait_and_show_it() {
     assert_eq!(pending.as_array().unwrap().len(), 2);
     assert!(text(&pending[1]["reason"]).ends_with(r#"vars.order is "B""#));
 }
+
+#[tokio::test]
+async fn what_became_of_a_call_is_told_to_its_user_and_its_approvers_only() {
+    use reins_proto::v1::run_service_client::RunServiceClient;
+    use reins_proto::v1::{CallState, GetCallRequest};
+
+    let shop = Shop::open().await;
+    furnish(&shop).await;
+    let deferred = deferred_run(&shop.turn("do refund {}").json().await);
+    let (supervisor, user) =
+        (shop.key("grace", "supervisor").await, shop.key("alice", "user").await);
+    for (key, may_complete) in [(&supervisor, json!(true)), (&user, Value::Null)] {
+        let pending = shop.mesh.cli(["runs", "pending"]).key(key).json().await;
+        assert_eq!(pending["pendingCalls"][0]["mayComplete"], may_complete);
+    }
+    shop.mesh.cli(["deny", &deferred, "--comment=Too much"]).key(&supervisor).await.ok();
+
+    let call_for = async |key: &str| {
+        let request = GetCallRequest {
+            run_id: deferred.clone(),
+            call_id: "call_1".into(),
+            on_behalf_of: None,
+        };
+        let found = RunServiceClient::new(shop.mesh.connect_as(key).await).get_call(request).await;
+        found.map(|it| it.into_inner().call.unwrap()).map_err(|status| status.code())
+    };
+    for key in [&supervisor, &user] {
+        let call = call_for(key).await.unwrap();
+        assert_eq!(
+            (call.state(), &*call.decided_by, &*call.reason),
+            (CallState::Denied, "grace", "Too much")
+        );
+    }
+    let foreign = shop.mesh.create_key("other", "grace", &["supervisor", "admin"]).await;
+    for key in [shop.key("eve", "approver").await, shop.key("bob", "user").await, foreign] {
+        assert_eq!(call_for(&key).await, Err(tonic::Code::NotFound));
+    }
+}

@@ -40,9 +40,9 @@ impl Fault {
         let (gate, passed) = match self {
             Self::Regression => (
                 "no significant regression",
-                differences.first()?.conclusion() != Conclusion::Worse,
+                differences.first().is_some_and(|it| it.conclusion() != Conclusion::Worse),
             ),
-            Self::Broken => ("no broken case", *broken_cases == 0),
+            Self::Broken => ("no broken case", *broken_cases == 0 && *paired_cases > 0),
             Self::Nothing => return None,
         };
         let detail = format!("{broken_cases} of {paired_cases} cases broke");
@@ -54,7 +54,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let compared = fetch(&mut connect(cx).await?, &args.baseline, &args.candidate).await?;
     let summary = compared.comparison.clone().unwrap_or_default();
     let unrelated = "no case has a grade in both experiments; run them on the same dataset";
-    ensure!(summary.paired_cases > 0, BadInput(unrelated.into()));
+    ensure!(summary.paired_cases + summary.errored_cases > 0, BadInput(unrelated.into()));
     if cx.json {
         output::json(&compared)?;
     } else {

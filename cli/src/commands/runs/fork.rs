@@ -24,6 +24,9 @@ pub struct Args {
     /// Another version of the agent [default: the original's]
     #[arg(long, value_name = "V", value_parser = clap::value_parser!(i64).range(1..))]
     agent_version: Option<i64>,
+    /// For an admin: the newest version of the agent and of all that it needs, drafts included
+    #[arg(long, conflicts_with = "agent_version")]
+    draft: bool,
     /// Send a write again if the model repeats it, in place of giving it its recorded result
     #[arg(long)]
     repeat_writes: bool,
@@ -39,6 +42,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
         input: args.input.unwrap_or_default(),
         model: args.model.unwrap_or_default(),
         agent_version: args.agent_version.unwrap_or(0),
+        draft: args.draft,
         repeat_writes: args.repeat_writes,
         request_id: args.start.request_id.unwrap_or_default(),
         on_behalf_of: cx.on_behalf_of(),

@@ -1,20 +1,26 @@
 //! `reins runs list`
 
 use anyhow::Result;
-use reins_proto::v1::{ListRunsRequest, ListRunsResponse, Origin, RunState};
+use jiff::tz::TimeZone;
+use reins_proto::time;
+use reins_proto::v1::{Ending, ListRunsRequest, ListRunsResponse, Origin, RunState};
 
 use crate::client::{Context, pages};
-use crate::commands::flags::{ago, parse_word};
+use crate::commands::flags::{ago, day_or_instant, parse_word};
 use crate::follow::client;
 use crate::output::{self, Table};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Only this agent's runs, also those in which it was another's child
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
     /// queued, running, waiting, succeeded, failed or cancelled
     #[arg(long, value_parser = parse_word::<RunState>)]
     state: Option<RunState>,
+    /// Only runs with this ending, such as turn-limit
+    #[arg(long, value_parser = parse_word::<Ending>)]
+    ending: Option<Ending>,
     /// user, experiment or judge
     #[arg(long, value_parser = parse_word::<Origin>)]
     origin: Option<Origin>,
@@ -30,8 +36,18 @@ pub struct Args {
     /// Only runs started this long ago or later, such as 2h
     #[arg(long, value_name = "DURATION")]
     since: Option<humantime::Duration>,
+    /// The first day, by the local clock, or an instant such as 2026-11-01T08:00Z
+    #[arg(long, value_name = "DATE", conflicts_with = "since", value_parser = |text: &str| bound(text, 0))]
+    from: Option<prost_types::Timestamp>,
+    /// The last day, which is included, or an instant, which is not
+    #[arg(long, value_name = "DATE", value_parser = |text: &str| bound(text, 1))]
+    to: Option<prost_types::Timestamp>,
     #[arg(long, default_value_t = 50, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
+}
+
+fn bound(text: &str, days_later: i64) -> Result<prost_types::Timestamp, String> {
+    Ok(time::timestamp(day_or_instant(text, &TimeZone::system(), days_later)?.as_millisecond()))
 }
 
 pub async fn run(args: Args, cx: &Context) -> Result<()> {
@@ -44,7 +60,10 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
         conversation_id: args.session.unwrap_or_default(),
         parent_id: args.parent.unwrap_or_default(),
         origin: args.origin.unwrap_or_default().into(),
-        start_time: args.since.map(ago),
+        start_time: args.since.map(ago).or(args.from),
+        end_time: args.to,
+        ending: args.ending.unwrap_or_default().into(),
+        include_children: true,
         on_behalf_of: cx.on_behalf_of(),
         ..Default::default()
     };

@@ -1,13 +1,12 @@
 //! A run's journal drawn as a tree, with what went wrong marked.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    Attachment, CallFinished, CallStatus, ContextReport, ModelReplied, Run, RunEvent, RunState,
-    Usage,
+    Attachment, CallFinished, CallState, CallStatus, CallSummary, ContextReport, ModelReplied, Run,
+    RunEvent, RunState, Usage,
 };
 
 use crate::attachment;
@@ -99,6 +98,22 @@ impl TreeBuilder {
                 && let Some(at) = calls.get(call)
             {
                 root.twigs[*at].twigs.push(twig);
+            }
+        }
+        // An open call has no result to end its branch, and a write that was sent again shows only here.
+        for call in &journal.run.calls {
+            if let Some(at) = calls.get(call.id.as_str()) {
+                let (twigs, sends) = (&mut root.twigs[*at].twigs, call.sends);
+                twigs.extend(
+                    (sends > 1)
+                        .then(|| Branch::new(Style::Attention, format!("sent {sends} times"))),
+                );
+                let is_open = call.status() == CallStatus::Unspecified
+                    && call.state() != CallState::Unspecified;
+                twigs.extend(
+                    is_open
+                        .then(|| Branch::new(Style::Attention, format!("now {}", state_of(call)))),
+                );
             }
         }
         let warning = |warning| Branch::new(Style::Attention, format!("warning  {warning}"));
@@ -217,7 +232,7 @@ impl TreeBuilder {
                 let child = journal.children.iter().find(|child| child.run.id == started.run_id);
                 (&started.call_id, self.run(child?))
             }
-            Kind::CallFinished(call) => (&call.call_id, self.result(call)),
+            Kind::CallFinished(call) => (&call.call_id, self.result(call, &journal.run)),
             _ => return None,
         })
     }
@@ -229,14 +244,21 @@ impl TreeBuilder {
         let mut branch = Branch::new(Style::Plain, text);
         let failed = |why: &String| self.quoting(Style::Attention, "failed attempt", why);
         branch.twigs.extend(reply.failed_attempts.iter().map(failed));
+        let cut = |id| {
+            Branch::new(Style::Attention, format!("read only the start of the result of {id}"))
+        };
+        branch.twigs.extend(reply.cut_call_ids.iter().map(cut));
         // The text of a reply without calls is the answer, which has its own line.
         let aside = reply.message.iter().filter(|m| !m.tool_calls.is_empty() && !m.text.is_empty());
         branch.twigs.extend(aside.map(|message| self.quoting(Style::Faint, "said", &message.text)));
         branch
     }
 
-    fn result(&self, call: &CallFinished) -> Branch {
-        let mut facts = vec![format!("{} in {}", enum_word(call.status()), took(call.duration))];
+    fn result(&self, call: &CallFinished, run: &Run) -> Branch {
+        let summary = run.calls.iter().find(|it| it.id == call.call_id && it.status == call.status);
+        let state = summary.filter(|it| it.state() != CallState::Unspecified).map(state_of);
+        let state = state.unwrap_or_else(|| enum_word(call.status()));
+        let mut facts = vec![format!("{state} in {}", took(call.duration))];
         facts.extend(
             (!call.replayed_from.is_empty())
                 .then(|| format!("not sent again after {}", call.replayed_from)),
@@ -265,6 +287,10 @@ impl TreeBuilder {
     }
 }
 
+fn state_of(call: &CallSummary) -> String {
+    enum_word(call.state()).replace('-', " ")
+}
+
 fn attachments_in(kind: &Kind) -> &[Attachment] {
     match kind {
         Kind::RunAccepted(it) => it.spec.as_ref().map_or(&[], |spec| &spec.attachments),
@@ -277,11 +303,7 @@ fn attachments_in(kind: &Kind) -> &[Attachment] {
 
 fn heading(run: &Run) -> String {
     let mut facts = vec![state(run)];
-    if let Some(start) = &run.create_time {
-        let end = run.end_time.as_ref().map_or_else(time::now, time::millis);
-        let millis = (end - time::millis(start)).try_into().unwrap_or(0);
-        facts.push(output::duration(Duration::from_millis(millis)));
-    }
+    facts.extend(time::duration(run.running_time).map(output::duration));
     facts.push(usage(run.usage));
     let version =
         if run.agent_version > 0 { format!(" v{}", run.agent_version) } else { "".into() };

@@ -29,13 +29,15 @@ struct CaseResult {
     input: String,
     means: [Mean; Measure::ALL.len()],
     failure: String,
+    /// The first check that could not be made.
+    error: String,
     run_id: String,
 }
 
 impl Results {
     /// The trials of one case must come together.
     pub fn add(&mut self, trial: &Trial) {
-        let run_id = || trial.run_ids.last().cloned().unwrap_or_default();
+        let run_id = || trial.run_to_see().unwrap_or_default().to_owned();
         if self.0.last().is_none_or(|case| case.id != trial.case_id) {
             let (id, input) = (trial.case_id.clone(), cut(&trial.input, 200));
             self.0.push(CaseResult { id, input, run_id: run_id(), ..CaseResult::default() });
@@ -44,12 +46,19 @@ impl Results {
         for (mean, measure) in case.means.iter_mut().zip(Measure::ALL) {
             measure.of(trial).into_iter().for_each(|value| mean.add(value));
         }
-        let mut checks = trial.scores.iter().filter(|score| score.scorer() != Scorer::Human);
-        if let Some(failed) = checks.find(|score| score.grade() == Grade::Failed)
+        let first = |grade| {
+            let mut checks = trial.scores.iter().filter(|score| score.scorer() != Scorer::Human);
+            let check = checks.find(|score| score.grade() == grade)?;
+            Some(cut(&format!("{}: {}", check.name, check.reason), 400))
+        };
+        if let Some(failure) = first(Grade::Failed)
             && case.failure.is_empty()
         {
-            case.failure = cut(&format!("{}: {}", failed.name, failed.reason), 400);
+            case.failure = failure;
             case.run_id = run_id();
+        }
+        if case.error.is_empty() {
+            case.error = first(Grade::Error).unwrap_or_default();
         }
     }
 }
@@ -59,16 +68,26 @@ impl CaseResult {
         self.means[measure as usize].get()
     }
 
-    fn outcome(&self) -> Option<CaseOutcome> {
-        let completion_rate = self.mean(Measure::Completion)?;
-        let (failure, run_id) = (self.failure.clone(), self.run_id.clone());
-        Some(CaseOutcome { completion_rate, failure, run_id })
+    fn is_graded(&self) -> bool {
+        self.mean(Measure::Completion).is_some()
+    }
+
+    fn outcome(&self) -> CaseOutcome {
+        CaseOutcome {
+            completion_rate: self.mean(Measure::Completion).unwrap_or_default(),
+            failure: if self.is_graded() { &self.failure } else { &self.error }.clone(),
+            run_id: self.run_id.clone(),
+            unscored: !self.is_graded(),
+        }
     }
 }
 
-/// The cases that have a grade in both experiments, baseline first.
+/// The cases of both experiments, baseline first.
 pub struct Paired<'a> {
+    /// Those that have a grade in both.
     pairs: Vec<(&'a CaseResult, &'a CaseResult)>,
+    /// Those that have only errors in one or both.
+    unscored: Vec<(&'a CaseResult, &'a CaseResult)>,
     unpaired: usize,
 }
 
@@ -76,10 +95,9 @@ impl<'a> Paired<'a> {
     pub fn new(baseline: &'a Results, candidate: &'a Results) -> Self {
         let before: HashMap<_, _> = baseline.0.iter().map(|case| (&case.id, case)).collect();
         let shared = candidate.0.iter().filter_map(|case| Some((*before.get(&case.id)?, case)));
-        let mut pairs: Vec<_> = shared.collect();
-        let distinct = baseline.0.len() + candidate.0.len() - pairs.len();
-        pairs.retain(|pair| change(pair).is_some());
-        Self { unpaired: distinct - pairs.len(), pairs }
+        let (pairs, unscored): (Vec<_>, Vec<_>) = shared.partition(|pair| change(pair).is_some());
+        let distinct = baseline.0.len() + candidate.0.len() - pairs.len() - unscored.len();
+        Self { unpaired: distinct - pairs.len(), pairs, unscored }
     }
 
     pub fn comparison(&self) -> Comparison {
@@ -88,21 +106,29 @@ impl<'a> Paired<'a> {
             unpaired_cases: self.unpaired as i32,
             broken_cases: self.moved(Ordering::Less).count() as i32,
             fixed_cases: self.moved(Ordering::Greater).count() as i32,
+            errored_cases: self.errored().count() as i32,
             differences: Measure::ALL.into_iter().filter_map(|m| self.difference(m)).collect(),
             ..Default::default()
         }
     }
 
-    /// Broken cases, then fixed ones, then the rest if they are wanted.
+    /// Broken cases, those that now have only errors, fixed ones, and the rest if they are wanted.
     pub fn cases(&self, unchanged: bool) -> impl Iterator<Item = CasePair> {
-        let rest = self.moved(Ordering::Equal).filter(move |_| unchanged);
-        let pairs = self.moved(Ordering::Less).chain(self.moved(Ordering::Greater)).chain(rest);
+        let changed =
+            self.moved(Ordering::Less).chain(self.errored()).chain(self.moved(Ordering::Greater));
+        let had_errors = self.unscored.iter().filter(|(baseline, _)| !baseline.is_graded());
+        let rest = unchanged.then(|| had_errors.chain(self.moved(Ordering::Equal)));
+        let pairs = changed.chain(rest.into_iter().flatten());
         pairs.map(|(baseline, candidate)| CasePair {
             case_id: candidate.id.clone(),
             input: candidate.input.clone(),
-            baseline: baseline.outcome(),
-            candidate: candidate.outcome(),
+            baseline: Some(baseline.outcome()),
+            candidate: Some(candidate.outcome()),
         })
+    }
+
+    fn errored(&self) -> impl Iterator<Item = &(&'a CaseResult, &'a CaseResult)> {
+        self.unscored.iter().filter(|(baseline, _)| baseline.is_graded())
     }
 
     fn moved(&self, way: Ordering) -> impl Iterator<Item = &(&'a CaseResult, &'a CaseResult)> {
@@ -133,6 +159,7 @@ impl<'a> Paired<'a> {
         } else {
             Conclusion::TooFewCases
         };
+        let interval = stats::shown_interval(interval, conclusion);
         Some(Difference {
             metric: measure.name().into(),
             cases: changes.len() as i32,

@@ -93,13 +93,14 @@ pub fn difference(metric: &str, baseline: Side, candidate: Side) -> Difference {
         Some((_, high, _)) if !is_rate && high < -EPSILON => Conclusion::Better,
         _ => Conclusion::TooFewCases,
     };
+    let shown = stats::shown_interval(interval.map(|(low, high, _)| (low, high)), conclusion);
     Difference {
         metric: metric.into(),
         cases: users as i32,
         baseline: baseline.mean,
         candidate: candidate.mean,
-        low: interval.map(|(low, ..)| low),
-        high: interval.map(|(_, high, _)| high),
+        low: shown.map(|(low, _)| low),
+        high: shown.map(|(_, high)| high),
         p_value: interval.map_or(1.0, |(.., p)| p),
         conclusion: conclusion.into(),
     }

@@ -1,5 +1,6 @@
 //! The statistics behind metrics, comparisons and alerts.
 
+use reins_proto::v1::Conclusion;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
 use statrs::function::factorial::ln_binomial;
 
@@ -76,6 +77,12 @@ pub fn interval(differences: &[f64]) -> Option<(f64, f64)> {
     let Estimate { mean, variance, freedom } = Estimate::of(differences)?;
     let margin = StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.975) * variance.sqrt();
     Some((mean - margin, mean + margin))
+}
+
+/// A few cases that happen to agree give an interval of no width, which would look certain.
+pub fn shown_interval(interval: Option<(f64, f64)>, conclusion: Conclusion) -> Option<(f64, f64)> {
+    let has_width = |(low, high): &(f64, f64)| high - low > EPSILON * high.abs();
+    interval.filter(|interval| has_width(interval) || conclusion != Conclusion::TooFewCases)
 }
 
 /// The 95% interval of the mean of `a` minus that of `b`, by Welch's t, and the one-sided p-value

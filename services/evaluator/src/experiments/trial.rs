@@ -16,7 +16,7 @@ use crate::datasets::{Cases, StoredCase, identity};
 use crate::journal::{Effects, Journal, SCORED_RESULT_BYTES};
 use crate::scorer::{Scores, TraceScorer};
 use crate::scoring::trace::{Trace, Turn};
-use crate::scoring::{self, Compiler};
+use crate::scoring::{self, Checks, Compiler};
 use crate::text::cut;
 
 /// The label on each run that names its experiment.
@@ -108,7 +108,7 @@ impl<'a> TrialRunner<'a> {
                     &Caller { roles: self.job.caller.roles.clone(), ..attempt.caller.clone() };
                 let scorer =
                     TraceScorer { peers, caller, key: &attempt.key, agent, case: Some(case) };
-                measured(&attempt, scorer.score(&checks, &attempt.trace).await?)
+                measured(&attempt, &checks, scorer.score(&checks, &attempt.trace).await?)
             }
             Err(cause) => {
                 // What it did before it was cut short still counts against it.
@@ -146,9 +146,12 @@ impl<'a> TrialRunner<'a> {
             attempt.run_ids.push(run.id.clone());
             journal.read(&run, &mut attempt.trace).await?;
             attempt.trace.filter_hits.extend(answer.hits);
-            if let Some((rule, turn)) = answer.blocked.zip(attempt.trace.turns.last_mut()) {
-                turn.blocked = true;
-                turn.error = format!("output review's rule `{rule}` blocked it");
+            if let Some(turn) = attempt.trace.turns.last_mut() {
+                turn.filter_hits_so_far = attempt.trace.filter_hits.len();
+                if let Some(rule) = answer.blocked {
+                    turn.blocked = true;
+                    turn.error = format!("output review's rule `{rule}` blocked it");
+                }
             }
             if run.state() != RunState::Succeeded {
                 break;
@@ -248,8 +251,16 @@ fn recorded_turn<'a>(attempt: &Attempt<'a>) -> Option<&'a RecordedTurn> {
     attempt.case.recording.as_ref()?.turn.as_ref().filter(|_| attempt.trace.turns.is_empty())
 }
 
-fn measured(Attempt { case, trace, run_ids, .. }: &Attempt<'_>, scores: Scores) -> Trial {
+fn measured(
+    Attempt { case, trace, run_ids, .. }: &Attempt<'_>,
+    checks: &Checks,
+    scores: Scores,
+) -> Trial {
+    let failed = checks.list.iter().zip(&scores.list).find(|(_, it)| it.grade() == Grade::Failed);
+    let turn = failed.and_then(|(check, _)| check.turn_at_fault(trace));
+    let earlier_runs = &run_ids[..run_ids.len().saturating_sub(1)];
     Trial {
+        fault_run_id: turn.and_then(|turn| earlier_runs.get(turn)).cloned().unwrap_or_default(),
         scores: scores.list,
         judge_usage: scores.judge_usage,
         turns: trace.replies,

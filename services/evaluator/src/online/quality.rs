@@ -14,7 +14,8 @@ const MAX_VERSIONS: usize = 20;
 
 /// What [`quality`] reads, after a version and a time.
 const TOTALS: &str = "COUNT(*), CAST(SUM(succeeded) AS BIGINT), SUM(completion), COUNT(completion),
-    COUNT(grade), AVG(quality), AVG(feedback), AVG(turns), AVG(tokens), AVG(cost), AVG(seconds)";
+    COUNT(grade), AVG(quality), AVG(feedback), AVG(turns), AVG(tokens), AVG(cost), AVG(seconds),
+    COUNT(quality), COUNT(feedback)";
 
 /// A value that some runs have, and that alerts watch.
 #[derive(Clone, Copy)]
@@ -180,5 +181,7 @@ fn quality(row: &Row) -> Result<Quality, Error> {
         mean_tokens: row.get(10)?,
         mean_cost: row.get(11)?,
         mean_seconds: row.get(12)?,
+        output_quality_runs: row.get(13)?,
+        feedback_runs: row.get(14)?,
     })
 }

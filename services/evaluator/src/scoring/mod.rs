@@ -119,6 +119,25 @@ impl Check {
         }
     }
 
+    /// The index of the turn in which a check that has failed went wrong, if it is about one.
+    pub fn turn_at_fault(&self, trace: &Trace) -> Option<usize> {
+        match &self.rule {
+            Rule::Calls(sequence) => sequence.call_at_fault(&trace.calls).map(|call| call.turn),
+            // It is the turn after the last one up to which the check held.
+            Rule::Answered { .. } | Rule::Forbidden(_) | Rule::Confirmation | Rule::Property(_) => {
+                let mut before = trace.clone();
+                while before.remove_last_turn() {
+                    if !matches!(self.apply(&before), Verdict::Found(Finding { passed: false, .. }))
+                    {
+                        return Some(before.turns.len());
+                    }
+                }
+                None
+            }
+            _ => None,
+        }
+    }
+
     pub fn scorer(&self) -> Scorer {
         match self.rule {
             Rule::Answered { .. } => Scorer::Ending,

@@ -54,6 +54,25 @@ impl Sequence {
         Finding::partial(earned as f64 / (possible * FULL) as f64, self.explain(&calls))
     }
 
+    /// The call that is wrong, unless the fault is that one is missing.
+    pub fn call_at_fault<'a>(&self, calls: &'a [Call]) -> Option<&'a Call> {
+        let calls = self.relevant(calls);
+        let specific = match self.order {
+            ToolOrder::Exact => None,
+            ToolOrder::Subset => calls.iter().copied().find(|call| self.best(call) < FULL),
+            _ => match self
+                .expected
+                .iter()
+                .map(|it| self.nearest(it, &calls))
+                .find(|(credit, _)| *credit < FULL)
+            {
+                Some((0, _)) => return None,
+                unmatched => unmatched.and_then(|(_, call)| call),
+            },
+        };
+        specific.or_else(|| calls.get(self.first_mismatch(&calls)?).copied())
+    }
+
     /// The first place where `calls` are not exactly the expected ones.
     pub fn first_difference(&self, calls: &[Call]) -> Option<String> {
         self.difference(&self.relevant(calls))
@@ -149,24 +168,31 @@ impl Sequence {
     }
 
     fn missing(&self, wanted: &Expected, calls: &[&Call]) -> Option<String> {
-        let nearest = calls.iter().rev().max_by_key(|call| self.credit(wanted, call));
-        match nearest.map(|call| (self.credit(wanted, call), call)) {
-            Some((FULL, _)) => None,
-            Some((0, _)) | None => Some(format!("{} was not called", wanted.describe())),
-            Some((_, call)) => Some(format!("expected {}, got {}", wanted.describe(), got(call))),
+        match self.nearest(wanted, calls) {
+            (FULL, _) => None,
+            (0, _) | (_, None) => Some(format!("{} was not called", wanted.describe())),
+            (_, Some(call)) => Some(format!("expected {}, got {}", wanted.describe(), got(call))),
         }
     }
 
-    fn difference(&self, calls: &[&Call]) -> Option<String> {
-        (0..self.expected.len().max(calls.len())).find_map(|index| {
-            let (wanted, call) = (self.expected.get(index), calls.get(index));
-            if wanted.zip(call).is_some_and(|(wanted, call)| self.credit(wanted, call) == FULL) {
-                return None;
-            }
-            let wanted = wanted.map_or("no call".into(), Expected::describe);
-            let call = call.map_or("no call".into(), |call| got(call));
-            Some(format!("call {}: expected {wanted}, got {call}", index + 1))
+    /// The first of the calls that earn the most credit, after that credit.
+    fn nearest<'a>(&self, wanted: &Expected, calls: &[&'a Call]) -> (usize, Option<&'a Call>) {
+        let nearest = calls.iter().rev().copied().max_by_key(|call| self.credit(wanted, call));
+        (nearest.map_or(0, |call| self.credit(wanted, call)), nearest)
+    }
+
+    fn first_mismatch(&self, calls: &[&Call]) -> Option<usize> {
+        (0..self.expected.len().max(calls.len())).find(|&index| {
+            let pair = self.expected.get(index).zip(calls.get(index));
+            pair.is_none_or(|(wanted, call)| self.credit(wanted, call) < FULL)
         })
+    }
+
+    fn difference(&self, calls: &[&Call]) -> Option<String> {
+        let index = self.first_mismatch(calls)?;
+        let wanted = self.expected.get(index).map_or("no call".into(), Expected::describe);
+        let call = calls.get(index).map_or("no call".into(), |call| got(call));
+        Some(format!("call {}: expected {wanted}, got {call}", index + 1))
     }
 }
 

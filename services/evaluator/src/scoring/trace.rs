@@ -37,6 +37,8 @@ pub struct Turn {
     pub handovers: Vec<String>,
     /// The passages that it was given, without their text.
     pub sources: Vec<Passage>,
+    /// How many of the trace's filter hits are of this turn and of those before it.
+    pub filter_hits_so_far: usize,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -80,6 +82,14 @@ impl Trace {
     /// Whether the user had said anything before the turn in which a call was made.
     pub fn has_messages_before(&self, call: &Call) -> bool {
         call.turn > 0 || !self.history.is_empty()
+    }
+
+    /// Takes a turn away with its calls and filter hits, and says whether there was one.
+    pub fn remove_last_turn(&mut self) -> bool {
+        let had_turn = self.turns.pop().is_some();
+        self.calls.retain(|call| call.turn < self.turns.len());
+        self.filter_hits.truncate(self.turns.last().map_or(0, |turn| turn.filter_hits_so_far));
+        had_turn
     }
 
     pub fn blocked(&self) -> bool {

@@ -32,7 +32,7 @@ impl Api {
         if !request.run_id.is_empty() {
             let run = match self.find(caller, &request.run_id).await {
                 Ok(record) => record.metadata,
-                Err(_) => self.run_to_decide(caller, &request.run_id, "").await?,
+                Err(_) => self.call_to_decide(caller, &request.run_id, "").await?.0,
             };
             if !attachments.is_in(&run.caller, id, run.root_id()).await? {
                 return Err(not_found(id));

@@ -87,6 +87,9 @@ impl Api {
         {
             return Err(invalid("run_id", "must be a user's top-level run of an agent"));
         }
+        if request.draft && request.agent_version != 0 {
+            return Err(invalid("draft", "cannot be set beside `agent_version`"));
+        }
         if !model.is_empty() {
             require_application(&start.caller, "choosing a model")?;
         }
@@ -119,6 +122,7 @@ impl Api {
         let tried_draft =
             start.may_run_drafts && original.tools_revision != 0 && original.release.is_none();
         start.spec.draft &= tried_draft && request.agent_version == 0;
+        start.spec.draft |= request.draft;
         if start.spec.draft {
             start.spec.agent_version = 0;
         } else if request.agent_version == 0 && !tried_draft {

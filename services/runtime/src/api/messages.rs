@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use reins_mesh::{error, page};
-use reins_proto::time;
 use reins_proto::v1::conversation_service_client::ConversationServiceClient;
+use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    self, Caller, ConversationMessage, ListCallMessagesRequest, ListCallMessagesResponse,
-    ListConversationMessagesRequest, ListConversationMessagesResponse, Role, RunState,
+    self, Caller, CannedResult, ConversationMessage, ListCallMessagesRequest,
+    ListCallMessagesResponse, ListConversationMessagesRequest, ListConversationMessagesResponse,
+    PendingCall, Role, RunState,
 };
+use reins_proto::{role, time};
 use tonic::{Code, Status};
 
 use super::{Api, no_such_run};
@@ -41,9 +43,14 @@ impl Api {
         request: ListCallMessagesRequest,
     ) -> Result<ListCallMessagesResponse, Status> {
         let journal = &self.runtime.journal;
-        let root = self.run_to_decide(person, &request.run_id, &request.call_id).await?;
+        let (root, call) = self.call_to_decide(person, &request.run_id, &request.call_id).await?;
+        let may_look = person.user != call.user || person.has_role(role::ADMIN);
+        let lookups = match may_look && request.page_token.is_empty() {
+            true => self.lookups_of(&call).await?,
+            false => Vec::new(),
+        };
         let Some(conversation_id) = journal.conversation_of(&root.id).await? else {
-            return Ok(ListCallMessagesResponse::default());
+            return Ok(ListCallMessagesResponse { lookups, ..Default::default() });
         };
         let source = root.deferral.as_ref().map_or(&root.id, |deferral| &deferral.run_id);
         // The token says whether the turn that made the call has been shown, and then holds memory's.
@@ -79,26 +86,35 @@ impl Api {
             page::token(format!("{is_shown} {next_page_token}"))
         };
         messages.iter_mut().flat_map(|it| &mut it.message).for_each(withhold_recalled);
-        Ok(ListCallMessagesResponse { messages, next_page_token })
+        Ok(ListCallMessagesResponse { messages, next_page_token, lookups })
     }
 
-    /// The top-level run of a call that waits, if `person` may decide it or sees its run anyway.
-    pub(super) async fn run_to_decide(
+    /// What the rules saw when they last asked for the call's approval.
+    async fn lookups_of(&self, call: &PendingCall) -> Result<Vec<CannedResult>, Status> {
+        let events = self.runtime.journal.events(&call.run_id, 0).await?;
+        let lookups = events.into_iter().rev().find_map(|event| match event.kind? {
+            Kind::ApprovalRequested(it) if it.pending.as_ref()?.call_id == call.call_id => {
+                Some(it.lookups)
+            }
+            _ => None,
+        });
+        Ok(lookups.unwrap_or_default())
+    }
+
+    /// A call that waits, after its top-level run, if `person` may decide it or sees its run anyway.
+    pub(super) async fn call_to_decide(
         &self,
         person: &Caller,
         run_id: &str,
         call_id: &str,
-    ) -> Result<Arc<RunMetadata>, Status> {
+    ) -> Result<(Arc<RunMetadata>, PendingCall), Status> {
         let journal = &self.runtime.journal;
         let pending = journal.pending_in(&person.tenant, run_id).await?;
         let mut meant = pending.iter().filter(|call| call_id.is_empty() || call.call_id == call_id);
         let call = meant.find(|call| person.may_complete(call) || person.may_see(&call.user));
-        let root_id = &call.ok_or_else(|| no_such_call(run_id))?.root_run_id;
-        Ok(journal
-            .record(&person.tenant, root_id)
-            .await?
-            .ok_or_else(|| no_such_run(run_id))?
-            .metadata)
+        let call = call.ok_or_else(|| no_such_call(run_id))?;
+        let root = journal.record(&person.tenant, &call.root_run_id).await?;
+        Ok((root.ok_or_else(|| no_such_run(run_id))?.metadata, call.clone()))
     }
 
     async fn messages_of(

@@ -1,18 +1,19 @@
-//! Listing and watching the calls that wait for a person.
+//! Listing and watching the calls that wait for a person, and reading what became of one.
 
 use std::collections::BTreeMap;
 
 use futures::stream::{BoxStream, StreamExt};
 use prost::Message;
 use reins_fair::Flow;
-use reins_mesh::page;
+use reins_mesh::{error, page};
 use reins_proto::v1::{
-    Caller, ListPendingCallsRequest, ListPendingCallsResponse, PendingCall,
-    WatchPendingCallsResponse,
+    CallState, CallSummary, Caller, GetCallRequest, ListPendingCallsRequest,
+    ListPendingCallsResponse, PendingCall, WatchPendingCallsResponse,
 };
-use tonic::Status;
+use tonic::{Code, Status};
 
-use super::Api;
+use super::{Api, may_see};
+use crate::state::State;
 
 /// The oldest calls that a watch follows. Later ones appear as these are completed.
 const MAX_WATCHED: usize = 1000;
@@ -30,6 +31,39 @@ impl Api {
         let next_page_token = page::finish(&mut calls, size, |(position, _)| position.clone());
         let pending_calls = calls.into_iter().map(|(_, call)| call).collect();
         Ok(ListPendingCallsResponse { pending_calls, next_page_token })
+    }
+
+    pub(super) async fn call(
+        &self,
+        person: &Caller,
+        request: &GetCallRequest,
+    ) -> Result<CallSummary, Status> {
+        let missing = || {
+            let message = "that run has no such call, or it is not this caller's to see";
+            error::status(Code::NotFound, "CALL_NOT_FOUND", message)
+        };
+        let journal = &self.runtime.journal;
+        let run =
+            journal.record(&person.tenant, &request.run_id).await?.ok_or_else(missing)?.metadata;
+        let mut state = State::new(&run);
+        journal.skim(&run.id, &mut state).await?;
+        let call = state.calls.get(&request.call_id).ok_or_else(missing)?;
+        let mut summary = call.summary();
+        if !may_see(person, &run) {
+            if !call.waits.iter().any(|wait| {
+                !wait.request.kind().is_for_own_user() && person.may_complete(&wait.request)
+            }) {
+                return Err(missing());
+            }
+            // Any other reason may quote the tool.
+            if !matches!(
+                summary.state(),
+                CallState::Denied | CallState::InFlight | CallState::Succeeded
+            ) {
+                summary.reason.clear();
+            }
+        }
+        Ok(summary)
     }
 
     pub(super) fn watch_pending(

@@ -97,11 +97,15 @@ impl RunService for Api {
     }
 
     async fn list_agents(&self, request: Request<ListAgentsRequest>) -> Reply<ListAgentsResponse> {
-        let (tenant, request) = (caller(&request)?.tenant, request.into_inner());
+        let (caller, request) = (caller(&request)?, request.into_inner());
         let size = page::size(request.page_size)?;
         let after: String = page::after(&request.page_token)?.unwrap_or_default();
-        let all = self.runtime.catalog.current(&tenant).await?;
+        let all = self.runtime.catalog.current(&caller.tenant).await?;
         let mut agents = Vec::from_iter(definitions::summaries(&all, &after).take(size + 1));
+        if !caller.is_application() {
+            agents.iter_mut().for_each(|agent| agent.variables.clear());
+        }
+        let size = size.min(fitting(agents.iter().map(Message::encoded_len)));
         let next_page_token = page::finish(&mut agents, size, |agent| agent.name.clone());
         Ok(Response::new(ListAgentsResponse { agents, next_page_token }))
     }
@@ -296,6 +300,11 @@ impl RunService for Api {
         request: Request<ListCallMessagesRequest>,
     ) -> Reply<ListCallMessagesResponse> {
         self.call_messages(&caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn get_call(&self, request: Request<GetCallRequest>) -> Reply<GetCallResponse> {
+        let call = self.call(&caller(&request)?, request.get_ref()).await?;
+        Ok(Response::new(GetCallResponse { call: Some(call) }))
     }
 
     async fn create_attachment(

@@ -129,6 +129,7 @@ impl Models {
         };
         match self.call(prompt, effect.prompt_tokens, &mut stream).await {
             Ok(Completed { reply, usage, output_cap }) => Ok(Input::Replied(ModelReplied {
+                cut_call_ids: Vec::new(),
                 step,
                 message: Some(reply.message),
                 model: reply.model,

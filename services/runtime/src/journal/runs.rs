@@ -134,6 +134,25 @@ impl Journal {
         before: Option<String>,
         limit: i64,
     ) -> Result<Vec<Run>> {
+        let mut runs = self.select(caller, filter, before.clone(), limit, false).await?;
+        if filter.include_children && !filter.agent.is_empty() && filter.parent_id.is_empty() {
+            // Children have an index of their own, which one query for both would not use.
+            runs.extend(self.select(caller, filter, before, limit, true).await?);
+            runs.sort_by(|a, b| b.id.cmp(&a.id));
+            runs.truncate(limit as usize);
+        }
+        Ok(runs)
+    }
+
+    /// With `any_parent`, the children of every run in place of top-level runs.
+    async fn select(
+        &self,
+        caller: &Caller,
+        filter: &ListRunsRequest,
+        before: Option<String>,
+        limit: i64,
+        any_parent: bool,
+    ) -> Result<Vec<Run>> {
         let mut sql = format!("SELECT listing, {} FROM runs WHERE tenant = $1", remarks::COLUMNS);
         let mut values = params![&caller.tenant, limit];
         let mut and = |test: &str, value: Value| {
@@ -158,21 +177,23 @@ impl Journal {
         and("agent =", text(&filter.agent));
         and("conversation_id =", text(&filter.conversation_id));
         and("state =", number(filter.state));
+        and("ending =", number(filter.ending));
         and("origin =", number(filter.origin));
         and("id <", before.into());
         and("id >=", filter.start_time.as_ref().map(|at| first_id_at(time::millis(at))).into());
-        if filter.parent_id.is_empty() {
+        and("id <", filter.end_time.as_ref().map(|at| first_id_at(time::millis(at))).into());
+        if any_parent {
+            sql += " AND parent_id IS NOT NULL";
+        } else if filter.parent_id.is_empty() {
             sql += " AND parent_id IS NULL";
+            if matches!(filter.state(), RunState::Queued | RunState::Running | RunState::Waiting) {
+                // Spares a walk through all the finished runs.
+                sql += " AND id IN (SELECT run_id FROM work WHERE work.tenant = $1)";
+            }
         } else {
             and("id >", text(&filter.parent_id));
             and("id <", text(&end_of_tree(&filter.parent_id)));
             and("parent_id =", text(&filter.parent_id));
-        }
-        if matches!(filter.state(), RunState::Queued | RunState::Running | RunState::Waiting)
-            && filter.parent_id.is_empty()
-        {
-            // Spares a walk through all the finished runs.
-            sql += " AND id IN (SELECT run_id FROM work WHERE work.tenant = $1)";
         }
 
         // An expression keeps the planner from walking all of the user's runs in the order of their ids.

@@ -36,11 +36,8 @@ impl Prompt {
     pub fn follow(&mut self, state: &State) {
         for message in &state.history.messages[self.own.len()..] {
             let mut message = message.clone();
-            let (id, output) = (&*message.call_id, message.content.text());
-            if message.role == Role::Tool
-                && output.len() > self.result_bytes
-                && state.calls.get(id).is_none_or(|call| call.tool != READ_RESULT)
-            {
+            if self.cuts(state, &message) {
+                let (id, output) = (&*message.call_id, message.content.text());
                 message.content =
                     message.content.with_text(piece(id, output, 0, self.result_bytes));
             }
@@ -50,6 +47,19 @@ impl Prompt {
             }
             self.own.push(message);
         }
+    }
+
+    fn cuts(&self, state: &State, message: &Message) -> bool {
+        message.role == Role::Tool
+            && message.content.text().len() > self.result_bytes
+            && state.calls.get(&message.call_id).is_none_or(|call| call.tool != READ_RESULT)
+    }
+
+    /// The calls of the last reply whose results are cut.
+    pub fn newly_cut(&self, state: &State) -> Vec<String> {
+        let since_reply = state.history.messages.rsplit(|it| it.role == Role::Assistant).next();
+        let cut = since_reply.into_iter().flatten().filter(|it| self.cuts(state, it));
+        cut.map(|message| message.call_id.to_string()).collect()
     }
 
     /// Begins a window with a context that was assembled from the first `covers` own messages.

@@ -43,6 +43,7 @@ impl Machine {
         }
         let calls: Vec<_> = message.tool_calls.iter().map(|call| self.interpret(call)).collect();
         let answer = calls.is_empty().then(|| self.check_answer(&message.text));
+        reply.cut_call_ids = self.prompt.newly_cut(&self.state);
         self.record(Kind::ModelReplied(reply));
         let first = self.state.calls.all.len();
         calls.into_iter().for_each(|call| self.record(Kind::CallOpened(call)));

@@ -7,7 +7,7 @@ use reins_models::Content;
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    CallDispatched, CallFinished, CallOpened, CallStatus, CannedResult, PendingCall, PendingKind,
+    CallDispatched, CallOpened, CallStatus, CannedResult, PendingCall, PendingKind,
 };
 
 use super::wait::{Answer, Wait};
@@ -50,6 +50,8 @@ pub struct Call {
     pub deferred_run_id: Option<String>,
     /// The run on another branch whose result it was given.
     pub replayed_from: Option<String>,
+    /// The tool whose read found out what became of it.
+    pub settled_by: Option<String>,
     /// As in its dispatch.
     pub digest: Vec<u8>,
 }
@@ -100,6 +102,8 @@ pub struct CallResult {
     pub status: CallStatus,
     pub output: Content,
     pub untrusted: bool,
+    /// When the call finished.
+    pub at: i64,
 }
 
 /// A call in one particular phase, so that an answer to an earlier phase is seen to be stale.
@@ -283,7 +287,13 @@ impl Call {
             }
             Kind::CallClaimed(_) => self.dispatches += 1,
             Kind::CallFinished(finished) => {
-                self.phase = Phase::Finished(finished.into());
+                self.phase = Phase::Finished(CallResult {
+                    status: finished.status(),
+                    output: Content::new(&finished.output, &finished.attachments),
+                    untrusted: finished.untrusted,
+                    at: now,
+                });
+                self.settled_by = Some(finished.settled_by.clone()).filter(|it| !it.is_empty());
                 self.replayed_from =
                     Some(finished.replayed_from.clone()).filter(|id| !id.is_empty());
                 self.deferred_run_id =
@@ -327,12 +337,5 @@ impl Call {
 
     pub fn is_waiting_for(&self, kind: PendingKind) -> bool {
         matches!(self.phase, Phase::Waiting) && self.pending().iter().any(|it| it.kind() == kind)
-    }
-}
-
-impl From<&CallFinished> for CallResult {
-    fn from(finished: &CallFinished) -> Self {
-        let output = Content::new(&finished.output, &finished.attachments);
-        Self { status: finished.status(), output, untrusted: finished.untrusted }
     }
 }

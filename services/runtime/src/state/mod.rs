@@ -5,12 +5,13 @@ mod calls;
 mod context;
 mod history;
 mod lifecycle;
+mod summary;
 mod view;
 pub mod wait;
 
 use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
-use reins_proto::v1::{ChildWaiting, Passage, RunEvent, RunResumed, RunSpec, Usage};
+use reins_proto::v1::{CallStatus, ChildWaiting, Passage, RunEvent, RunResumed, RunSpec, Usage};
 
 pub use self::agents::Agents;
 pub use self::calls::{Call, CallRef, CallResult, Calls, Phase, Write};
@@ -82,7 +83,10 @@ impl State {
         if let Some(Kind::CallFinished(finished)) = &mut event.kind
             && finished.resolved_by.is_empty()
         {
-            finished.output.clear();
+            // The start of an error is the reason in the call's summary.
+            let has_failed = finished.status() != CallStatus::Succeeded;
+            let kept = if has_failed { summary::REASON_BYTES } else { 0 };
+            finished.output.truncate(finished.output.floor_char_boundary(kept));
         }
         self.apply(&event);
     }

@@ -1,7 +1,9 @@
 //! A run's state as the API shows it.
 
+use std::time::Duration;
+
 use reins_proto::time;
-use reins_proto::v1::{CallSummary, PendingKind, Run, RunState};
+use reins_proto::v1::{Run, RunState};
 
 use super::{Call, State, Status};
 use crate::metadata::RunMetadata;
@@ -31,7 +33,7 @@ impl State {
 
     /// Everything but the feedback, which is not in the journal.
     pub fn run(&self, metadata: &RunMetadata) -> Run {
-        let calls = self.calls.all.iter().map(summarize).collect();
+        let calls = self.calls.all.iter().map(Call::summary).collect();
         Run {
             calls,
             sources: self.sources.clone(),
@@ -85,21 +87,10 @@ impl State {
             last_sequence: self.sequence,
             create_time: Some(time::timestamp(self.lifecycle.accepted_at)),
             end_time: ended.map(|_| time::timestamp(self.lifecycle.last_event_at)),
+            running_time: time::duration_field(Duration::from_millis(
+                self.lifecycle.elapsed as u64,
+            )),
             ..Run::default()
         }
-    }
-}
-
-fn summarize(call: &Call) -> CallSummary {
-    let approval = call.answer(PendingKind::Approval);
-    CallSummary {
-        id: call.id.clone(),
-        tool: call.tool.clone(),
-        status: call.result().map(|result| result.status).unwrap_or_default().into(),
-        decided_by: approval.and_then(|answer| answer.by.clone()).unwrap_or_default(),
-        approved: approval.is_some_and(|answer| answer.affirmed),
-        child_run_id: call.child_id.clone().unwrap_or_default(),
-        replayed_from: call.replayed_from.clone().unwrap_or_default(),
-        deferred_run_id: call.deferred_run_id.clone().unwrap_or_default(),
     }
 }

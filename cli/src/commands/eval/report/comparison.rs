@@ -17,6 +17,17 @@ pub fn write(page: &mut impl Page, summary: &Comparison, changes: &[CasePair]) {
     for warning in &summary.warnings {
         page.line(Style::Attention, "Warning:", warning);
     }
+    write_metrics(page, summary);
+    for kind in [Change::Broken, Change::Errored, Change::Fixed] {
+        let cases: Vec<_> = changes.iter().filter(|case| Change::of(case) == kind).collect();
+        if !cases.is_empty() {
+            page.heading(kind.heading());
+            page.list(&cases, |case| describe(case));
+        }
+    }
+}
+
+fn write_metrics(page: &mut impl Page, summary: &Comparison) {
     let Some(completion) = summary.differences.first() else { return };
     let rows: Vec<_> = summary.differences.iter().map(row).collect();
     page.table(
@@ -32,27 +43,41 @@ pub fn write(page: &mut impl Page, summary: &Comparison, changes: &[CasePair]) {
         _ => (Style::Attention, "There are too few cases to tell whether task completion changed."),
     };
     page.line(style, words, "");
+}
 
-    let (broken, fixed): (Vec<_>, Vec<_>) = changes.iter().partition(|case| is_broken(case));
-    for (heading, cases) in [("Broken", broken), ("Fixed", fixed)] {
-        if !cases.is_empty() {
-            page.heading(heading);
-            page.list(&cases, |case| describe(case));
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Change {
+    Broken,
+    /// The candidate has only errors.
+    Errored,
+    Fixed,
+}
+
+impl Change {
+    pub fn of(case: &CasePair) -> Self {
+        match rate(&case.candidate) {
+            None => Self::Errored,
+            after if after < rate(&case.baseline) => Self::Broken,
+            _ => Self::Fixed,
+        }
+    }
+
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Broken => "Broken",
+            Self::Errored => "Can no longer be scored",
+            Self::Fixed => "Fixed",
         }
     }
 }
 
 fn rate(outcome: &Option<CaseOutcome>) -> Option<f64> {
-    outcome.as_ref().map(|outcome| outcome.completion_rate)
-}
-
-pub(super) fn is_broken(case: &CasePair) -> bool {
-    rate(&case.candidate) < rate(&case.baseline)
+    outcome.as_ref().filter(|outcome| !outcome.unscored).map(|outcome| outcome.completion_rate)
 }
 
 /// A changed case's title, and what happened to it.
 pub(super) fn describe(case: &CasePair) -> (String, Vec<String>) {
-    let worse = if is_broken(case) { &case.candidate } else { &case.baseline };
+    let worse = if Change::of(case) == Change::Fixed { &case.baseline } else { &case.candidate };
     let failure = worse.as_ref().map_or("", |outcome| &outcome.failure);
     let (before, after) = (percent(rate(&case.baseline)), percent(rate(&case.candidate)));
     let title = format!("{}: {}", case.case_id, output::line(&case.input, 60));
@@ -68,15 +93,13 @@ pub fn row(difference: &Difference) -> [String; 7] {
             if is_rate { format!("{:.1}", change.abs() * 100.0) } else { amount(change.abs()) };
         format!("{}{size}", if change < 0.0 { '-' } else { '+' })
     };
-    // A few cases that happen to agree give an interval of no width, which would look certain.
-    let doubtful = difference.conclusion() == Conclusion::TooFewCases && low == high;
-    let interval = if doubtful { None } else { low.zip(*high) };
     [
         metric.replace('_', " "),
         value(*baseline),
         value(*candidate),
         change(candidate - baseline),
-        interval.map_or("-".into(), |(low, high)| format!("{} to {}", change(low), change(high))),
+        low.zip(*high)
+            .map_or("-".into(), |(low, high)| format!("{} to {}", change(low), change(high))),
         format!("{p_value:.3}"),
         output::enum_word(difference.conclusion()).replace('-', " "),
     ]

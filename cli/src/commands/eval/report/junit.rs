@@ -3,8 +3,8 @@
 use reins_proto::time;
 use reins_proto::v1::{CasePair, ExperimentState, GateResult, Grade};
 
-use super::comparison::{describe, is_broken};
-use super::{Report, faults, last_run};
+use super::comparison::{Change, describe};
+use super::{Report, command_to_see, faults};
 use crate::output;
 
 struct Test {
@@ -31,7 +31,7 @@ impl Report {
             grade: trial.grade(),
             details: faults(trial)
                 .chain([format!("The answer was: {}", trial.output)])
-                .chain(last_run(trial))
+                .chain(command_to_see(trial))
                 .collect(),
         });
         let cancelled = (self.experiment.state() == ExperimentState::Cancelled).then(|| {
@@ -45,8 +45,13 @@ impl Report {
 /// A broken case fails, and a fixed one passes.
 pub fn comparison(changes: &[CasePair], gate: Option<GateResult>) -> String {
     let cases = changes.iter().map(|case| {
-        let (title, details) = describe(case);
-        Test::untimed(title, !is_broken(case), details)
+        let (name, details) = describe(case);
+        let grade = match Change::of(case) {
+            Change::Broken => Grade::Failed,
+            Change::Errored => Grade::Error,
+            Change::Fixed => Grade::Passed,
+        };
+        Test { name, seconds: 0.0, grade, details }
     });
     document("comparison", cases, gate.into_iter())
 }

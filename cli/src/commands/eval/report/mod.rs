@@ -52,7 +52,10 @@ impl Report {
         );
         page.line(Style::Plain, "", &subject);
         let Metrics { passed, failed, errors, .. } = metrics;
-        let trials = count(experiment.total_trials, "trial");
+        let mut trials = count(experiment.total_trials, "trial");
+        if experiment.finished_trials < experiment.total_trials {
+            trials = format!("{} of {trials}", experiment.finished_trials);
+        }
         page.line(
             Style::Plain,
             &format!("{trials}: {passed} passed, {failed} failed, {}.", count(errors, "error")),
@@ -81,7 +84,7 @@ impl Report {
             if !trials.is_empty() {
                 page.heading(heading);
                 page.list(&trials, |trial| {
-                    (self.title(trial), faults(trial).chain(last_run(trial)).collect())
+                    (self.title(trial), faults(trial).chain(command_to_see(trial)).collect())
                 });
             }
         }
@@ -176,8 +179,8 @@ fn faults(trial: &Trial) -> impl Iterator<Item = String> {
     faults.map(|score| format!("{}: {}", score.name, score.reason))
 }
 
-fn last_run(trial: &Trial) -> Option<String> {
-    trial.run_ids.last().map(|id| format!("reins runs show {id}"))
+fn command_to_see(trial: &Trial) -> Option<String> {
+    trial.run_to_see().map(|id| format!("reins runs show {id}"))
 }
 
 pub fn state(experiment: &Experiment) -> String {

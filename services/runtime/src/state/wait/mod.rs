@@ -33,6 +33,8 @@ pub struct Answer {
     pub affirmed: bool,
     /// The user who said so. There is none if the wait expired, or an experiment decided.
     pub by: Option<String>,
+    /// What an approver wrote.
+    pub comment: String,
 }
 
 /// What a person says to complete a wait.
@@ -122,7 +124,11 @@ impl Answer {
             }
             _ => return None,
         };
-        Some(Self { affirmed, by: (!by.is_empty()).then(|| by.clone()) })
+        let comment = match kind {
+            Kind::ApprovalDecided(decided) => decided.comment.clone(),
+            _ => String::new(),
+        };
+        Some(Self { affirmed, by: (!by.is_empty()).then(|| by.clone()), comment })
     }
 }
 
