@@ -99,6 +99,21 @@ pub struct OidcConfig {
     /// The tenant of a JWT without that claim, which is otherwise refused
     #[arg(long, env = "REINS_OIDC_DEFAULT_TENANT", value_name = "NAME")]
     pub oidc_default_tenant: Option<String>,
+    /// The client as which the console signs people in. Its redirect URL is https://HOST/console/
+    #[arg(long, env = "REINS_OIDC_CLIENT_ID", value_name = "ID", requires = "oidc_issuer")]
+    pub oidc_client_id: Option<String>,
+    /// That client's secret, unless it is a public client
+    #[arg(
+        long,
+        env = "REINS_OIDC_CLIENT_SECRET",
+        value_name = "SECRET",
+        hide_env_values = true,
+        requires = "oidc_client_id"
+    )]
+    pub oidc_client_secret: Option<String>,
+    /// The scopes that the console asks for
+    #[arg(long, env = "REINS_OIDC_SCOPES", default_value = "openid", value_name = "WORDS")]
+    pub oidc_scopes: String,
 }
 
 impl Config {

@@ -2,9 +2,8 @@
 
 import { fileURLToPath } from "node:url";
 import { chromium } from "playwright-core";
+import { ASSETS } from "./labels.js";
 import { PATIENCE } from "./mesh.js";
-
-const ASSETS = new URL("../../gateway/src/protocol/console/assets/", import.meta.url);
 
 export const launch = () => chromium.launch({
   executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium",
@@ -16,7 +15,7 @@ export async function openPage(browser, options = {}) {
   const context = await browser.newContext({ viewport: { width: 1440, height: 900 }, locale: "en-GB", ...options });
   context.setDefaultTimeout(PATIENCE);
   if (process.env.CONSOLE_FROM_SOURCE) {
-    await context.route(/\.(js|css)$/, (route) => {
+    await context.route(/\/console\/.*\.(js|css)$/, (route) => {
       const name = route.request().url().split("/console/").pop();
       return route.fulfill({ path: fileURLToPath(new URL(name, ASSETS)) });
     });

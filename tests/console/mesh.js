@@ -14,10 +14,10 @@ export const PATIENCE = Number(process.env.CONSOLE_PATIENCE ?? 90) * 1000;
 
 const BINARY = process.env.REINS_BIN ?? fileURLToPath(new URL("../../target/debug/reins", import.meta.url));
 
-export async function startMesh() {
+export async function startMesh(settings = {}) {
   const home = await mkdtemp(join(tmpdir(), "reins-console-"));
   const inherited = Object.entries(process.env).filter(([name]) => !/^(REINS|OTEL)_/.test(name));
-  const env = { ...Object.fromEntries(inherited), REINS_HOME: home, REINS_LOG: "error", REINS_EMBEDDING_MODEL: "off" };
+  const env = { ...Object.fromEntries(inherited), REINS_HOME: home, REINS_LOG: "error", REINS_EMBEDDING_MODEL: "off", ...settings };
   const launcher = spawn(BINARY, ["up", "--json", "--listen", "127.0.0.1:0"], { env, stdio: ["ignore", "pipe", "inherit"] });
   const exited = once(launcher, "exit");
   process.once("exit", () => launcher.kill());
@@ -28,7 +28,7 @@ export async function startMesh() {
 
   /** Runs a command and gives its JSON. Some print it and exit with 1 or 3, as for a failed run. */
   const reins = (args, input = "") => new Promise((resolve, reject) => {
-    const child = execFile(BINARY, ["--json", ...args], { env }, (error, stdout, stderr) => {
+    const child = execFile(BINARY, ["--json", ...args], { env, maxBuffer: Infinity }, (error, stdout, stderr) => {
       const value = stdout && JSON.parse(stdout);
       if (error && (!value || value.error?.message)) reject(new Error(`reins ${args.join(" ")}: ${stdout}${stderr}`));
       else resolve(value);
@@ -47,7 +47,9 @@ export async function startMesh() {
     address,
     link,
     reins,
-    apply: (yaml) => reins(["apply", "-f", "-"], yaml),
+    /** What a command prints for a person. */
+    text: (args) => new Promise((resolve) => execFile(BINARY, args, { env }, (_, stdout) => resolve(stdout))),
+    apply: (yaml, ...options) => reins(["apply", "-f", "-", ...options], yaml),
     /** Kills a service, and waits until the launcher has restarted it. */
     async crash(name) {
       const killed = await pidOf(name);

@@ -14,6 +14,12 @@ effect: read
 http: {method: POST, url: "http://TOOLS/parcel"}
 ---
 kind: Tool
+name: track_stock
+description: Says what is in the warehouse
+effect: read
+http: {method: POST, url: "http://TOOLS/stock"}
+---
+kind: Tool
 name: refund
 description: Pays an order back
 parameters: {type: object}
@@ -30,6 +36,56 @@ timeout: 5s
 http: {method: POST, url: "http://TOOLS/silence"}
 ---
 kind: Tool
+name: dispatch
+description: Has the warehouse send an order
+effect: write
+approval: never
+timeout: 10m
+http: {method: POST, url: "http://TOOLS/silence"}
+---
+kind: Tool
+name: restock
+description: Sets how many of an item there are
+effect: idempotent-write
+approval: never
+timeout: 1s
+http: {method: POST, url: "http://TOOLS/silence"}
+---
+kind: Tool
+name: voucher
+description: Issues a voucher
+effect: write
+approval: never
+timeout: 3s
+http: {method: POST, url: "http://TOOLS/silence"}
+settle: {tool: find_voucher, arguments: {key: "{{idempotency_key}}"}, happened: result.found}
+---
+kind: Tool
+name: find_voucher
+description: Looks a voucher up by its key
+parameters: {type: object, properties: {key: {type: string}}}
+effect: read
+http: {method: POST, url: "http://TOOLS/voucher"}
+---
+kind: Tool
+name: gift
+description: Adds a present to an order
+effect: write
+approval_timeout: 2s
+http: {method: POST, url: "http://TOOLS/refund"}
+---
+kind: Tool
+name: credit
+description: Gives store credit for an order
+parameters: {type: object, properties: {order: {type: string}}, required: [order]}
+effect: write
+approver_role: supervisor
+defer_approval: true
+lookups: {order: {tool: find_order, arguments: {number: "{{args.order}}"}}}
+rules: [{when: lookups.order.total > 200, action: ask, reason: The order is a large one}]
+http: {method: POST, url: "http://TOOLS/refund"}
+---
+kind: Tool
 name: ask_logistics
 description: Asks the logistics agent about a parcel
 agent: logistics
@@ -42,17 +98,52 @@ agent: support
 kind: Model
 name: main
 api: scripted
+accepts: [image]
 prices: {input: 3, output: 15}
 script:
+  - instructions: The plan is
+    replies: [{text: "{{instructions}}"}]
+  - instructions: Be formal
+    replies: [{text: "Dear customer, your order is on its way."}]
+  - instructions: documents
+    replies: [{text: "You have **30 days** to return it."}]
   - instructions: parcels
     replies:
       - {delay: 210ms, calls: [{name: track_parcel, arguments: {parcel: SF1048-2207}}, {name: track_parcel, arguments: {parcel: SF1048-2208}}]}
       - {delay: 260ms, text: 两个包裹都已到达杭州转运中心，预计明天下午送达。}
   - instructions: Delegate
-    replies: [{calls: [{name: ask_support, arguments: {task: Refund 10490}}]}, {text: "{{result}}"}]
+    replies: [{calls: [{name: ask_support, arguments: {task: "{{input}}"}}]}, {text: "{{result}}"}]
   # It never stops, and so meets its limit of 100 turns.
   - instructions: Reconcile
     replies: [{delay: 20ms, calls: [{name: find_order, arguments: {number: "{{step}}"}}]}]
+  - input: (?s)^Echo (.+)
+    replies: [{text: "{{1}}"}]
+  - input: ^Recall
+    replies: [{text: "{{history}}"}]
+  - input: ^Stall
+    replies: [{delay: 10m, text: Too late}]
+  - input: ^Dispatch
+    replies: [{calls: [{name: dispatch}]}, &report {text: "{{result}}"}]
+  - input: ^Restock
+    replies: [{calls: [{name: restock}]}, *report]
+  - input: voucher
+    replies: [{calls: [{name: voucher}]}, *report]
+  - input: gift
+    replies: [{calls: [{name: gift}]}, *report]
+  - input: ^Credit\D*(\d+)
+    replies: [{calls: [{name: credit, arguments: {order: "{{1}}"}}]}, {text: A supervisor will look at it.}]
+  - input: ^Which size
+    replies: [{calls: [{name: ask_user, arguments: {question: "Which size?", choices: [Small, Large]}}]}, &chosen {text: "You chose {{result}}"}]
+  - input: ^Which name
+    replies: [{calls: [{name: ask_user, arguments: {question: "What is your name?"}}]}, *chosen]
+  - input: ^Which address
+    replies:
+      - calls:
+          - name: ask_user
+            arguments:
+              question: Where should it go?
+              schema: {type: object, properties: {street: {type: string}, floor: {type: integer}}, required: [street, floor]}
+      - *chosen
   - input: (?i)(?:refund|退款)\D*(\d+)
     replies:
       - &find {delay: 240ms, calls: [{name: find_order, arguments: {number: "{{1}}"}}]}
@@ -88,6 +179,25 @@ script:
   - replies: [{text: Which order is it about?}]
 ---
 kind: Model
+name: terse
+api: scripted
+prices: {input: 0.1, output: 0.4}
+script: [{replies: [{text: Shipped.}]}]
+---
+kind: Model
+name: thrifty
+api: scripted
+prices: {input: 0.07, output: 0.3}
+script: [{replies: [{text: "It has shipped, and will be with you soon."}]}]
+---
+kind: Model
+name: flaky
+api: scripted
+script:
+  - {input: "10401", replies: [{error: failed, text: the server is down}]}
+  - replies: [{text: Shipped.}]
+---
+kind: Model
 name: reciter
 api: openai-chat
 base_url: http://TOOLS/v1
@@ -97,6 +207,7 @@ stall_timeout: 10m
 kind: Agent
 name: poet
 model: reciter
+stream_reasoning: true
 limits: {timeout: 20m}
 ---
 kind: Agent
@@ -114,11 +225,30 @@ limits: {max_turns: 100, timeout: 10m}
 memory: {max_prompt_tokens: 2000, summarize: false}
 ---
 kind: Agent
+name: auditor
+model: main
+instructions: Reconcile each order with the ledger.
+tools: [find_order]
+limits: {max_turns: 100, timeout: 10m, max_result_bytes: 1024}
+---
+kind: Agent
+name: concierge
+model: main
+variables: {type: object, properties: {plan: {type: string, enum: [free, gold]}, customer: {type: string}}, required: [plan]}
+instructions: The plan is {{vars.plan}}.
+---
+kind: Agent
+name: librarian
+model: main
+instructions: Answer from the documents.
+knowledge: [policies]
+---
+kind: Agent
 name: support
 description: Answers customers' questions about orders, deliveries and refunds.
 model: main
 instructions: You help customers with their orders. Look an order up before you answer, and use the customer's language.
-tools: [find_order, refund, book_pickup, ask_logistics]
+tools: [find_order, refund, book_pickup, dispatch, restock, voucher, gift, credit, ask_user, ask_logistics]
 limits: {timeout: 20m}
 ---
 kind: Agent
@@ -126,6 +256,13 @@ name: manager
 model: main
 instructions: Delegate everything.
 tools: [ask_support]
+---
+kind: Schedule
+name: morning-report
+cron: "0 7 29 2 *"
+time_zone: Asia/Shanghai
+agent: support
+input: Echo Nothing to report.
 ---
 kind: Monitor
 name: support

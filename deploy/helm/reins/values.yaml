@@ -96,6 +96,10 @@ gateway:
   oidc:
     issuer: ""
     audience: ""
+    # The client as which the console signs people in. Its redirect URL is https://HOST/console/.
+    clientId: ""
+    # A Secret whose `client-secret` is that client's, unless it is a public client.
+    existingSecret: ""
   # An HTTPRoute, and a BackendTLSPolicy because the gateway speaks only TLS. Needs Gateway API 1.4.
   route:
     enabled: false

@@ -4,6 +4,7 @@ mod claims;
 pub(crate) mod keyring;
 pub(crate) mod names;
 mod oidc;
+pub(crate) mod provider;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub(crate) use self::keyring::TABLES;
 pub use self::keyring::generate_key;
 use self::names::check_user;
 use self::oidc::Issuer;
+use self::provider::Provider;
 use crate::audit;
 use crate::config::Config;
 
@@ -106,6 +108,8 @@ impl Principal {
 pub(crate) struct Identities {
     keyring: Keyring,
     issuer: Option<Arc<Issuer>>,
+    /// Set if the console signs people in through the issuer.
+    pub provider: Option<Provider>,
 }
 
 impl Identities {
@@ -114,7 +118,9 @@ impl Identities {
         if let Some(file) = &config.admin_key_file {
             keyring.register_admin_key(file, audit).await?;
         }
-        Ok(Self { keyring, issuer: Issuer::new(&config.oidc)?.map(Arc::new) })
+        let issuer = Issuer::new(&config.oidc)?.map(Arc::new);
+        let provider = issuer.clone().and_then(|issuer| Provider::new(issuer, &config.oidc));
+        Ok(Self { keyring, issuer, provider })
     }
 
     /// The holder of a credential, which may have lapsed since.
@@ -122,10 +128,9 @@ impl Identities {
         let token = token.ok_or_else(|| {
             refused("NO_CREDENTIAL", "send an API key or a JWT as `authorization: Bearer TOKEN`")
         })?;
-        let is_jwt = token.starts_with("eyJ") && token.matches('.').count() == 2;
         match &self.issuer {
-            Some(issuer) if is_jwt => issuer.verify(token).await.map(Arc::new),
-            None if is_jwt => {
+            Some(issuer) if is_jwt(token) => issuer.verify(token).await.map(Arc::new),
+            None if is_jwt(token) => {
                 Err(refused("INVALID_TOKEN", "no issuer of JWTs is set; use an API key"))
             }
             _ => self.keyring.find(token).await,
@@ -145,6 +150,10 @@ impl Identities {
     pub async fn follow_revocations(&self) {
         self.keyring.follow_revocations().await;
     }
+}
+
+fn is_jwt(token: &str) -> bool {
+    token.starts_with("eyJ") && token.matches('.').count() == 2
 }
 
 fn refused(reason: &str, message: impl Into<String>) -> Status {

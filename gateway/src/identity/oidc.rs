@@ -35,7 +35,7 @@ pub(super) struct Issuer {
     name: String,
     audience: String,
     config: OidcConfig,
-    http: HttpClient,
+    pub http: HttpClient,
     keys: Mutex<Option<Arc<KeySet>>>,
     /// When the last fetch ended. It is held during a fetch.
     fetching: Arc<tokio::sync::Mutex<Option<Instant>>>,
@@ -159,9 +159,7 @@ impl Issuer {
         let url = match &self.config.oidc_jwks_url {
             Some(url) => url.clone(),
             None => {
-                let base = self.name.trim_end_matches('/');
-                let document =
-                    self.get(&format!("{base}/.well-known/openid-configuration")).await?;
+                let document = self.discover().await?;
                 document["jwks_uri"].as_str().context("discovery gave no `jwks_uri`")?.to_owned()
             }
         };
@@ -178,20 +176,28 @@ impl Issuer {
         Ok(KeySet { fetched: Instant::now(), keys: keys.collect() })
     }
 
+    pub async fn discover(&self) -> anyhow::Result<Value> {
+        let base = self.name.trim_end_matches('/');
+        self.get(&format!("{base}/.well-known/openid-configuration")).await
+    }
+
     async fn get(&self, url: &str) -> anyhow::Result<Value> {
         let url = secure_url(url)?;
-        let mut response =
-            self.http.reaching(&url)?.get(url.clone()).send().await?.error_for_status()?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            body.extend_from_slice(&chunk);
-            ensure!(body.len() <= MAX_DOCUMENT_BYTES, "{url} is larger than 1 MiB");
-        }
-        serde_json::from_slice(&body).with_context(|| format!("{url} is not JSON"))
+        read_json(self.http.reaching(&url)?.get(url.clone()).send().await?.error_for_status()?)
+            .await
     }
 }
 
-fn secure_url(text: &str) -> anyhow::Result<Url> {
+pub(super) async fn read_json(mut response: reqwest::Response) -> anyhow::Result<Value> {
+    let (url, mut body) = (response.url().clone(), Vec::new());
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        ensure!(body.len() <= MAX_DOCUMENT_BYTES, "{url} is larger than 1 MiB");
+    }
+    serde_json::from_slice(&body).with_context(|| format!("{url} is not JSON"))
+}
+
+pub(super) fn secure_url(text: &str) -> anyhow::Result<Url> {
     let url = Url::parse(text).with_context(|| format!("`{text}` is not a URL"))?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());

@@ -2,7 +2,7 @@
 image: {repository: registry.example.com/reins, tag: "1.2", pullSecrets: [registry]}
 gateway:
   hosts: [reins.example.com, 192.0.2.7]
-  oidc: {issuer: "https://login.example.com", audience: reins}
+  oidc: {issuer: "https://login.example.com", audience: reins, clientId: console, existingSecret: console-client}
   route:
     enabled: true
     parentRefs: [{name: public, namespace: ingress}]

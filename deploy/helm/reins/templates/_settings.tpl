@@ -59,6 +59,12 @@ REINS_ALLOWED_ORIGINS: {{ join "," . | quote }}
 {{- if $member.oidc.issuer }}
 REINS_OIDC_ISSUER: {{ quote $member.oidc.issuer }}
 REINS_OIDC_AUDIENCE: {{ quote $member.oidc.audience }}
+{{- with $member.oidc.clientId }}
+REINS_OIDC_CLIENT_ID: {{ quote . }}
+{{- end }}
+{{- with $member.oidc.existingSecret }}
+REINS_OIDC_CLIENT_SECRET: {{ include "reins.fromSecret" (list . "client-secret") }}
+{{- end }}
 {{- end }}
 {{- end }}
 

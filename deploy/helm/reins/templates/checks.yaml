@@ -46,6 +46,8 @@
 {{- with $values.gateway }}
 {{- $_ := set $problems "Set both gateway.oidc.issuer and gateway.oidc.audience, or neither."
   (ne (empty .oidc.issuer) (empty .oidc.audience)) }}
+{{- $_ := set $problems "Set gateway.oidc.issuer for a clientId, and clientId for an existingSecret."
+  (or (and .oidc.clientId (not .oidc.issuer)) (and .oidc.existingSecret (not .oidc.clientId))) }}
 {{- $_ := set $problems "Set gateway.oidc.issuer to an https:// URL: signing keys are not fetched in plain HTTP."
   (and (hasPrefix "http://" .oidc.issuer) (not (hasKey (merge (dict) (.env | default dict) $values.defaults.env) "REINS_OIDC_JWKS_URL"))) }}
 {{- $_ := set $problems "Set gateway.route.parentRefs to the Gateway that the route attaches to."

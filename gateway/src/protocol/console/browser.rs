@@ -18,8 +18,8 @@ use crate::protocol::loopback::Transport;
 pub(super) const CSRF_HEADER: &str = "x-csrf-token";
 
 /// Trusted Types with no policy make every way of turning a string into markup throw.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self' blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
 impl Transport {

@@ -37,7 +37,8 @@ pub(super) fn routes(gateway: Arc<Gateway>, loopback: Option<SocketAddr>) -> Rou
     let home = || get(async || Redirect::temporary("/console/"));
     Router::new()
         .route("/console/links", post(sign_in::create_link))
-        .route("/console/session", post(sign_in::begin).delete(sign_in::end))
+        .route("/console/provider", post(sign_in::describe_provider))
+        .route("/console/session", post(sign_in::begin).put(sign_in::renew).delete(sign_in::end))
         .route_layer(middleware::from_fn(browser::refuse_other_sites))
         .route("/", home())
         .route("/console", home())

@@ -38,7 +38,7 @@ impl Session {
             let message = "a session of the console cannot make this change; send an API key";
             return Err(error::status(Code::PermissionDenied, "KEY_REQUIRED", message));
         }
-        Ok(Some(Self(credential)))
+        Ok(Some(Self(credential.token)))
     }
 
     pub fn credential(&self) -> &str {
@@ -51,8 +51,16 @@ impl Session {
     }
 }
 
-/// A session reads, starts and steers runs, and gives feedback. It cannot make a key that would
-/// outlast it, nor change configuration.
+/// A session reads, and starts and steers runs. It cannot make a key that would outlast it, nor
+/// change configuration.
 fn is_offered(method: &Method) -> bool {
-    method.effect != Effect::Change || method.descriptor.name() == "SubmitFeedback"
+    const CHANGES: [&str; 6] = [
+        "SubmitFeedback",
+        "CreateAttachment",
+        "PauseSchedule",
+        "ResumeSchedule",
+        "RunSchedule",
+        "ResendDelivery",
+    ];
+    method.effect != Effect::Change || CHANGES.contains(&method.descriptor.name())
 }

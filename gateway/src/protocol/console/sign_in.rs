@@ -6,15 +6,17 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use http::HeaderMap;
 use http::header::SET_COOKIE;
+use reins_mesh::error;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::browser;
-use super::tickets::{Kind, Ticket};
+use super::tickets::{Credential, Kind, Ticket};
 use super::{Console, read_body};
 use crate::audit::Record;
 use crate::gateway::Gateway;
+use crate::identity::provider::{AuthorizationCode, Provider, Tokens};
 use crate::message::malformed;
 use crate::pipeline;
 use crate::protocol::connect_error::ConnectError;
@@ -29,6 +31,7 @@ enum Proof {
     Key(String),
     /// The secret of a one-time link.
     Link(String),
+    Code(AuthorizationCode),
 }
 
 /// Gives the bearer of a credential a link that signs a browser in with it, once.
@@ -39,7 +42,7 @@ pub(super) async fn create_link(
     let (mut record, secret) = (Record::new(&gateway.audit, "console.link"), random_hex());
     let issued = async {
         let ticket = Ticket::new(Kind::Link, &secret);
-        issue(&gateway, ticket, bearer(&headers), &mut record).await
+        issue(&gateway, ticket, bearer(&headers).map(Credential::new), &mut record).await
     };
     let issued = issued.await;
     conclude(&gateway, record, issued).await?;
@@ -58,16 +61,63 @@ pub(super) async fn begin(
     let (cookie, csrf_token) = (random_hex(), random_hex());
     let issued = async {
         let credential = match proof {
-            Proof::Key(key) => key,
+            Proof::Key(key) => Credential::new(key.trim()),
+            Proof::Code(code) => provider(&gateway)?.redeem(&code).await?.into(),
             Proof::Link(secret) => Ticket::new(Kind::Link, &secret).spend(&gateway.db).await?,
         };
         let ticket = Ticket::new(Kind::Session, &browser::join(&cookie, &csrf_token));
-        issue(&gateway, ticket, Some(credential.trim()), &mut record).await
+        issue(&gateway, ticket, Some(credential), &mut record).await
     };
     let issued = issued.await;
     conclude(&gateway, record, issued).await?;
     let cookie = transport.set_cookie(&headers, &cookie);
     Ok(([(SET_COOKIE, cookie)], Json(json!({"csrfToken": csrf_token}))))
+}
+
+/// Tells the sign-in page where the identity provider's page is, if there is one.
+pub(super) async fn describe_provider(
+    State(Console { gateway, .. }): State<Console>,
+) -> Result<Json<Value>, ConnectError> {
+    let url = match &gateway.identities.provider {
+        Some(provider) => Some(String::from(provider.authorization_url().await?)),
+        None => None,
+    };
+    Ok(Json(json!({"authorizationUrl": url})))
+}
+
+/// Gets a session a new JWT once its own has expired. A browser sends one such request at a time,
+/// since a provider may take a refresh token only once.
+pub(super) async fn renew(
+    State(Console { gateway, .. }): State<Console>,
+    Extension(transport): Extension<Transport>,
+    headers: HeaderMap,
+) -> Result<Json<Value>, ConnectError> {
+    let ticket = session(transport, &headers)?;
+    let Credential { token, refresh_token } = ticket.read(&gateway.db).await?;
+    let checked = async {
+        gateway.identities.check(&*gateway.identities.recognise(Some(&token)).await?).await
+    };
+    match (checked.await, refresh_token) {
+        (Err(status), Some(refresh_token)) if status.code() == Code::Unauthenticated => {
+            let tokens = provider(&gateway)?.refresh(&refresh_token).await?;
+            ticket.replace(&gateway.db, &tokens.into()).await?;
+        }
+        (checked, _) => checked?,
+    }
+    Ok(Json(json!({})))
+}
+
+fn provider(gateway: &Gateway) -> Result<&Provider, Status> {
+    gateway.identities.provider.as_ref().ok_or_else(|| {
+        let message = "no identity provider is set; sign in with an API key";
+        error::status(Code::Unauthenticated, "NO_PROVIDER", message)
+    })
+}
+
+impl From<Tokens> for Credential {
+    fn from(Tokens { jwt, refresh_token }: Tokens) -> Self {
+        Self { token: jwt, refresh_token }
+    }
 }
 
 pub(super) async fn end(
@@ -76,7 +126,7 @@ pub(super) async fn end(
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, ConnectError> {
     let credential = session(transport, &headers)?.spend(&gateway.db).await?;
-    let principal = gateway.identities.recognise(Some(&credential)).await?;
+    let principal = gateway.identities.recognise(Some(&credential.token)).await?;
     let mut record = Record::new(&gateway.audit, "console.sign_out");
     record.set_caller(principal.caller());
     record.finish(None);
@@ -92,13 +142,14 @@ pub(super) fn session(transport: Transport, headers: &HeaderMap) -> Result<Ticke
 async fn issue(
     gateway: &Gateway,
     ticket: Ticket,
-    credential: Option<&str>,
+    credential: Option<Credential>,
     record: &mut Record,
 ) -> Result<(), Status> {
+    let token = credential.as_ref().map(|it| it.token.as_str());
     let (principal, mut admission) =
-        pipeline::identify(gateway, credential, crate::limits::Lifetime::Brief, record).await?;
+        pipeline::identify(gateway, token, crate::limits::Lifetime::Brief, record).await?;
     admission.count_for(&principal.caller)?;
-    ticket.issue(&gateway.db, &principal.caller.tenant, credential.unwrap_or_default()).await
+    ticket.issue(&gateway.db, &principal.caller.tenant, &credential.unwrap_or_default()).await
 }
 
 /// No secret is handed out before the audit log has its entry.

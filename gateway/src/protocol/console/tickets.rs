@@ -14,14 +14,17 @@ use tonic::{Code, Status};
 
 pub(crate) const TABLES: Migrations = Migrations {
     component: "console",
-    steps: &["
+    steps: &[
+        "
         CREATE TABLE console_sessions (
             id BLOB PRIMARY KEY,
             tenant TEXT NOT NULL,
             credential BLOB NOT NULL,
             expire_time BIGINT NOT NULL
         );
-        CREATE INDEX console_sessions_by_expiry ON console_sessions (expire_time)"],
+        CREATE INDEX console_sessions_by_expiry ON console_sessions (expire_time)",
+        "ALTER TABLE console_sessions ADD COLUMN nonce BIGINT NOT NULL DEFAULT 0",
+    ],
 };
 
 #[derive(Clone, Copy)]
@@ -50,6 +53,22 @@ impl Kind {
     }
 }
 
+/// What a link or a session stands for.
+#[derive(Default, PartialEq)]
+#[cfg_attr(test, derive(Debug))]
+pub(super) struct Credential {
+    /// An API key or a JWT.
+    pub token: String,
+    /// What gets the next JWT from the identity provider.
+    pub refresh_token: Option<String>,
+}
+
+impl Credential {
+    pub fn new(token: &str) -> Self {
+        Self { token: token.to_owned(), refresh_token: None }
+    }
+}
+
 /// What a secret gives access to: one row, and the credential in it.
 pub(super) struct Ticket {
     kind: Kind,
@@ -67,10 +86,8 @@ impl Ticket {
     }
 
     /// Stores the credential, and removes the rows that have expired.
-    pub async fn issue(self, db: &Db, tenant: &str, credential: &str) -> Result<(), Status> {
-        let mut sealed = credential.as_bytes().to_vec();
-        (self.key.seal_in_place_append_tag(nonce(), Aad::empty(), &mut sealed))
-            .map_err(|_| Status::internal("the credential cannot be encrypted"))?;
+    pub async fn issue(self, db: &Db, tenant: &str, credential: &Credential) -> Result<(), Status> {
+        let sealed = self.seal(credential, 0)?;
         let lifetime = self.kind.lifetime().as_millis() as i64;
         let mut batch = Batch::new();
         batch.execute("DELETE FROM console_sessions WHERE expire_time <= {now}", Vec::new());
@@ -83,29 +100,54 @@ impl Ticket {
         Ok(())
     }
 
-    pub async fn read(&self, db: &Db) -> Result<String, Status> {
-        let sql = "SELECT credential FROM console_sessions WHERE id = $1 AND expire_time > {now}";
+    /// Stores another credential, and leaves the ticket's end as it is.
+    pub async fn replace(&self, db: &Db, credential: &Credential) -> Result<(), Status> {
+        let number = fastrand::i64(1..);
+        let sql = "UPDATE console_sessions SET credential = $2, nonce = $3 WHERE id = $1";
+        db.execute(sql, params![&*self.id, self.seal(credential, number)?, number]).await?;
+        Ok(())
+    }
+
+    pub async fn read(&self, db: &Db) -> Result<Credential, Status> {
+        let sql =
+            "SELECT credential, nonce FROM console_sessions WHERE id = $1 AND expire_time > {now}";
         self.open(db.first(sql, params![&*self.id]).await?)
     }
 
     /// Reads the credential for the last time. Of those who try at once, one succeeds.
-    pub async fn spend(&self, db: &Db) -> Result<String, Status> {
+    pub async fn spend(&self, db: &Db) -> Result<Credential, Status> {
         // A wrong secret, which anyone can send, is not worth a commit.
         self.read(db).await?;
-        let sql = "DELETE FROM console_sessions WHERE id = $1 RETURNING credential";
+        let sql = "DELETE FROM console_sessions WHERE id = $1 RETURNING credential, nonce";
         self.open(db.execute(sql, params![&*self.id]).await?.pop())
     }
 
-    fn open(&self, row: Option<Row>) -> Result<String, Status> {
-        let mut sealed = row.ok_or_else(|| self.kind.unknown())?.get::<&[u8]>(0)?.to_vec();
-        let credential = self.key.open_in_place(nonce(), Aad::empty(), &mut sealed);
-        Ok(String::from_utf8_lossy(credential.map_err(|_| self.kind.unknown())?).into_owned())
+    /// The refresh token has a line of its own, since no key or JWT has a line break.
+    fn seal(&self, credential: &Credential, number: i64) -> Result<Vec<u8>, Status> {
+        let mut sealed = match &credential.refresh_token {
+            Some(refresh_token) => format!("{}\n{refresh_token}", credential.token).into_bytes(),
+            None => credential.token.clone().into_bytes(),
+        };
+        (self.key.seal_in_place_append_tag(nonce(number), Aad::empty(), &mut sealed))
+            .map_err(|_| Status::internal("the credential cannot be encrypted"))?;
+        Ok(sealed)
+    }
+
+    fn open(&self, row: Option<Row>) -> Result<Credential, Status> {
+        let row = row.ok_or_else(|| self.kind.unknown())?;
+        let mut sealed = row.get::<&[u8]>(0)?.to_vec();
+        let opened = self.key.open_in_place(nonce(row.get(1)?), Aad::empty(), &mut sealed);
+        let text = String::from_utf8_lossy(opened.map_err(|_| self.kind.unknown())?);
+        let mut lines = text.lines().map(String::from);
+        Ok(Credential { token: lines.next().unwrap_or_default(), refresh_token: lines.next() })
     }
 }
 
-/// A key is random and encrypts one message, so its nonce need not vary.
-fn nonce() -> Nonce {
-    Nonce::assume_unique_for_key([0; NONCE_LEN])
+/// A key is random, so its first message can have the number zero. Later ones have random numbers.
+fn nonce(number: i64) -> Nonce {
+    let mut bytes = [0; NONCE_LEN];
+    bytes[..8].copy_from_slice(&number.to_be_bytes());
+    Nonce::assume_unique_for_key(bytes)
 }
 
 #[cfg(test)]
@@ -118,7 +160,7 @@ mod tests {
     const KEY: &str = "reins_a_credential";
 
     async fn issue(db: &Db, kind: Kind, secret: &str) -> Ticket {
-        Ticket::new(kind, secret).issue(db, "acme", KEY).await.unwrap();
+        Ticket::new(kind, secret).issue(db, "acme", &Credential::new(KEY)).await.unwrap();
         Ticket::new(kind, secret)
     }
 
@@ -127,13 +169,16 @@ mod tests {
         let link = issue(&db, Kind::Link, "secret").await;
         assert!(Ticket::new(Kind::Session, "secret").read(&db).await.is_err());
         let attempts = futures::future::join_all((0..8).map(|_| link.spend(&db))).await;
-        assert_eq!(attempts.into_iter().flatten().collect::<Vec<_>>(), [KEY]);
+        assert_eq!(attempts.into_iter().flatten().collect::<Vec<_>>(), [Credential::new(KEY)]);
     }
 
     async fn an_expired_session_is_refused_and_then_removed(db: TestDb) {
         let db = db.open(&[TABLES]).await;
         let old = issue(&db, Kind::Session, "old").await;
-        assert_eq!(old.read(&db).await.unwrap(), KEY);
+        assert_eq!(old.read(&db).await.unwrap().token, KEY);
+        let renewed = Credential { token: "jwt".into(), refresh_token: Some("next".into()) };
+        old.replace(&db, &renewed).await.unwrap();
+        assert_eq!(old.read(&db).await.unwrap(), renewed);
         db.execute("UPDATE console_sessions SET expire_time = 1", Vec::new()).await.unwrap();
         assert_eq!(old.read(&db).await.unwrap_err().code(), Code::Unauthenticated);
 

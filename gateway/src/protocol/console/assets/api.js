@@ -1,4 +1,6 @@
-// The session, and calls to the public API by the Connect protocol.
+// Calls to the public API by the Connect protocol, with the session as their credential.
+
+import { t } from "./i18n.js";
 
 /** Where local storage keeps the half of the session's secret that is not in the cookie. */
 export const CSRF_TOKEN = "reins.csrf";
@@ -11,8 +13,11 @@ const CODE_OF_STATUS = { 502: "unavailable", 503: "unavailable", 504: "unavailab
 /** The limits that pass with time, unlike those on a request's size. */
 const BUSY = ["RATE_LIMITED", "OVERLOADED", "TOO_MANY_OPEN_CALLS", "TOO_MANY_BYTES"];
 
-/** Announces `signed-out`, and `offline` and `online` as streams break and recover. */
+/** Announces `signed-out`, `answered` after each call that succeeds, and `change` as streams break and recover. */
 export const connection = new EventTarget();
+const brokenStreams = new Set();
+
+export const isInterrupted = () => brokenStreams.size > 0;
 
 export class ApiError extends Error {
   /** Takes an error of the Connect protocol. */
@@ -29,23 +34,13 @@ export class ApiError extends Error {
 
 export const hasSession = () => localStorage.getItem(CSRF_TOKEN) !== null;
 
-/** `proof` is `{ key }` or `{ link }`. */
-export async function signIn(proof) {
-  const response = await send("POST", "session", JSON.stringify(proof));
-  localStorage.setItem(CSRF_TOKEN, (await response.json()).csrfToken);
-}
-
-export async function signOut() {
-  await send("DELETE", "session", "{}").catch((error) => {
-    if (error.code !== "unauthenticated") throw error;
-  });
-  endSession();
-}
-
 /** Calls a method, such as `RunService/GetRun`. */
 export async function call(method, request = {}, signal = undefined) {
-  const response = await send("POST", `../reins.v1.${method}`, JSON.stringify(request), signal).catch(noticeSignOut);
-  return response.json().catch(lost);
+  const attempt = () => send("POST", `../reins.v1.${method}`, JSON.stringify(request), signal);
+  const response = await attempt().catch((error) => renewAfter(error).then(attempt)).catch(noticeSignOut);
+  const message = await response.json().catch(lost);
+  connection.dispatchEvent(new Event("answered"));
+  return message;
 }
 
 /** The items in `field` of every page of a list. */
@@ -66,6 +61,13 @@ export async function all(method, field, request, signal) {
  * plain HTTP connections for all of its tabs. An error is thrown unless it `mayPass`.
  */
 export async function follow(open, receive, signal, mayPass = (error) => error.isTransient) {
+  const stream = Symbol();
+  const markBroken = (isBroken) => {
+    if (isBroken) brokenStreams.add(stream);
+    else brokenStreams.delete(stream);
+    connection.dispatchEvent(new Event("change"));
+  };
+  signal.addEventListener("abort", () => markBroken(false));
   for (let pause = 250; ; pause = Math.min(pause * 2, LONGEST_PAUSE)) {
     const attempt = new AbortController();
     const stop = AbortSignal.any([signal, attempt.signal]);
@@ -75,15 +77,17 @@ export async function follow(open, receive, signal, mayPass = (error) => error.i
       const [method, request] = open();
       const response = await send("POST", `../reins.v1.${method}`, frame(request), stop, "application/connect+json");
       // A refusal comes as the stream's first frame, so an answer alone does not show that all is well.
-      setTimeout(() => stop.aborted || connection.dispatchEvent(new Event("online")), 100);
+      setTimeout(() => stop.aborted || markBroken(false), 100);
       for await (const message of messages(response)) {
-        if (receive(message)) return;
+        if (receive(message)) return markBroken(false);
         pause = 250;
       }
-    } catch (error) {
+    } catch (thrown) {
+      const error = await renewAfter(thrown).catch((cause) => cause);
       signal.throwIfAborted();
-      if (error instanceof ApiError && mayPass(error)) connection.dispatchEvent(new Event("offline"));
-      else if (!stop.aborted) noticeSignOut(error);
+      const passes = error instanceof ApiError && mayPass(error);
+      markBroken(passes);
+      if (error && !passes && !stop.aborted) noticeSignOut(error);
     } finally {
       attempt.abort();
     }
@@ -111,7 +115,16 @@ export function coalesce(task) {
   return () => (queued ??= current.then(start, start));
 }
 
-async function send(method, path, body, signal, type = "application/json") {
+/**
+ * Has the identity provider renew the session if `error` says that its JWT has expired, and throws
+ * otherwise. All tabs take turns, since a provider may take a refresh token only once.
+ */
+async function renewAfter(error) {
+  if (error.reason !== "CREDENTIAL_EXPIRED") throw error;
+  await navigator.locks.request("reins.renewal", () => send("PUT", "session", "{}"));
+}
+
+export async function send(method, path, body, signal, type = "application/json") {
   const headers = {
     "content-type": type,
     "reins-json": "explicit",
@@ -122,7 +135,7 @@ async function send(method, path, body, signal, type = "application/json") {
   const { status } = response;
   const error = await response.json().catch(() => ({}));
   if (error.code) throw new ApiError(error);
-  throw new ApiError({ code: CODE_OF_STATUS[status], message: `the server answered with HTTP status ${status}` });
+  throw new ApiError({ code: CODE_OF_STATUS[status], message: t`the server answered with HTTP status ${String(status)}` });
 }
 
 function frame(request) {
@@ -158,7 +171,7 @@ async function* messages(response) {
 
 function lost(error) {
   if (error.name === "AbortError") throw error;
-  throw new ApiError({ code: "unavailable", message: "the gateway does not answer; check that Reins is running" });
+  throw new ApiError({ code: "unavailable", message: t`the gateway does not answer; check your connection, and that Reins is running` });
 }
 
 function noticeSignOut(error) {
@@ -166,7 +179,7 @@ function noticeSignOut(error) {
   throw error;
 }
 
-function endSession(cause) {
+export function endSession(cause) {
   if (!hasSession()) return;
   localStorage.removeItem(CSRF_TOKEN);
   connection.dispatchEvent(new CustomEvent("signed-out", { detail: cause }));

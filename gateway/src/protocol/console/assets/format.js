@@ -1,22 +1,27 @@
 // Numbers, times and names as people read them.
 
+import { LANGUAGE, t, translate } from "./i18n.js";
+
 const NONE = "–";
 const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
-const relative = new Intl.RelativeTimeFormat("en", { style: "long" });
+const relative = new Intl.RelativeTimeFormat(LANGUAGE, { style: "long" });
+/** English leaves the order of day and month to the browser's region. */
+export const DATE_LOCALE = navigator.language.startsWith(LANGUAGE) ? navigator.language : LANGUAGE;
+
 const orNone = (format) => (value) => (Number.isFinite(value) ? format(value) : NONE);
+const number = (options) => orNone(new Intl.NumberFormat(LANGUAGE, options).format);
 
-export const count = orNone((value) => value.toLocaleString("en", { maximumFractionDigits: 1 }));
-export const compact = orNone((value) => value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 }));
-export const percent = orNone((value) => `${Math.round(value * 1000) / 10}%`);
-export const plural = (value, noun, nouns = `${noun}s`) => `${count(value)} ${value === 1 ? noun : nouns}`;
+export const count = number({ maximumFractionDigits: 1 });
+export const compact = number({ notation: "compact", maximumSignificantDigits: 3 });
+export const percent = orNone((value) => `${(value * 100).toFixed(1)}%`);
 
-/** Prices are in whatever currency the Models were given, so there is no symbol. */
-export const cost = orNone((value) => {
-  const size = Math.abs(value);
-  if (size < 0.0001) return value.toLocaleString("en", { maximumSignificantDigits: 1 });
-  const digits = size < 1 ? 4 : 2;
-  return value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
+/** Three significant digits, or more if it is whole, as on the command line. Prices have no currency. */
+export const amount = orNone((value) => {
+  const decimals = Number.isInteger(value) ? 0 : 2 - Math.floor(Math.log10(Math.abs(value)));
+  return value.toFixed(Math.min(Math.max(decimals, 0), 8));
 });
+
+export const bytes = (size) => (size < 1024 ? `${size} B` : size < 2 ** 20 ? `${count(size / 1024)} KiB` : `${count(size / 2 ** 20)} MiB`);
 
 export const duration = orNone((millis) => {
   const seconds = Math.round(millis / 1000);
@@ -32,69 +37,46 @@ export const millis = (text) => parseFloat(text ?? "0") * 1000;
 
 export const tokens = (usage) => (usage ? usage.inputTokens + usage.outputTokens : 0);
 
-export const dateTime = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+export const dateTime = (time) => new Date(time).toLocaleString(DATE_LOCALE, { dateStyle: "medium", timeStyle: "medium" });
 
 export function ago(time) {
   const seconds = (new Date(time) - Date.now()) / 1000;
   const [unit, length] = UNITS.find(([, length]) => Math.abs(seconds) >= length) ?? [];
   if (unit) return relative.format(Math.round(seconds / length), unit);
-  return seconds > 1 ? "within a minute" : "just now";
+  return seconds > 1 ? t`within a minute` : t`just now`;
 }
 
 /** An enum's value or a field's name in words: `RUN_STATE_QUEUED` becomes "Queued". */
 export function words(name) {
-  const prefix = /^(RUN_STATE|ENDING|ORIGIN|CALL_STATUS|GRADE|CONCLUSION|EXPERIMENT_STATE|ALERT_STATE|FILTER_ACTION)_/;
-  return capital(name.replace(prefix, "").replaceAll("_", " ").toLowerCase());
+  const prefix = /^([A-Z]+_(STATE|STATUS|ACTION|OUTCOME|SOURCE|POLICY)|ENDING|ORIGIN|GRADE|CONCLUSION|FINDING|EFFECT)_/;
+  return translate(capital(name.replace(prefix, "").replaceAll("_", " ").toLowerCase()));
 }
 
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** An error's message as a sentence. A field's name at its start keeps its spelling. */
 export const sentence = (text) => text.replace(/^[a-z]+ /, capital) + (/[.!?。]$/.test(text) ? "" : ".");
 
 export const oneLine = (text) => text.slice(0, 300).replace(/\s+/g, " ").trim();
 
+/** How long a run was at work. One that an earlier release stored has only its start and its end. */
+export const runningTime = (run) => (run.runningTime ? millis(run.runningTime) : Date.parse(run.endTime) - Date.parse(run.createTime));
+
 /** The end of an id, which is the part that differs between neighbours. */
 export const shortId = (id) => id.slice(-8);
 
-/** The measures of experiments and of online quality, by their names in the API. */
-export const METRICS = {
-  completion_rate: { field: "completionRate", label: "Task completion", format: percent },
-  tool_accuracy: { field: "toolAccuracy", label: "Tool accuracy", format: percent },
-  output_quality: { field: "outputQuality", label: "Output quality", format: percent },
-  security_hit_rate: { field: "securityHitRate", label: "Filter hits", format: percent },
-  feedback: { field: "feedback", label: "Feedback", format: percent },
-  mean_turns: { field: "meanTurns", label: "Steps", format: count },
-  mean_tokens: { field: "meanTokens", label: "Tokens", format: compact },
-  mean_cost: { field: "meanCost", label: "Cost", format: cost },
-  mean_seconds: { field: "meanSeconds", label: "Time", format: (seconds) => duration(seconds * 1000) },
-};
-
 /**
- * Splits JSON into indented `[kind, text]` pieces, or gives null for other text. The pieces are the
- * text's own, since parsing would round large numbers and hide a repeated key. Only escapes such as
- * `\u8336` are decoded, in which many programs write all that is not ASCII.
+ * The measures of experiments and of online quality, by their names in the API. `runsOf` counts
+ * the runs behind a `Quality`'s value, where those are not all of them.
  */
-export function jsonPieces(text) {
-  try {
-    if (typeof JSON.parse(text) !== "object") return null;
-  } catch {
-    return null;
-  }
-  const found = text.match(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g);
-  let depth = 0;
-  const newLine = () => `\n${"  ".repeat(Math.min(depth, 20))}`;
-  return found.map((piece, at) => {
-    if (piece === "{" || piece === "[") depth += 1;
-    if (piece === "}" || piece === "]") depth -= 1;
-    if (["{", "[", ","].includes(piece)) return ["mark", piece + newLine()];
-    if (["}", "]"].includes(piece)) return ["mark", newLine() + piece];
-    if (piece === ":") return ["mark", ": "];
-    return [found[at + 1] === ":" ? "key" : piece.startsWith('"') ? "string" : "literal", piece.replace(/(?:\\u(?!00[0-7])\w{4})+|\\./g, decode)];
-  });
-}
-
-function decode(escapes) {
-  const text = escapes.length >= 6 && JSON.parse(`"${escapes}"`);
-  return text && text.isWellFormed() ? text : escapes;
-}
+export const METRICS = {
+  completion_rate: { field: "completionRate", label: t`Task completion`, format: percent, runsOf: (row) => row.passed + row.failed },
+  tool_accuracy: { field: "toolAccuracy", label: t`Tool accuracy`, format: percent },
+  output_quality: { field: "outputQuality", label: t`Output quality`, format: percent, runsOf: (row) => row.outputQualityRuns },
+  security_hit_rate: { field: "securityHitRate", label: t`Filter hits`, format: percent },
+  feedback: { field: "feedback", label: t`Feedback`, format: percent, runsOf: (row) => row.feedbackRuns },
+  mean_turns: { field: "meanTurns", label: t`Steps`, format: amount },
+  mean_tokens: { field: "meanTokens", label: t`Tokens`, format: amount },
+  mean_cost: { field: "meanCost", label: t`Cost`, format: amount },
+  mean_seconds: { field: "meanSeconds", label: t`Seconds`, format: amount },
+};

@@ -1,4 +1,4 @@
-// A run's events as they arrive, and those of its children.
+// A run and its events as they arrive, with those of its children.
 
 import { all, call, coalesce, follow, sleep } from "./api.js";
 
@@ -10,71 +10,45 @@ export const hasEnded = (run) => FINAL.includes(run.state);
 /** The name of what an event holds, such as `modelReplied`. */
 export const kindOf = (event) => Object.keys(event).find((key) => key !== "sequence" && key !== "time");
 
-export class Journal {
+/** Announces `change`. */
+export class Journal extends EventTarget {
+  /** The run as the runtime sums it up, or null until it has been read. */
+  run = null;
   events = [];
   /** The journals of child runs, by id. */
   children = new Map();
-  /** The reply that the model is writing. */
+  /** The reply that the model is writing, or was when the run stopped. */
   partial = null;
+  /** The model's reasoning by step. Only those who watch a step get it. */
+  reasoning = new Map();
+  #signal;
 
-  constructor(id) {
+  constructor(id, signal) {
+    super();
     this.id = id;
+    this.#signal = signal;
+    this.refresh = coalesce(async () => {
+      this.run = (await call("RunService/GetRun", { runId: id }, signal)).run;
+      this.#changed();
+    });
   }
 
   get ending() {
     return this.events.at(-1)?.runEnded;
   }
 
-  add(event) {
-    if (event.sequence <= this.events.length) return;
-    this.events.push(event);
-    this.id ??= event.runAccepted.runId;
-    if (event.modelReplied || event.runEnded) this.partial = null;
-    const childId = event.childStarted?.runId;
-    if (childId) this.children.set(childId, new Journal(childId));
-  }
-
-  /** Reads what is new in every descendant that has not ended. */
-  async readChildren(signal) {
-    await Promise.all([...this.children.values()].map(async (child) => {
-      if (!child.ending) {
-        const events = await all("RunService/ListRunEvents", "events", { runId: child.id }, signal).catch((error) => {
-          // A child is announced just before it is created, and its creation may fail.
-          if (error.code === "not_found") return [];
-          throw error;
-        });
-        events.forEach((event) => child.add(event));
-      }
-      await child.readChildren(signal);
-    }));
-  }
-}
-
-/** A run and its journal, kept current. Announces `change`. */
-export class LiveRun extends EventTarget {
-  #signal;
-
-  /** Without a `run`, call `start`. */
-  constructor(run, signal) {
-    super();
-    this.run = run;
-    this.journal = new Journal(run?.id);
-    this.#signal = signal;
-    this.refresh = coalesce(async () => {
-      this.run = (await call("RunService/GetRun", { runId: this.journal.id }, signal)).run;
-      this.#changed();
-    });
-  }
-
-  /** Starts a run and follows it. The request's id makes it safe to send again. */
-  start(spec) {
-    const request = { spec, requestId: crypto.randomUUID() };
-    return this.#follow(() => (this.journal.id ? this.#resume() : ["RunService/StreamRun", request]));
+  /** Reads the run and its events as they stand. */
+  async load() {
+    await this.refresh();
+    if (this.events.length >= this.run.lastSequence) return;
+    for (const event of await all("RunService/ListRunEvents", "events", { runId: this.id }, this.#signal)) this.#add(event);
+    this.#changed();
   }
 
   /** Follows the run to its end. */
-  watch() {
-    return this.#follow(() => this.#resume());
+  async watch() {
+    if (!this.ending) await follow(() => this.#resume(), (update) => this.#receive(update), this.#signal);
+    while (!this.run || !hasEnded(this.run)) await this.#despiteOutage(this.refresh());
   }
 
   /**
@@ -85,46 +59,70 @@ export class LiveRun extends EventTarget {
     const watching = this.watch();
     for (let read = 0; ; ) {
       await Promise.race([watching, sleep(CHILD_POLL, this.#signal)]);
-      const { events, ending } = this.journal;
-      if (!ending && events.length === read && this.run.state === "RUN_STATE_WAITING") continue;
-      try {
-        const length = events.length;
-        await this.journal.readChildren(this.#signal);
-        read = length;
-        this.#changed();
-        if (ending) return watching;
-      } catch (error) {
-        if (!error.isTransient) throw error;
-        await sleep(CHILD_POLL, this.#signal);
-      }
+      const { events: { length }, ending } = this;
+      if (!ending && length === read && this.run.state === "RUN_STATE_WAITING") continue;
+      if (!await this.#despiteOutage(this.#loadChildren())) continue;
+      read = length;
+      this.#changed();
+      if (ending) return watching;
     }
+  }
+
+  /** Says whether `work` succeeded. After an error that may pass, it waits a moment. */
+  async #despiteOutage(work) {
+    try {
+      await work;
+      return true;
+    } catch (error) {
+      if (!error.isTransient) throw error;
+      await sleep(CHILD_POLL, this.#signal);
+      return false;
+    }
+  }
+
+  async #loadChildren() {
+    await Promise.all([...this.children.values()].map(async (child) => {
+      if (!child.ending || !hasEnded(child.run)) {
+        await child.load().catch((error) => {
+          // A child is announced just before it is created, and its creation may fail.
+          if (error.code !== "not_found") throw error;
+        });
+      }
+      await child.#loadChildren();
+    }));
   }
 
   #resume() {
     // A new stream sends the reply that is being written from its start.
-    if (this.journal.partial) this.journal.partial.isStale = true;
+    for (const text of [this.partial, ...this.reasoning.values()]) if (text) text.isStale = true;
     this.refresh().catch(() => {});
-    return ["RunService/WatchRun", { runId: this.journal.id, afterSequence: this.journal.events.length }];
+    return ["RunService/WatchRun", { runId: this.id, afterSequence: this.events.length }];
   }
 
-  async #follow(open) {
-    const { journal } = this;
-    await follow(open, ({ event, delta }) => {
-      if (event) journal.add(event);
-      if (delta) {
-        const { step, attempt, text, isStale } = journal.partial ?? {};
-        const continues = step === delta.step && attempt === delta.attempt && !isStale;
-        journal.partial = { ...delta, text: (continues ? text : "") + delta.text };
-      }
-      // A refresh that fails is made good by the next event, a reconnection or the end.
-      if (event?.sequence > (this.run?.lastSequence ?? 0)) this.refresh().catch(() => {});
-      this.#changed();
-      return Boolean(journal.ending);
-    }, this.#signal);
-    if (!this.run || !hasEnded(this.run)) await this.refresh();
+  #receive({ event, delta, reasoning }) {
+    if (event) this.#add(event);
+    if (delta) this.partial = extended(this.partial, delta);
+    if (reasoning) this.reasoning.set(reasoning.step, extended(this.reasoning.get(reasoning.step), reasoning));
+    // A refresh that fails is made good by the next event, a reconnection or the end.
+    if (event?.sequence > (this.run?.lastSequence ?? 0)) this.refresh().catch(() => {});
+    this.#changed();
+    return Boolean(this.ending);
+  }
+
+  #add(event) {
+    if (event.sequence <= this.events.length) return;
+    this.events.push(event);
+    if (event.modelReplied) this.partial = null;
+    const childId = event.childStarted?.runId;
+    if (childId) this.children.set(childId, new Journal(childId, this.#signal));
   }
 
   #changed() {
     this.dispatchEvent(new Event("change"));
   }
+}
+
+function extended(before, delta) {
+  const continues = before?.step === delta.step && before.attempt === delta.attempt && !before.isStale;
+  return { ...delta, text: (continues ? before.text : "") + delta.text };
 }

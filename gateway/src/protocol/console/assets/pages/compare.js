@@ -2,93 +2,81 @@
 
 import { call } from "../api.js";
 import { fill, h, route } from "../dom.js";
-import { METRICS, count, percent, plural, sentence, words } from "../format.js";
-import { action, agentName, badge, card, empty, enumBadge, filters, heading, notice, pager, runLink, select, table, time, toneOf } from "../parts/widgets.js";
-import { experimentBadge, experimentName } from "./experiments.js";
+import { percent } from "../format.js";
+import { t } from "../i18n.js";
+import { action } from "../parts/action.js";
+import { differenceTable } from "../parts/differences.js";
+import { filtered } from "../parts/panel.js";
+import { badge, card, empty, heading, link, pager, runLink, select, table, time, warnings } from "../parts/widgets.js";
+import { experimentAbout, experimentBadge, experimentName } from "./experiments.js";
 
-export async function compare({ query, signal }) {
-  const { baseline, candidate } = query;
+export async function compare(page) {
+  const { query: { baseline, candidate }, signal } = page;
   const get = async (experimentId) => (await call("EvaluationService/GetExperiment", { experimentId }, signal)).experiment;
-  const request = { baselineId: baseline, candidateId: candidate, includeUnchanged: query.cases !== "changed", pageToken: query.page };
-  const [{ comparison, cases, nextPageToken }, before, after] = await Promise.all([
-    call("EvaluationService/CompareExperiments", request, signal), get(baseline), get(candidate),
-  ]);
-  const { brokenCases, fixedCases, pairedCases, unpairedCases } = comparison;
-  const about = `Of ${plural(pairedCases, "case")} in both, the candidate broke ${count(brokenCases)} and fixed ${count(fixedCases)}.`;
-  const which = filters(["compare"],
+  const ask = (request, stop) => call("EvaluationService/CompareExperiments", { baselineId: baseline, candidateId: candidate, ...request }, stop);
+  const controls = [
     Object.entries({ baseline, candidate }).map(([name, value]) => h("input", { type: "hidden", name, value })),
-    select("cases", "Cases", [["", "All cases"], ["changed", "Broken or fixed"]], query.cases));
+    select("cases", t`Cases`, [["", t`All cases`], ["changed", t`Changed cases`]], page.query.cases),
+  ];
+  const [{ comparison }, before, after, { form, results }] = await Promise.all([
+    ask({ pageSize: 1 }, signal), get(baseline), get(candidate),
+    filtered(page, controls, async (query, stop) => {
+      const { cases, nextPageToken } = await ask({ includeUnchanged: query.cases !== "changed", pageToken: query.page }, stop);
+      return [cases.length > 0 ? caseTable(cases) : empty(t`No cases to show`, t`None has changed.`), pager(page.path, query, nextPageToken)];
+    }),
+  ]);
+  const { brokenCases, fixedCases, pairedCases, unpairedCases, erroredCases } = comparison;
+  const about = [
+    t`Of ${pairedCases} case{s} graded in both, the candidate broke ${brokenCases} and fixed ${fixedCases}.`,
+    erroredCases > 0 && t`${erroredCases} can no longer be scored.`,
+    unpairedCases > erroredCases && t`${unpairedCases - erroredCases} could not be paired.`,
+  ];
 
   return h("div.page",
-    heading("Comparison", [about, unpairedCases > 0 && ` ${count(unpairedCases)} more could not be paired.`],
-      h("a.button", { href: route(["compare"], { baseline: candidate, candidate: baseline }) }, "Swap")),
-    comparison.warnings.map((warning) => notice("warn", sentence(warning))),
-    h("div.sides", side("Baseline", before), side("Candidate", after)),
-    card("Metrics", differenceTable(comparison.differences)),
-    card([h("h2", "Cases"), which], cases.length > 0 ? caseTable(cases) : empty("No cases to show", "None was broken or fixed.")),
-    pager(["compare"], query, nextPageToken));
+    heading(t`Comparison`, about.filter(Boolean).join(" "), h("a.button", { href: route(["compare"], { baseline: candidate, candidate: baseline }) }, t`Swap`)),
+    warnings(comparison.warnings),
+    h("div.sides", side(t`Baseline`, before), side(t`Candidate`, after)),
+    comparison.differences.length > 0 && card(t`Metrics`, differenceTable(comparison.differences)),
+    card([h("h2", t`Cases`), form], results));
 }
 
 function side(role, experiment) {
-  const { spec } = experiment;
-  return h("div.card.content",
-    h("div.spread", h("small", role), experimentBadge(experiment)),
-    h("h2", h("a", { href: route(["experiments", experiment.id]) }, experimentName(experiment))),
-    h("p.faint", agentName(spec.agent, spec.agentVersion), spec.model && ` with ${spec.model}`, " on ", agentName(spec.dataset, spec.datasetVersion), ", ", time(experiment.createTime)));
+  return h("section.card.content", { "aria-label": role },
+    h("div.spread", h("small", role, experiment.pinned && [" · ", t`pinned`]), experimentBadge(experiment)),
+    h("h2", link(["experiments", experiment.id], experimentName(experiment))),
+    h("p.faint", experimentAbout(experiment), ", ", time(experiment.createTime)));
 }
 
-function differenceTable(differences) {
-  const metric = ({ metric }) => METRICS[metric] ?? { label: words(metric), format: count };
-  const signed = (row, value) => `${value > 0 ? "+" : value < 0 ? "−" : ""}${metric(row).format(Math.abs(value))}`;
-  return table([
-    ["Metric", (row) => metric(row).label],
-    ["Baseline", (row) => metric(row).format(row.baseline), "number"],
-    ["Candidate", (row) => metric(row).format(row.candidate), "number"],
-    ["Change", (row) => h("strong", signed(row, row.candidate - row.baseline).replace("%", " pts")), "number"],
-    ["", interval, "wide"],
-    ["95% interval", (row) => row.low !== undefined && h("span.faint", `${signed(row, row.low)} to ${signed(row, row.high)}`.replaceAll("%", "")), "number"],
-    ["Conclusion", (row) => enumBadge(row.conclusion)],
-  ], differences);
-}
-
-/** The interval about a line at zero. One that crosses the line shows no difference. */
-function interval({ low, high, baseline, candidate, conclusion }) {
-  if (low === undefined) return null;
-  const reach = Math.max(Math.abs(low), Math.abs(high), Math.abs(baseline) / 2) || 1;
-  const at = (value) => 50 + (48 * value) / reach;
-  return h("div.interval", { "data-tone": toneOf(conclusion), "aria-hidden": "true" },
-    h("i", { style: { left: `${at(low)}%`, width: `${at(high) - at(low)}%` } }),
-    h("b", { style: { left: `${at(candidate - baseline)}%` } }));
+function change({ baseline, candidate }) {
+  if (baseline.unscored) return badge(t`Unpaired`);
+  if (candidate.unscored) return badge(t`Now an error`, "warn");
+  const moved = candidate.completionRate - baseline.completionRate;
+  return moved < 0 ? badge(t`Broken`, "bad") : moved > 0 ? badge(t`Fixed`, "good") : badge(t`Same`);
 }
 
 function caseTable(cases) {
-  const change = ({ baseline, candidate }) => {
-    const moved = candidate?.completionRate - baseline?.completionRate;
-    return moved < 0 ? badge("Broken", "bad") : moved > 0 ? badge("Fixed", "good") : badge(moved === 0 ? "Same" : "Unpaired");
-  };
   // Answers are read on request, since each is a call of its own.
   const answers = new Map(cases.flatMap(({ baseline, candidate }) => [baseline, candidate])
-    .filter((result) => result?.runId)
+    .filter((result) => result.runId)
     .map((result) => [result, h("p.reply.prose", { dir: "auto" })]));
   const showAnswers = ({ baseline, candidate }) => Promise.all([baseline, candidate].filter((result) => answers.has(result)).map(async (result) => {
     const { run } = await call("RunService/GetRun", { runId: result.runId });
-    fill(answers.get(result), run.output || h("span.faint", "No answer"));
+    fill(answers.get(result), run.output || h("span.faint", t`No answer`));
   }));
   const outcome = (result) => {
-    if (!result) return h("span.faint", "Not tried");
-    const { completionRate: rate, failure, runId } = result;
-    const verdict = { 0: "Failed", 1: "Passed" }[rate] ?? `Passed ${percent(rate)}`;
+    const { completionRate: rate, failure, runId, unscored } = result;
+    const verdict = unscored ? t`Error` : { 0: t`Failed`, 1: t`Passed` }[rate] ?? t`Passed ${percent(rate)}`;
     return [
-      h("div.row", h("span.health", { "data-tone": rate === 1 ? "good" : "bad" }, verdict), runId && runLink(runId, "Trace")),
+      h("div.row", h("span.health", { "data-tone": unscored ? "warn" : rate === 1 ? "good" : "bad" }, verdict), runId && runLink(runId, t`Trace`)),
       answers.get(result),
       failure && h("small", failure),
     ];
   };
   return table([
-    ["Change", change],
-    ["Case", (pair) => [h("p", { dir: "auto" }, pair.input), h("small", pair.caseId)], "third"],
-    ["Baseline", (pair) => outcome(pair.baseline), "third"],
-    ["Candidate", (pair) => outcome(pair.candidate), "third"],
-    ["", (pair) => action("button.small", "Answers", () => showAnswers(pair))],
+    [t`Change`, change],
+    [t`Case`, (pair) => [h("p", { dir: "auto" }, pair.input), h("small", pair.caseId)], "third"],
+    [t`Baseline`, (pair) => outcome(pair.baseline), "third"],
+    [t`Candidate`, (pair) => outcome(pair.candidate), "third"],
+    ["", (pair) => action("button.small", t`Answers`, () => showAnswers(pair))],
   ], cases);
 }

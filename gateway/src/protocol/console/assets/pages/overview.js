@@ -1,41 +1,42 @@
 // The health of the mesh, runs by ending, cost and firing alerts.
 
 import { call, sleep } from "../api.js";
-import { fill, h, route } from "../dom.js";
-import { compact, cost, count, percent, plural, sentence, words } from "../format.js";
-import { agentName, alertText, badge, card, empty, failure, filters, heading, select, stat, time, toneOf } from "../parts/widgets.js";
-import { PERIODS, runTable, since } from "./runs.js";
+import { h, route } from "../dom.js";
+import { amount, compact, count, percent, sentence, words } from "../format.js";
+import { t } from "../i18n.js";
+import { alertLink, alertText } from "../parts/alerts.js";
+import { panel } from "../parts/panel.js";
+import { badge, card, empty, heading, link, select, stat, time, toneOf } from "../parts/widgets.js";
+import { PERIODS, since } from "../periods.js";
+import { runTable } from "./runs.js";
 
 const REFRESH = 15_000;
 
 export async function overview({ query, me, signal }) {
-  const period = query.since ?? "24h";
   const isAdmin = me.is("admin");
-  const summarize = () => call("RunService/SummarizeRuns", { startTime: since(period) }, signal);
-  const firing = () => call("EvaluationService/ListQualityAlerts", { state: "ALERT_STATE_FIRING" }, signal);
-  const latest = () => call("RunService/ListRuns", { pageSize: 6, origin: "ORIGIN_USER" }, signal);
-  const health = () => call("StatusService/GetStatus", {}, signal);
+  const period = select("since", t`Period`, PERIODS, query.since ?? "24h");
 
   // Each panel fails by itself, since this is the page that one opens when a service is down.
   const panels = [];
-  const panel = (load, draw) => {
-    const element = h("div.panel");
-    const refresh = async () => {
-      const content = await load().then(draw, (error) => card(null, failure(error, refresh)));
-      if (!element.contains(document.activeElement) || element.querySelector("[role=alert]")) fill(element, content);
-    };
-    panels.push(refresh);
-    return element;
+  const add = (method, request, draw) => {
+    panels.push(panel((stop) => call(method, request(), stop).then(draw), signal));
+    return panels.at(-1).element;
   };
   const page = h("div.page",
-    heading("Overview", `Tenant ${me.tenant}`, isAdmin && filters([], select("since", "Period", PERIODS, period))),
+    heading(t`Overview`, t`Tenant ${me.tenant}`, isAdmin && period),
     h("div.overview",
       h("div.panel",
-        isAdmin && panel(summarize, ({ counts }) => [totals(counts), endings(counts, period)]),
-        (isAdmin || me.is("user")) && panel(latest, latestRuns)),
-      h("div.panel", isAdmin && panel(firing, alerts), panel(health, services))));
+        isAdmin && add("RunService/SummarizeRuns", () => ({ startTime: since(period.value) }), ({ counts }) => [totals(counts), endings(counts, period.value)]),
+        me.mayRead(me.user) && add("RunService/ListRuns", () => ({ pageSize: 6, origin: "ORIGIN_USER" }), latestRuns)),
+      h("div.panel",
+        isAdmin && add("EvaluationService/ListQualityAlerts", () => ({ state: "ALERT_STATE_FIRING" }), alerts),
+        add("StatusService/GetStatus", () => ({}), services))));
 
-  const refreshAll = () => Promise.all(panels.map((refresh) => refresh()));
+  const refreshAll = () => Promise.all(panels.map(({ element, refresh }) => element.querySelector("a:focus") || refresh()));
+  period.addEventListener("change", () => {
+    history.pushState(null, "", route([], { since: period.value }));
+    refreshAll();
+  });
   await Promise.race([refreshAll(), sleep(500, signal)]);
   (async () => {
     for (;;) await sleep(REFRESH, signal).then(refreshAll);
@@ -46,44 +47,44 @@ export async function overview({ query, me, signal }) {
 const sum = (counts, field) => counts.reduce((total, count) => total + count[field], 0);
 
 function totals(counts) {
-  const runs = (...states) => sum(counts.filter(({ state }) => states.includes(words(state))), "runs");
+  const runs = (...states) => sum(counts.filter(({ state }) => states.includes(state.replace("RUN_STATE_", ""))), "runs");
   const total = sum(counts, "runs");
   return h("div.stats.card",
-    stat("Runs", count(total), `${count(runs("Running", "Queued"))} running, ${count(runs("Waiting"))} waiting`),
-    stat("Answered", percent(runs("Succeeded") / runs("Succeeded", "Failed", "Cancelled")), `${count(runs("Failed"))} failed`),
-    stat("Tokens", compact(sum(counts, "tokens")), total > 0 && `${compact(sum(counts, "tokens") / total)} per run`),
-    stat("Cost", cost(sum(counts, "cost")), total > 0 && `${cost(sum(counts, "cost") / total)} per run`));
+    stat(t`Runs`, count(total), t`${runs("RUNNING", "QUEUED")} running, ${runs("WAITING")} waiting`),
+    stat(t`Answered`, percent(runs("SUCCEEDED") / runs("SUCCEEDED", "FAILED", "CANCELLED")), t`${runs("FAILED")} failed`),
+    stat(t`Tokens`, compact(sum(counts, "tokens")), total > 0 && t`${compact(sum(counts, "tokens") / total)} per run`),
+    stat(t`Cost`, amount(sum(counts, "cost")), total > 0 && t`${amount(sum(counts, "cost") / total)} per run`));
 }
 
 function endings(counts, period) {
   const most = Math.max(...counts.map(({ runs }) => runs));
-  const row = ({ state, ending, runs, cost: spent }) =>
-    h("a", { href: route(["runs"], { state, since: period }), "data-tone": toneOf(state) },
-      h("span", words(ending === "ENDING_UNSPECIFIED" ? state : ending)),
+  const row = ({ state, ending, runs, cost }) => {
+    const which = ending === "ENDING_UNSPECIFIED" ? { state } : { ending };
+    return h("a", { href: route(["runs"], { ...which, origin: "ORIGIN_USER", since: period }), "data-tone": toneOf(state) },
+      h("span", words(which.ending ?? state)),
       h("span.meter", h("i", { style: { width: `${(100 * runs) / most}%` } })),
-      h("span.number", plural(runs, "run")),
-      h("span.number.faint", `cost ${cost(spent)}`));
-  return card("Runs by ending", counts.length > 0
+      h("span.number", t`${runs} run{s}`),
+      h("span.number.faint", t`cost ${amount(cost)}`));
+  };
+  return card(t`Runs by ending`, counts.length > 0
     ? h("div.endings", counts.toSorted((a, b) => b.runs - a.runs).map(row))
-    : empty("No runs in this period", "Try an agent in the ", h("a", { href: "#/chat" }, "chat"), ", or choose a longer period."));
+    : empty(t`No runs in this period`, t`Try an agent in the ${link(["chat"], t`chat`)}, or choose a longer period.`));
 }
 
 function latestRuns({ runs }) {
-  return runs.length > 0 && card([h("h2", "Latest runs"), h("a", { href: "#/runs" }, "All runs")], runTable(runs, { brief: true }));
+  return runs.length > 0 && card([h("h2", t`Latest runs`), link(["runs"], t`All runs`)], runTable(runs, { brief: true }));
 }
 
-function alerts({ alerts }) {
-  const item = (alert) => h("li",
-    h("div.spread", h("a", { href: route(["quality"], { agent: alert.agent, metric: alert.metric }) }, agentName(alert.agent, alert.agentVersion)), time(alert.createTime)),
-    h("p", alertText(alert)));
-  return card([h("h2", "Firing alerts"), alerts.length > 0 && badge(count(alerts.length), "bad")], alerts.length > 0
+function alerts({ alerts, nextPageToken }) {
+  const item = (alert) => h("li", h("div.spread", alertLink(alert), time(alert.createTime)), h("p", alertText(alert)));
+  return card([h("h2", t`Firing alerts`), alerts.length > 0 && badge(`${count(alerts.length)}${nextPageToken && "+"}`, "bad")], alerts.length > 0
     ? h("ul.list", alerts.map(item))
-    : h("p.content.faint", "None. An agent's Monitor raises one when its quality falls."));
+    : h("p.content.faint", t`None. An agent's Monitor raises one when its quality falls.`));
 }
 
 function services({ ready, services }) {
   const item = (service) => h("li",
-    h("div.spread", service.name, h("span.health", { "data-tone": service.ready ? "good" : "bad" }, service.ready ? "Ready" : "Not ready")),
+    h("div.spread", service.name, h("span.health", { "data-tone": service.ready ? "good" : "bad" }, service.ready ? t`Ready` : t`Not ready`)),
     service.detail && h("p.faint", sentence(service.detail)));
-  return card([h("h2", "Mesh"), ready ? badge("Healthy", "good") : badge("Degraded", "bad")], h("ul.list", services.map(item)));
+  return card([h("h2", t`Mesh`), ready ? badge(t`Healthy`, "good") : badge(t`Degraded`, "bad")], h("ul.list", services.map(item)));
 }

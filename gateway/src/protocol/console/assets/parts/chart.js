@@ -1,13 +1,15 @@
 // Lines over time, up to now. The pointer or the arrow keys read the values off.
 
 import { fill, h, svg } from "../dom.js";
-import { roundSteps } from "../spans.js";
+import { DATE_LOCALE } from "../format.js";
+import { t } from "../i18n.js";
+import { roundSteps } from "../scale.js";
 
 const HEIGHT = 280;
 const MARGIN = { top: 24, right: 28, bottom: 32, left: 64 };
 const COLORS = 6;
 const [MINUTE, HOUR, DAY] = [60_000, 3_600_000, 86_400_000];
-const TICK_SIZES = [10 * MINUTE, 30 * MINUTE, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 5 * DAY, 10 * DAY];
+const TICK_SIZES = [10 * MINUTE, 30 * MINUTE, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 5 * DAY, 10 * DAY, 30 * DAY, 90 * DAY];
 
 /**
  * `series` are `{ name, points: [{ time, value, about }] }`, with a point for each `step` that has
@@ -22,7 +24,7 @@ export function lineChart({ label, format, series, marks, start, step, top }, si
   const canvas = svg("svg", { height: HEIGHT, "aria-hidden": "true" });
   const cursor = svg("line.cursor", { y1: MARGIN.top, y2: HEIGHT - MARGIN.bottom });
   const readout = h("div.readout", { role: "status" });
-  const plot = h("div.chart", { tabindex: 0, role: "group", "aria-label": `${label} over time. The arrow keys read the values.` }, canvas, readout);
+  const plot = h("div.chart", { tabindex: 0, role: "group", "aria-label": t`${label} over time. The arrow keys read the values.` }, canvas, readout);
   const right = () => plot.clientWidth - MARGIN.right;
   const x = (time) => MARGIN.left + ((time - from) / (to - from)) * (right() - MARGIN.left);
   const y = (value) => MARGIN.top + (1 - value / levels.at(-1)) * (HEIGHT - MARGIN.top - MARGIN.bottom);
@@ -41,7 +43,9 @@ export function lineChart({ label, format, series, marks, start, step, top }, si
         svg("text", { x: x(time), y: MARGIN.top - 9, "text-anchor": "middle" }, label))),
       cursor,
       series.map(({ points }, at) => svg("path", { "data-series": at % COLORS, d: path(points) })),
-      points.map(({ time, value, color }) => svg("circle", { "data-series": color, cx: x(time), cy: y(value), r: 3.5 })));
+      points.map(({ time, value, color }) => svg("circle", { "data-series": color, cx: x(time), cy: y(value), r: 3.5 })),
+      // Each line is named at its end, so that colour is not needed to tell them apart.
+      series.map(({ name, points }) => svg("text", { x: x(points.at(-1).time) + 7, y: y(points.at(-1).value) + 4 }, name)));
   }
 
   let reading = times.length - 1;
@@ -50,7 +54,7 @@ export function lineChart({ label, format, series, marks, start, step, top }, si
     const time = times[reading];
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, x(time));
     fill(readout,
-      h("small", new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" })),
+      h("small", new Date(time).toLocaleString(DATE_LOCALE, { dateStyle: "medium", timeStyle: "short" })),
       points.filter((point) => point.time === time).map(({ name, color, value, about }) =>
         h("div.row", h("i.swatch", { "data-series": color }), name, h("strong", format(value)), h("span.faint", about))));
     readout.style.left = `${x(time) + (x(time) > plot.clientWidth / 2 ? -12 - readout.offsetWidth : 12)}px`;
@@ -77,7 +81,7 @@ function timeTicks(from, to, most) {
   const style = size < DAY ? { hour: "2-digit", minute: "2-digit" } : { month: "short", day: "numeric" };
   const ticks = [];
   for (let time = Math.ceil((from - offset) / size) * size + offset; time <= to; time += size) {
-    ticks.push({ time, text: new Date(time).toLocaleString(undefined, style) });
+    ticks.push({ time, text: new Date(time).toLocaleString(DATE_LOCALE, style) });
   }
   return ticks;
 }

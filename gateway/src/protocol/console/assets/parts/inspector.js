@@ -1,149 +1,127 @@
 // Everything that is known about one span.
 
-import { call } from "../api.js";
+import { describeCall } from "../calls.js";
 import { fill, h } from "../dom.js";
-import { cost, count, dateTime, duration, millis, plural, shortId, words } from "../format.js";
-import { badge, enumBadge, exact, explain, facts, notice, runBadge, runLink } from "./widgets.js";
-
-const CONTEXT_PARTS = ["instructions", "tools", "memories", "documents", "summary", "history", "tool_results"];
-
-const part = (title, ...content) => h("section", h("h3", title), content);
-const prose = (text) => h("p.prose", { dir: "auto" }, text);
-const warnings = (texts = []) => texts.map((text) => notice("warn", explain({ message: text })));
+import { amount, count, dateTime, duration, millis, words } from "../format.js";
+import { t } from "../i18n.js";
+import { attachmentList } from "./attachments.js";
+import { contextParts, promptPart } from "./context.js";
+import { exact } from "./exact.js";
+import { canFork, forkForm } from "./fork-form.js";
+import { badge, code, explain, facts, notice, part, prose, runBadge, runLink, warnings } from "./widgets.js";
 
 export class Inspector {
-  element = h("aside.inspector.card", { "aria-label": "Details of the step" });
+  element = h("aside.inspector.card", { "aria-label": t`Details of the step` });
   #shown = "";
-  #memories = new Map();
-  #run;
-  #onBehalfOf;
+  #drawn = new AbortController();
+  /** The form of each step, which keeps what has been typed. */
+  #forks = new Map();
+  #me;
+  #signal;
 
-  constructor(run, me) {
-    this.#run = run;
-    this.#onBehalfOf = run.user !== me.user && me.is("delegate") ? { user: run.user } : undefined;
+  constructor(me, signal) {
+    this.#me = me;
+    this.#signal = signal;
   }
 
   /** Draws the span unless it is drawn as it stands, so that selected text stays selected. */
   show(span) {
-    const state = JSON.stringify([span.key, span.tone, span.end, span.note.length, Boolean(span.tools)]);
+    const state = JSON.stringify([span.key, span.tone, span.verdict, span.end, span.note.length, span.children.length, Boolean(span.tools)]);
     if (state === this.#shown) return;
     this.#shown = state;
-    const [mark, ...content] = this.#describe(span);
-    fill(this.element, h("header", h("h2", span.label), mark), h("div.content", content));
+    this.#drawn.abort();
+    const signal = AbortSignal.any([this.#signal, (this.#drawn = new AbortController()).signal]);
+    const [mark, ...content] = this.#describe(span, signal);
+    fill(this.element, h("header", h("h2", span.label), mark), h("div.content", { tabindex: 0 }, content));
   }
 
   /** A badge, then the content. */
-  #describe(span) {
+  #describe(span, signal) {
+    const verdict = span.verdict && badge(span.verdict, span.tone);
     switch (span.kind) {
-      case "run": return runParts(span, span.id !== this.#run.id);
-      case "model": return [...modelParts(span), this.#context(span.context)];
-      case "tool": return toolParts(span);
-      case "wait": return waitParts(span);
-      case "context": return [null, this.#context(span.context)];
-      default: return [null, span.tone === "plain" ? prose(span.note) : notice(span.tone, explain({ message: span.note })), this.#context(span.context)];
+      case "run": return runParts(span, signal);
+      case "model": return [...modelParts(span), this.#step(span, signal)];
+      case "tool": return toolParts(span, signal);
+      case "wait": return [verdict || badge(t`Waiting`, "warn"), waitParts(span)];
+      case "send": return [verdict, facts([[t`Sent`, dateTime(span.start)], [t`Ended`, span.end && dateTime(span.end)]])];
+      case "context": return [null, contextParts(span, this.#me, signal)];
+      default: return [verdict, span.note && (span.tone === "plain" ? prose(span.note) : notice(span.tone, explain({ message: span.note }))), this.#step(span, signal)];
     }
   }
 
-  #context(context) {
-    if (!context) return null;
-    const parts = CONTEXT_PARTS.filter((name) => context.tokens[name] > 0);
-    const total = parts.reduce((sum, name) => sum + context.tokens[name], 0);
-    const swatch = (name, style) => h("i.swatch", { "data-series": CONTEXT_PARTS.indexOf(name), style });
-    const omissions = [
-      context.droppedMessages > 0 && `${plural(context.droppedMessages, "message")} dropped`,
-      context.summarizedMessages > 0 && `${plural(context.summarizedMessages, "message")} replaced by a summary`,
-      context.shrunkResults > 0 && `${plural(context.shrunkResults, "tool result")} shortened`,
-    ].filter(Boolean);
-    const recalled = [
-      ...context.memoryIds.map((id) => this.#memory(id)),
-      ...context.episodeIds.map((id) => h("li", "The past run ", runLink(id, shortId(id)))),
-    ];
-    return [
-      part("Context",
-        h("p.faint", `${context.estimated ? "About " : ""}${count(total)} of ${count(context.budget)} tokens when assembled for step ${context.step}. Later steps append to it.`),
-        h("div.stack", parts.map((name) => swatch(name, { flexGrow: context.tokens[name] }))),
-        h("ul.parts", parts.map((name) => h("li", swatch(name), words(name), h("span.number", count(context.tokens[name]))))),
-        context.untrusted && notice("warn", "The context has held untrusted content."),
-        warnings(context.warnings)),
-      part("Recalled", recalled.length > 0 ? h("ul.quotes", recalled) : h("p.faint", "No memories and no past runs.")),
-      part("Left out", omissions.length > 0 ? h("ul.quotes", omissions.map((text) => h("li", text))) : h("p.faint", "Nothing.")),
-    ];
-  }
-
-  /** The journal has only a memory's id, so its text is read now: the user's own, or a shared one. */
-  #memory(id) {
-    const read = (shared) => call("LongTermMemoryService/GetMemory", { id, shared, onBehalfOf: this.#onBehalfOf });
-    if (!this.#memories.has(id)) this.#memories.set(id, read(false).catch(() => read(true)));
-    const item = h("li", { dir: "auto" }, h("code", id));
-    this.#memories.get(id).then(
-      ({ memory }) => fill(item, memory.text, memory.supersededBy && [" ", badge("Corrected since")]),
-      ({ status, message }) => item.append(h("span.faint", status === 404 ? " is forgotten, or not yours to read" : ` ${message}`)),
-    );
-    return item;
+  #step(span, signal) {
+    const { key, run, number, end } = span;
+    const isAsked = number && end;
+    if (isAsked && canFork(run) && !this.#forks.has(key)) this.#forks.set(key, forkForm(run, number, this.#me, this.#signal));
+    return [this.#forks.get(key), contextParts(span, this.#me, signal), isAsked && promptPart(span, this.#me, signal)];
   }
 }
 
 function usageFacts(usage) {
   return !usage ? [] : [
-    ["Tokens in", count(usage.inputTokens)],
-    ["Tokens out", count(usage.outputTokens)],
-    ["From cache", usage.cacheReadTokens && count(usage.cacheReadTokens)],
-    ["Reasoning", usage.reasoningTokens && count(usage.reasoningTokens)],
-    ["Cost", usage.cost && cost(usage.cost)],
+    [t`Tokens in`, count(usage.inputTokens)],
+    [t`Tokens out`, count(usage.outputTokens)],
+    [t`From cache`, usage.cacheReadTokens && count(usage.cacheReadTokens)],
+    [t`Reasoning`, usage.reasoningTokens && count(usage.reasoningTokens)],
+    [t`Cost`, usage.cost && amount(usage.cost)],
   ];
 }
 
-function runParts({ id, spec, ending, tools }, isChild) {
+function runParts({ run, spec, ending, tools }, signal) {
+  const text = spec.tool ? exact : prose;
   return [
-    ending && runBadge(ending),
-    isChild && h("p", runLink(id, "Open this child run")),
-    part("Input", spec.tool ? exact(spec.input) : prose(spec.input)),
-    ending?.output && part("Answer", spec.tool ? exact(ending.output) : prose(ending.output)),
-    ending?.error && part("Error", prose(explain({ message: ending.error }))),
+    runBadge(ending ?? run),
+    run.parentId && h("p", runLink(run.id, t`Open this child run`)),
+    part(t`Input`, text(spec.input), attachmentList(spec.attachments, run.id, signal)),
+    ending?.output && part(t`Answer`, text(ending.output)),
+    ending?.error && part(t`Error`, prose(explain({ message: ending.error }))),
     facts(usageFacts(ending?.usage)),
-    tools?.offered.length > 0 && part("Tools offered", h("div.row", tools.offered.map((name) => h("code", name)))),
+    Object.keys(spec.variables).length > 0 && part(t`Variables`, facts(Object.entries(spec.variables))),
+    tools?.offered.length > 0 && part(t`Tools offered`, h("div.row", tools.offered.map(code))),
     warnings(tools?.warnings),
   ];
 }
 
 function modelParts({ reply, note }) {
-  if (!reply) return [badge("Writing", "busy"), note && part("Reply", prose(note))];
+  if (!reply) return [badge(t`Writing`, "busy"), note && part(t`Reply`, prose(note))];
   const { text, toolCalls = [] } = reply.message ?? {};
   return [
     badge(reply.model),
-    facts([["Time", duration(millis(reply.duration))], ["First token", reply.firstToken && duration(millis(reply.firstToken))], ...usageFacts(reply.usage)]),
-    warnings(reply.failedAttempts.map((why) => `an attempt failed: ${why}`)),
-    text && part("Reply", prose(text)),
-    toolCalls.map((toolCall) => part(`Calls ${toolCall.name}`, exact(toolCall.arguments))),
+    facts([[t`Time`, duration(millis(reply.duration))], [t`First token`, reply.firstToken && duration(millis(reply.firstToken))], ...usageFacts(reply.usage)]),
+    warnings(reply.failedAttempts.map((why) => t`An attempt failed: ${why}`)),
+    text && part(t`Reply`, prose(text)),
+    toolCalls.map((toolCall) => part(t`Calls ${toolCall.name}`, exact(toolCall.arguments))),
   ];
 }
 
-function toolParts({ opened, result, decision, tone }) {
+function toolParts({ opened, result, summary, children, run }, signal) {
+  const { label, tone, details, reason } = summary ? describeCall(summary) : { label: t`Running`, tone: "busy", details: [] };
   const marks = result && [
-    result.untrusted && badge("Untrusted"),
-    result.simulated && badge("Simulated"),
+    result.untrusted && badge(t`Untrusted`),
+    result.simulated && badge(t`Simulated`),
     result.filterHits.map((hit) => badge(`${words(hit.action)}: ${hit.rule}`, "warn")),
   ];
+  const history = children.filter(({ kind }) => kind !== "run");
   return [
-    result ? enumBadge(result.status) : badge(tone === "warn" ? "Waiting" : "Running", tone),
-    facts([
-      ["Time", result && duration(millis(result.duration))],
-      [decision?.approved ? "Approved by" : "Denied by", decision?.decidedBy],
-      ["Resolved by", result?.resolvedBy],
-      ...usageFacts(result?.usage),
-    ]),
-    part("Arguments", exact(opened.arguments)),
-    result && part(["Result", marks], exact(result.output)),
+    badge(label, tone),
+    details.length > 0 && h("p", details.join(" · ")),
+    reason && !result?.output.startsWith(reason) && prose(reason),
+    result?.deferredRunId && h("p", runLink(result.deferredRunId, t`Open the run as which it waits`)),
+    result?.replayedFrom && h("p", runLink(result.replayedFrom, t`Where it was sent`)),
+    facts([[t`Time`, result?.duration && duration(millis(result.duration))], ...usageFacts(result?.usage)]),
+    history.length > 0 && part(t`What happened`, h("ol.quotes", history.map((it) => h("li", it.label, it.verdict && `: ${it.verdict}`, " ", h("small", dateTime(it.start)))))),
+    part(t`Arguments`, exact(opened.arguments)),
+    result && part([t`Result`, marks], exact(result.output), attachmentList(result.attachments, run.id, signal)),
     warnings(result?.warnings),
   ];
 }
 
-function waitParts({ pending, decision, start, end }) {
+function waitParts({ pending, comment, summary, start, end }) {
+  const why = comment || summary?.reason;
   return [
-    !end && badge("Waiting", "warn"),
     pending.reason && prose(explain({ message: pending.reason })),
-    facts([["Asked", dateTime(start)], ["Answered", end && dateTime(end)], ["Role", pending.approverRole]]),
-    decision?.comment && part("Comment", prose(decision.comment)),
-    part("Arguments", exact(pending.arguments)),
+    facts([[t`Began`, dateTime(start)], [t`Ended`, end && dateTime(end)], [t`Decided by role`, pending.approverRole]]),
+    why && part(t`Comment`, prose(why)),
+    part(t`Arguments`, exact(pending.arguments)),
   ];
 }
