@@ -93,7 +93,10 @@ pub fn difference(metric: &str, baseline: Side, candidate: Side) -> Difference {
         Some((_, high, _)) if !is_rate && high < -EPSILON => Conclusion::Better,
         _ => Conclusion::TooFewCases,
     };
-    let shown = stats::shown_interval(interval.map(|(low, high, _)| (low, high)), conclusion);
+    // A rate cannot move further than all the way, however few the users.
+    let reach = if is_rate { 1.0 } else { f64::INFINITY };
+    let within_reach = interval.map(|(low, high, _)| (low.max(-reach), high.min(reach)));
+    let shown = stats::shown_interval(within_reach, conclusion);
     Difference {
         metric: metric.into(),
         cases: users as i32,

@@ -37,7 +37,8 @@ export const millis = (text) => parseFloat(text ?? "0") * 1000;
 
 export const tokens = (usage) => (usage ? usage.inputTokens + usage.outputTokens : 0);
 
-export const dateTime = (time) => new Date(time).toLocaleString(DATE_LOCALE, { dateStyle: "medium", timeStyle: "medium" });
+/** The style `long` also names the time zone. */
+export const dateTime = (time, timeStyle = "medium") => new Date(time).toLocaleString(DATE_LOCALE, { dateStyle: "medium", timeStyle });
 
 export function ago(time) {
   const seconds = (new Date(time) - Date.now()) / 1000;

@@ -29,7 +29,7 @@ function scheduleTable(schedules, refresh) {
     [t`Schedule`, (it) => h("strong", it.name), "short"],
     [t`When`, (it) => [code(it.cron), " ", h("small", it.timeZone)]],
     [t`Agent`, (it) => link(["agents", it.agent], it.agent), "short"],
-    [t`Next time`, (it) => (it.paused ? badge(t`Paused`, "warn") : it.nextTime && dateTime(it.nextTime))],
+    [t`Next time`, (it) => (it.paused ? badge(t`Paused`, "warn") : it.nextTime && dateTime(it.nextTime, "long"))],
     [t`Last time`, outcome, "text"],
     [t`Last run`, lastRun],
     ["", ({ name, paused }) => h("div.buttons", paused ? button(t`Resume`, "ResumeSchedule", name) : button(t`Pause`, "PauseSchedule", name), button(t`Run now`, "RunSchedule", name))],

@@ -6,7 +6,7 @@ import { t } from "../i18n.js";
 import { enumBadge, table, toneOf } from "./widgets.js";
 
 export function differenceTable(differences) {
-  const metric = ({ metric }) => METRICS[metric] ?? { label: words(metric), format: amount };
+  const metric = ({ metric }) => METRICS[metric] ?? { label: words(metric), format: metric.startsWith("mean_") ? amount : percent };
   const signed = (row, value) => `${value < 0 ? "−" : "+"}${metric(row).format(Math.abs(value))}`;
   const points = (row, value) => signed(row, value).replace("%", "");
   return table([
