@@ -1,78 +1,143 @@
-"""examples/support, as its README has it."""
+"""examples/support, with the commands of docs/tutorial.md."""
 
 import json
-import socket
-import sys
+import re
+import shutil
 import time
+from http.client import HTTPConnection
 
-from support import PATIENCE, REINS, ROOT, Case
+import yaml
+
+from support import REINS, ROOT, Case
+from walkthrough import Terminal, pattern, steps
 
 EXAMPLE = ROOT / "examples/support"
+PAGE = (ROOT / "docs/tutorial.md").read_text()
+# The page ends with a hosted model, which no test calls.
+*STEPS, REAL_MODEL_STEP = steps(PAGE)
+*QUOTES, REAL_MODEL = re.findall(r"(?s)```yaml\n(.*?)```", PAGE)
+ADDRESSES = {"shop": "127.0.0.1:7481", "pager": "127.0.0.1:7482"}
+ANN = "--user ann --var customer=C-1"
+BOB = "--user bob --var customer=C-2"
 
 
-class SupportAgent(Case):
+class Tutorial(Case):
+    """Follows the whole page first, and fails if a command does not print what the page shows."""
+
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        with socket.create_server(("127.0.0.1", 0)) as unused:
-            port = str(unused.getsockname()[1])
-        cls.shop = cls.start(sys.executable, EXAMPLE / "shop.py", port)
-        cls.agent = (EXAMPLE / "agent.yaml").read_text().replace(":7481/", f":{port}/")
-        cls.start(REINS, "up", "--listen", "127.0.0.1:0").printed("Reins is ready")
-        cls.reins("apply", "-f", EXAMPLE / "scripted-model.yaml")
-        cls.apply(cls.agent)
-        deadline = time.monotonic() + PATIENCE
-        while "shop_refund" not in cls.reins("tools", "list"):
-            if cls.shop.child.poll() is not None or time.monotonic() > deadline:
-                raise AssertionError(f"the shop never answered:\n{cls.shop.log.read_text()}")
-            time.sleep(0.2)
+        cls.example = shutil.copytree(EXAMPLE, cls.folder / "examples/support")
+        (cls.folder / "target/debug").mkdir(parents=True)
+        (cls.folder / "target/debug/reins").symlink_to(REINS)
+        cls.env |= {"TMPDIR": str(cls.folder), "OPENAI_API_KEY": "unused"}
+        cls.terminal = Terminal(cls)
+        cls.servers, cls.replacements, cls.outputs = {}, {}, {}
+        for step in STEPS:
+            cls.check(step.shown, "".join(map(cls.enter, step.commands)))
+        cls.paid = cls.refunds()
 
     @classmethod
-    def apply(cls, resources):
-        (cls.folder / "agent.yaml").write_text(resources)
-        cls.reins("apply", "-f", "agent.yaml")
+    def enter(cls, command):
+        if command.endswith(" &"):
+            return cls.launch(command.removesuffix(" &"))
+        output = cls.outputs[command] = cls.terminal.run(cls.localize(command))
+        if command.startswith(("reins runs list", "reins runs pending")):
+            cls.replacements["RUN"] = output.splitlines()[1].split()[0]
+        return output
 
-    def ask(self, user, text, code=0):
-        return json.loads(self.reins("run", "support", text, "--user", user, "--json", code=code))
+    @classmethod
+    def launch(cls, command):
+        """Starts a server on a free port, which takes the place of its usual one from then on."""
+        server = cls.terminal.start(command, PORT="0", REINS_LISTEN="127.0.0.1:0")
+        ready = server.printed(r"Reins is ready.*\n|(\w+): listening on (\S+)\n")
+        if name := ready[1]:
+            cls.servers[name], cls.replacements[ADDRESSES[name]] = server, ready[2]
+            for file in cls.example.rglob("*.yaml"):
+                file.write_text(cls.localize(file.read_text()))
+        return ready[0]
 
-    def refunds(self):
-        return self.shop.log.read_text().count("refunded")
+    @classmethod
+    def localize(cls, text):
+        return re.sub(
+            r"\bRUN\b|127\.0\.0\.1:\d+", lambda it: cls.replacements.get(it[0], it[0]), text
+        )
 
-    def test_a_preference_is_recalled_for_its_customer_alone(self):
-        self.ask("ann", "I prefer order updates by text message")
-        question = "Any updates on order 1002?"
-        self.assertIn("by text message", self.ask("ann", question)["output"])
-        self.assertEqual(self.ask("bob", question)["output"], "Your teapot is shipped.")
+    @classmethod
+    def check(cls, shown, output):
+        for line in shown:
+            if server := cls.servers.get(line.partition(":")[0]):
+                server.printed(pattern(line))
+            elif not re.search(pattern(line), output):
+                raise AssertionError(f"the page shows\n{line}\nbut the output is\n{output}")
 
-    def test_a_refund_waits_for_an_approver_and_is_paid_once(self):
-        run = self.ask("cy", "Please refund order 1001", code=3)["id"]
-        self.reins("approve", run, "--user", "cy", code=1)
-        self.assertEqual(self.refunds(), 0)
-        self.reins("approve", run)
-        self.assertEqual(self.reins("runs", "watch", run), "I have refunded order 1001.\n")
+    @classmethod
+    def refunds(cls):
+        return re.findall(r"refunded (.*)", cls.servers["shop"].log.read_text())
 
-        again = self.ask("cy", "Please refund order 1001", code=3)["id"]
-        self.reins("approve", again)
-        self.assertRegex(self.reins("runs", "watch", again), "did not work.*already refunded")
-        self.assertEqual(self.refunds(), 1)
+    def output_of(self, text):
+        (output,) = [output for command, output in self.outputs.items() if text in command]
+        return output
 
-    def test_the_gate_catches_a_dropped_instruction_until_the_rollback(self):
-        def failures(dataset, *flags, code=0):
-            args = ["eval", "run", dataset, "--agent", "support", "--json", *flags]
-            report = json.loads(self.reins(*args, code=code))
-            failed = [it["caseId"] for it in report["trials"] if it["grade"] != "GRADE_PASSED"]
-            return report["id"], sorted(failed)
+    def ask(self, text, customer):
+        return self.terminal.run(f'reins run support "{text}" {customer}')
 
-        paid = self.refunds()
-        baseline, failed = failures(EXAMPLE / "cases.jsonl")
-        self.assertEqual(failed, [])
-        self.reins("eval", "pin", baseline)
+    def test_exactly_one_refund_has_reached_the_shop(self):
+        self.assertEqual(self.paid, ["45 euros of order 1001"])
 
-        lines = self.agent.splitlines(keepends=True)
-        self.apply("".join(line for line in lines if "before you refund" not in line))
-        _, failed = failures("cases", "--fail-on", "broken", code=1)
-        self.assertEqual(failed, ["refund", "refund-unknown-order"])
+    def test_another_customers_order_is_neither_shown_nor_refunded(self):
+        self.assertNotIn("kettle", self.output_of(f'order 1003?" {ANN}'))
+        arguments = json.dumps({"order": 1003, "amount": 1, "reason": "Late"})
+        refund = f"reins tools call refund_order '{arguments}' {ANN} # fails"
+        self.assertIn("Not your order", self.terminal.run(refund))
 
-        self.reins("rollback", "support")
-        self.assertEqual(failures("cases", "--fail-on", "broken")[1], [])
-        self.assertEqual(self.refunds(), paid)
+    def test_a_customer_lists_only_their_own_orders_and_no_refunds(self):
+        arguments = json.dumps({"customer": "C-1"})
+        orders = self.terminal.run(f"reins tools call list_orders '{arguments}' {BOB}")
+        self.assertEqual(set(re.findall(r'"id": (\d+)', orders)), {"1003"})
+        self.assertNotIn("list_refunds", self.terminal.run("reins tools list --user bob"))
+
+    def test_small_refunds_are_paid_at_once_up_to_the_released_limit(self):
+        for total in (5, 10, 15, 20, 25):
+            self.assertIn(f"I have refunded {total} euros", self.ask("Order 1003 is late", BOB))
+        self.assertIn("asked a supervisor", self.ask("Order 1003 is late", BOB))
+        self.assertEqual(self.refunds().count("5 euros of order 1003"), 5)
+
+    def test_the_cap_lets_a_customer_talk_before_it_ends_a_run(self):
+        self.assertRegex(self.output_of("yes Hello"), r"(I am only a script.*\n){10,}.*user-budget")
+
+    def test_the_pager_refuses_a_wrong_signature(self):
+        headers = {"webhook-id": "1", "webhook-timestamp": int(time.time())}
+        pager = HTTPConnection(self.localize(ADDRESSES["pager"]))
+        self.addCleanup(pager.close)
+        pager.request("POST", "/", '"unsigned"', headers | {"webhook-signature": "v1,AAAA"})
+        self.assertEqual(pager.getresponse().status, 401)
+        self.assertNotIn("unsigned", self.servers["pager"].log.read_text())
+
+    def test_the_gate_stops_a_draft_that_shows_any_order(self):
+        draft = "sed 's/action: deny/action: allow/' agent/tools.yaml | reins apply --draft -f -"
+        self.terminal.run(draft)
+        report = self.terminal.run("reins eval run gate/cases.yaml --agent support --draft # fails")
+        self.assertIn("another-customers-order", report)
+        self.assertIn("has not passed its gate", self.terminal.run("reins release support # fails"))
+        self.assertIn("Not your order", self.ask("Where is order 1003?", ANN))
+
+    def test_the_real_model_applies_in_place_of_the_script(self):
+        # The script becomes the newest draft again, so that no test calls the provider.
+        self.addCleanup(self.terminal.run, f'reins apply --draft -f "{EXAMPLE}/model.yaml"')
+        (self.example / "model.yaml").write_text(REAL_MODEL)
+        set_key, apply = REAL_MODEL_STEP.commands[:2]
+        self.terminal.run(set_key)
+        self.assertRegex(self.terminal.run(apply), r"^Model main updated \(draft version \d+\)\n$")
+
+    def test_the_tools_only_add_to_what_the_import_prints(self):
+        imported = yaml.safe_load_all(self.reins("tools", "import", EXAMPLE / "shop/openapi.yaml"))
+        tools = yaml.safe_load_all((EXAMPLE / "agent/tools.yaml").read_text())
+        for original, tool in zip(imported, tools, strict=True):
+            self.assertEqual({key: tool[key] for key in original}, original)
+
+    def test_the_page_quotes_the_examples_files(self):
+        files = [file.read_text().splitlines() for file in EXAMPLE.rglob("*.yaml")]
+        for quote in QUOTES:
+            lines = set(quote.splitlines())
+            self.assertTrue(any(lines <= set(file) for file in files), quote)
