@@ -16,6 +16,8 @@ pub mod home;
 mod keyboard;
 pub mod launcher;
 mod openapi;
+#[cfg(test)]
+mod reference;
 
 use std::process::ExitCode;
 

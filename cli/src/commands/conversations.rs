@@ -24,6 +24,7 @@ pub struct Args {
 enum Action {
     /// List conversations, the latest first
     List {
+        /// The most to list
         #[arg(long, default_value_t = 50)]
         limit: usize,
     },

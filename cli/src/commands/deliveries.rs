@@ -26,6 +26,7 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Filter {
+    /// Only those to this Webhook
     #[arg(long, value_name = "NAME")]
     webhook: Option<String>,
     /// pending, delivered or failed
@@ -34,6 +35,7 @@ struct Filter {
     /// Only those about this top-level run
     #[arg(long, value_name = "ID")]
     run: Option<String>,
+    /// The most to list
     #[arg(long, default_value_t = 50, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
 }

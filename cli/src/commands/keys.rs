@@ -36,7 +36,7 @@ enum Action {
     },
     /// List a tenant's keys
     List {
-        /// [default: your own]
+        /// An operator may name any tenant [default: your own]
         #[arg(long)]
         tenant: Option<String>,
     },

@@ -8,6 +8,8 @@ mod decode;
 mod encode;
 mod mcp_servers;
 mod node;
+#[cfg(test)]
+pub(crate) mod reference;
 pub mod resource;
 mod scalar;
 pub mod schema;

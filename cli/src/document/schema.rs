@@ -65,7 +65,8 @@ fn value(field: &FieldDescriptor) -> Value {
     }
 }
 
-fn comment(file: &FileDescriptor, path: &[i32]) -> String {
+/// The comment above an item of a `.proto` file, on one line.
+pub(super) fn comment(file: &FileDescriptor, path: &[i32]) -> String {
     let locations = file.file_descriptor_proto().source_code_info.iter().flat_map(|i| &i.location);
     let words = locations
         .filter(|at| at.path == path)

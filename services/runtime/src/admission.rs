@@ -17,7 +17,8 @@ const RETRY: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[group(id = "admission")]
 pub struct Limits {
-    /// The most runs that one tenant may have at work, across replicas. Parallel children count
+    /// The most runs that one tenant may have at work, across replicas. Runs that wait for a person
+    /// or for an earlier turn do not count, nor does one child of each run
     #[arg(long, env = "REINS_MAX_RUNS_PER_TENANT", default_value_t = 16_384, value_name = "N")]
     max_runs_per_tenant: usize,
     /// The most runs at work on one replica, for all tenants together

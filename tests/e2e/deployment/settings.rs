@@ -1,4 +1,4 @@
-//! Keeps `deploy/` and the configuration reference in step with the binary.
+//! Keeps `deploy/` in step with the binary.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -32,14 +32,6 @@ async fn variables_of_the_binary() -> BTreeSet<String> {
         all.extend(variables_in(&Cli::new(home.path(), ["serve", service, "--help"]).await.ok()));
     }
     all
-}
-
-#[tokio::test]
-async fn the_reference_lists_every_variable_and_no_other() {
-    let (real, listed) =
-        (variables_of_the_binary().await, variables_in(&read("docs/configuration.md")));
-    let differing: Vec<_> = real.symmetric_difference(&listed).collect();
-    assert!(differing.is_empty(), "add to docs/configuration.md, or remove: {differing:?}");
 }
 
 #[tokio::test]

@@ -18,10 +18,13 @@ pub struct ShowArgs {
 
 #[derive(clap::Args)]
 pub struct ListArgs {
+    /// Only this agent's experiments
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
+    /// Only experiments on this dataset
     #[arg(long, value_name = "NAME")]
     dataset: Option<String>,
+    /// The most to list
     #[arg(long, default_value_t = 50, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
 }

@@ -35,6 +35,7 @@ enum Action {
         /// The collection
         name: String,
         query: String,
+        /// The most to list, up to 100
         #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(i32).range(1..=100))]
         limit: i32,
     },

@@ -50,6 +50,7 @@ enum Action {
     /// Find memories, the best first
     Search {
         query: String,
+        /// The most to list, up to 100
         #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(i32).range(1..=100))]
         limit: i32,
     },
@@ -72,6 +73,7 @@ enum Action {
         /// Only runs of this agent
         #[arg(long)]
         agent: Option<String>,
+        /// The most to list, up to 100
         #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(i32).range(1..=100))]
         limit: i32,
     },

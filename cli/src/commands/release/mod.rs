@@ -13,7 +13,8 @@ use crate::output::{self, Style};
 #[derive(clap::Args)]
 pub struct Args {
     agent: String,
-    /// [default: the newest version of the agent and of all that it needs, drafts included]
+    /// The version to release [default: the newest of the agent and of all that it needs, drafts
+    /// included]
     #[arg(value_parser = clap::value_parser!(i64).range(1..))]
     version: Option<i64>,
     /// The share of the users who get it

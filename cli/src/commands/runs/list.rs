@@ -42,6 +42,7 @@ pub struct Args {
     /// The last day, which is included, or an instant, which is not
     #[arg(long, value_name = "DATE", value_parser = |text: &str| bound(text, 1))]
     to: Option<prost_types::Timestamp>,
+    /// The most to list
     #[arg(long, default_value_t = 50, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
 }

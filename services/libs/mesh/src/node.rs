@@ -30,10 +30,11 @@ pub struct NodeArgs {
     /// The folder with this service's tls.crt and tls.key, and the mesh's ca.crt
     #[arg(long, env = "REINS_TLS_DIR", value_name = "DIR")]
     pub tls_dir: PathBuf,
-    /// A postgres:// URL, or the path of a SQLite file
+    /// A postgres:// URL, or the path of a SQLite file. Every service but an executor needs one
     #[arg(long, env = "REINS_DATABASE", hide_env_values = true, value_name = "URL")]
     pub database: Option<String>,
-    /// Where another service is: HOST:PORT, or several separated by commas. Repeat for each
+    /// Where a service that this one calls is: HOST:PORT, or several separated by commas. Calls are
+    /// balanced over all their addresses. Repeat for each service
     #[arg(long = "peer", env = "REINS_PEERS", value_name = "SERVICE=ADDR")]
     #[arg(value_delimiter = ' ', value_parser = parse_peer)]
     pub peers: Vec<(Service, String)>,
