@@ -10,6 +10,7 @@ mod console;
 mod deployment;
 mod evaluation;
 mod faults;
+mod manual;
 mod memory;
 mod models;
 mod observability;

@@ -2,7 +2,6 @@
 
 mod datasets;
 mod experiments;
-mod guide;
 mod identity;
 mod online;
 mod recovery;
