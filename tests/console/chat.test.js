@@ -61,6 +61,18 @@ test("Markdown is rendered, and can neither run a script nor load anything", asy
   assert.deepEqual(requests.filter((url) => url.includes(".example")), []);
 });
 
+test("Markdown keeps addresses, tabs and entities as they are meant", async () => {
+  const render = (source) => page.evaluate(async (text) => {
+    const element = (await import("./markdown.js")).markdown(text);
+    return [element.textContent, element.querySelector("a")?.href];
+  }, source);
+  for (const address of ["https://a.example/wiki/Rust_(language)", "https://a.example/?ids[]=1"]) {
+    assert.deepEqual(await render(`(See ${address}.)`), [`(See ${address}.)`, address]);
+  }
+  assert.equal((await render("[help@bank.example](mailto:x@other.example)"))[0], "help@bank.example (x@other.example)");
+  assert.equal((await render("```\nall:\n\tcc\n```\nA &amp; &#x8336; &lt;b>"))[0], "all:\n\tccA & 茶 <b>");
+});
+
 test("Markdown that is never closed, or nested without end, stays text", async () => {
   const kept = await page.evaluate(async () => {
     const { markdown } = await import("./markdown.js");
@@ -112,8 +124,9 @@ test("a message that is refused or cannot be sent is kept, and arrives once", as
   await page.route("**/reins.v1.RunService/CreateRun", (route) => route.fetch().then(() => route.abort()), { times: 1 });
   await button("Try again").click();
   await page.locator(".composer").getByText(/The gateway does not answer|not confirmed/).waitFor();
+  await page.reload();
   await answer("The plan is gold").waitFor();
-  await button("Try again").click();
+  await message().press("Enter");
   await until(async () => await message().inputValue() === "");
   assert.equal((await mesh.reins(["runs", "list", "--agent", "concierge"])).runs.length, 1);
 
@@ -136,8 +149,11 @@ test("only those who may set variables are offered them", async () => {
 test("files are attached, shown and saved, and a bad one is named", async () => {
   await openChat();
   const picker = page.locator("input[type=file]");
+  // The message is sent while the file is still on its way.
+  await page.route("**/CreateAttachment", (route) => say("Without its file").then(() => route.continue()), { times: 1 });
   await picker.setInputFiles({ name: "setup.png", mimeType: "image/png", buffer: Buffer.from("MZ not an image") });
   await page.locator(".composer").getByRole("alert").getByText(/PNG/).waitFor();
+  assert.equal(await message().inputValue(), "Without its file");
   const notes = { name: "notes.txt", mimeType: "text/plain", buffer: Buffer.from("\ufeff壶嘴裂了", "utf16le") };
   await picker.setInputFiles([shop.photo, notes]);
   await say("It came like this");
@@ -212,6 +228,25 @@ test("editing and regenerating make versions, and each goes on by itself", async
   await say("Recall");
   await answer(/Echo two[^]*Echo three/).waitFor();
   assert.equal(await answer("deux").count(), 0);
+});
+
+test("a new version names the writes of the old one, and an admin's fork leaves a user's chat alone", async () => {
+  const own = await signedIn({ user: "lu", role: "user" });
+  await openChat("support", own);
+  await say("Pay Zed", own);
+  await button("Approve", own).click();
+  await button("Edit", own).click();
+  await own.getByLabel("Edited message").fill("Echo Never mind");
+  await button("Send as a new version", own).click();
+  await own.locator(".transcript", { hasText: /Done in other versions, and not undone:\s*refund\s*Succeeded/ }).waitFor();
+  await own.getByText("Version 2 of 2").waitFor();
+
+  const { runs: [latest] } = await mesh.reins(["runs", "list", "--by", "lu"]);
+  const aside = await mesh.reins(["runs", "fork", latest.id, "--input", "Pay Mallory"]);
+  await go(`chat?conversation=${latest.conversationId}`, own);
+  await own.getByText("Version 2 of 2").waitFor();
+  assert.deepEqual(await own.locator(".question").allInnerTexts(), ["Echo Never mind"]);
+  await mesh.reins(["runs", "cancel", aside.id]);
 });
 
 test("a second tab gets the turns of the first, and a long chat says that it has earlier ones", async () => {

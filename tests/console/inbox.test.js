@@ -71,6 +71,23 @@ test("a call that someone else decides keeps its place, so the next is not appro
   await mesh.reins(["deny", second.id]);
 });
 
+test("a call that takes the place of the last, on a run's page or in the chat, is not approved by a waiting pointer", async () => {
+  const small = await signedIn({ viewport: { width: 1440, height: 560 } });
+  for (const place of [(run) => `runs/${run.id}`, (run) => `chat?conversation=${run.conversationId}`]) {
+    const [run, before] = [await ask("Pay twice"), shop.refunds.length];
+    await go(place(run), small);
+    await button("Approve", cardOf("Ada", small)).hover();
+    await mesh.reins(["deny", run.id]);
+    await button("Approve", cardOf("Eve", small)).waitFor();
+    await cardOf(/Ada[^]*Denied by admin/, small).waitFor();
+    await small.mouse.down();
+    await small.mouse.up();
+    await mesh.reins(["deny", run.id]);
+    await cardOf(/Eve[^]*Denied by admin/, small).waitFor();
+    assert.equal(shop.refunds.length, before);
+  }
+});
+
 test("a denial that comes after an approval says for good that the write goes ahead", async () => {
   for (const place of [() => "inbox", (run) => `runs/${run.id}`, (run) => `chat?conversation=${run.conversationId}`]) {
     const run = await ask("Pay Cy");
@@ -143,5 +160,9 @@ test("only who may decide is offered Approve, and they see what led to the call"
   assert.equal(await card.getByRole("link").count(), 0, "they may not read the run");
   await button("Approve", card).click();
   await card.getByText(/Succeeded/).waitFor();
-  await customer.locator(".call", { hasText: /Succeeded\s*Approved by wang/ }).waitFor();
+  await customer.locator(".turn").first().locator(".call", { hasText: /Succeeded\s*Approved by wang/ }).waitFor();
+
+  await say("Credit for 10483 too", customer);
+  await button("Withdraw", customer).click();
+  await customer.locator(".call", { hasText: "Withdrawn" }).first().waitFor();
 });

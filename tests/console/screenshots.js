@@ -46,7 +46,7 @@ const PAGES = {
   "run-long": [`runs/${long.id}`, ".inspector .notice"],
   "run-failed": [`runs/${failed.id}`, ".inspector .notice"],
   "run-waiting": [`runs/${waiting.id}`, "[data-kind=wait].span"],
-  "run-resent": [`runs/${resent.id}`, "text=Send 3"],
+  "run-resent": [`runs/${resent.id}`, ".span[data-kind=send]"],
   "fork": [`forks/${forked.id}`, ".answer"],
   "chat-attachments": ["chat?agent=support&conversation=teapot", ".attachments img"],
   "chat-variables": ["chat?agent=concierge", ".fields"],

@@ -157,6 +157,8 @@ script:
         text: 订单已发货，我再向物流确认一下。
         calls: [{name: ask_logistics, arguments: {task: "Where are the parcels of order {{1}}?"}}]
       - {delay: 330ms, text: "抱歉让您久等了。{{result}}我会按您的习惯，请快递员放在前台。"}
+  - input: ^Pay twice
+    replies: [{calls: [{name: refund, arguments: {payee: Ada}}]}, {calls: [{name: refund, arguments: {payee: Eve}}]}, *report]
   - input: ^Pay (.+)
     replies: [{calls: [{name: refund, arguments: {payee: "{{1}}"}}]}, {text: "{{result}}"}]
   - input: (?i)collect

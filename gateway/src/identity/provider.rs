@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use http::StatusCode;
 use reins_mesh::error;
 use serde::Deserialize;
 use tokio::sync::{OnceCell, Semaphore};
@@ -41,7 +42,8 @@ pub(crate) struct AuthorizationCode {
 
 pub(crate) struct Tokens {
     /// A JWT that the gateway accepts.
-    pub jwt: String,
+    /// An error if it cannot be checked just now.
+    pub jwt: Result<String, Status>,
     pub refresh_token: Option<String>,
 }
 
@@ -92,6 +94,9 @@ impl Provider {
         let _permit = self.requests.try_acquire().map_err(unavailable)?;
         let answer =
             self.post(&self.endpoints().await?.token_endpoint, grant).await.map_err(unavailable)?;
+        if answer["error"] == "temporarily_unavailable" {
+            return Err(unavailable(anyhow::anyhow!("it is temporarily unavailable")));
+        }
         if let Some(why) = answer["error"].as_str() {
             let message =
                 format!("the identity provider has refused with `{why:.80}`; sign in again");
@@ -99,15 +104,15 @@ impl Provider {
         }
         // The audience says which of the two is meant for Reins. An access token need not be a JWT.
         let mut cause = "it gave no JWT".to_owned();
+        let refresh_token = answer["refresh_token"].as_str().map(String::from);
         let tokens =
             ["access_token", "id_token"].into_iter().filter_map(|name| answer[name].as_str());
         for jwt in tokens.filter(|token| super::is_jwt(token)) {
             match self.issuer.verify(jwt).await {
-                Ok(_) => {
-                    let refresh_token = answer["refresh_token"].as_str().map(String::from);
-                    return Ok(Tokens { jwt: jwt.to_owned(), refresh_token });
+                Ok(_) => return Ok(Tokens { jwt: Ok(jwt.to_owned()), refresh_token }),
+                Err(status) if error::is_transient(&status) => {
+                    return Ok(Tokens { jwt: Err(status), refresh_token });
                 }
-                Err(status) if error::is_transient(&status) => return Err(status),
                 Err(status) => cause = status.message().to_owned(),
             }
         }
@@ -141,7 +146,8 @@ impl Provider {
             .send()
             .await?;
         anyhow::ensure!(
-            !response.status().is_server_error(),
+            !response.status().is_server_error()
+                && response.status() != StatusCode::TOO_MANY_REQUESTS,
             "{url} answered with {}",
             response.status()
         );

@@ -125,7 +125,7 @@ async fn what_became_of_a_call_is_told_to_its_user_and_its_approvers_only() {
     let deferred = deferred_run(&shop.turn("do refund {}").json().await);
     let (supervisor, user) =
         (shop.key("grace", "supervisor").await, shop.key("alice", "user").await);
-    for (key, may_complete) in [(&supervisor, json!(true)), (&user, Value::Null)] {
+    for (key, may_complete) in [(&supervisor, true), (&user, false)] {
         let pending = shop.mesh.cli(["runs", "pending"]).key(key).json().await;
         assert_eq!(pending["pendingCalls"][0]["mayComplete"], may_complete);
     }

@@ -62,7 +62,10 @@ pub(super) async fn begin(
     let issued = async {
         let credential = match proof {
             Proof::Key(key) => Credential::new(key.trim()),
-            Proof::Code(code) => provider(&gateway)?.redeem(&code).await?.into(),
+            Proof::Code(code) => {
+                let Tokens { jwt, refresh_token } = provider(&gateway)?.redeem(&code).await?;
+                Credential { token: jwt?, refresh_token }
+            }
             Proof::Link(secret) => Ticket::new(Kind::Link, &secret).spend(&gateway.db).await?,
         };
         let ticket = Ticket::new(Kind::Session, &browser::join(&cookie, &csrf_token));
@@ -99,8 +102,11 @@ pub(super) async fn renew(
     };
     match (checked.await, refresh_token) {
         (Err(status), Some(refresh_token)) if status.code() == Code::Unauthenticated => {
-            let tokens = provider(&gateway)?.refresh(&refresh_token).await?;
-            ticket.replace(&gateway.db, &tokens.into()).await?;
+            let Tokens { jwt, refresh_token } = provider(&gateway)?.refresh(&refresh_token).await?;
+            // The old refresh token may be spent, so the new one is kept in any case.
+            let token = jwt.clone().unwrap_or(token);
+            ticket.replace(&gateway.db, &Credential { token, refresh_token }).await?;
+            jwt?;
         }
         (checked, _) => checked?,
     }
@@ -114,22 +120,21 @@ fn provider(gateway: &Gateway) -> Result<&Provider, Status> {
     })
 }
 
-impl From<Tokens> for Credential {
-    fn from(Tokens { jwt, refresh_token }: Tokens) -> Self {
-        Self { token: jwt, refresh_token }
-    }
-}
-
 pub(super) async fn end(
     State(Console { gateway, .. }): State<Console>,
     Extension(transport): Extension<Transport>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, ConnectError> {
     let credential = session(transport, &headers)?.spend(&gateway.db).await?;
-    let principal = gateway.identities.recognise(Some(&credential.token)).await?;
     let mut record = Record::new(&gateway.audit, "console.sign_out");
-    record.set_caller(principal.caller());
-    record.finish(None);
+    // The session is over even if its JWT has expired, and so names nobody.
+    match gateway.identities.recognise(Some(&credential.token)).await {
+        Ok(principal) => {
+            record.set_caller(principal.caller());
+            record.finish(None);
+        }
+        Err(status) => record.refuse(&status),
+    }
     Ok(([(SET_COOKIE, transport.set_cookie(&headers, ""))], Json(json!({}))))
 }
 

@@ -48,7 +48,7 @@ impl Api {
         let mut state = State::new(&run);
         journal.skim(&run.id, &mut state).await?;
         let call = state.calls.get(&request.call_id).ok_or_else(missing)?;
-        let mut summary = call.summary();
+        let mut summary = state.summarize(call, &run);
         if !may_see(person, &run) {
             if !call.waits.iter().any(|wait| {
                 !wait.request.kind().is_for_own_user() && person.may_complete(&wait.request)

@@ -8,7 +8,7 @@ use super::{Call, CallResult, Phase};
 pub(super) const REASON_BYTES: usize = 300;
 
 impl Call {
-    pub fn summary(&self) -> CallSummary {
+    pub(super) fn summary(&self) -> CallSummary {
         let approval = self.answer(PendingKind::Approval);
         let by = |kind| self.answer(kind)?.by.clone();
         let resolved_by = [PendingKind::UnknownOutcome, PendingKind::Answer, PendingKind::Consent];

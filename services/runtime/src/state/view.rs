@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use reins_proto::time;
-use reins_proto::v1::{Run, RunState};
+use reins_proto::v1::{CallState, CallSummary, Run, RunState};
 
 use super::{Call, State, Status};
 use crate::metadata::RunMetadata;
@@ -33,7 +33,7 @@ impl State {
 
     /// Everything but the feedback, which is not in the journal.
     pub fn run(&self, metadata: &RunMetadata) -> Run {
-        let calls = self.calls.all.iter().map(Call::summary).collect();
+        let calls = self.calls.all.iter().map(|call| self.summarize(call, metadata)).collect();
         Run {
             calls,
             sources: self.sources.clone(),
@@ -41,6 +41,15 @@ impl State {
             attachments: self.spec.attachments.clone(),
             ..self.describe(metadata, usize::MAX)
         }
+    }
+
+    pub fn summarize(&self, call: &Call, metadata: &RunMetadata) -> CallSummary {
+        let mut summary = call.summary();
+        // To cancel a deferred call's run is how its user withdraws it.
+        if metadata.deferral.is_some() && summary.state() == CallState::Unanswered {
+            summary.set_state(CallState::Withdrawn);
+        }
+        summary
     }
 
     /// The run as a list shows it.
@@ -72,6 +81,7 @@ impl State {
                 .filter(|_| metadata.parent_id().is_none())
                 .cloned()
                 .unwrap_or_default(),
+            aside: metadata.fork.as_ref().is_some_and(|fork| fork.is_aside),
             tool: self.spec.tool.clone(),
             input: excerpt(&self.spec.input),
             conversation_id: self.conversation_id(metadata).to_owned(),

@@ -57,7 +57,7 @@ export class Conversation {
       const isUnstored = run.id > lastStored || !hasEnded(run);
       if (!wasForked || (isUnstored && this.#isOnBranch(run, isCurrent))) this.#turns.add(run.id);
       // A fork that is still at work is not yet among memory's branches.
-      if (!branch && isUnstored && isFork(run) && !hasEnded(run) && run.branch !== this.branch) return this.load(run.branch);
+      if (!branch && isUnstored && isFork(run) && !run.aside && !hasEnded(run) && run.branch !== this.branch) return this.load(run.branch);
     }
     this.hasMoved = !isCurrent;
   }
@@ -75,17 +75,26 @@ export class Conversation {
     this.runs.set(run.id, run);
     if (!isNew) return;
     if (this.#isOnBranch(run, !this.hasMoved)) this.#turns.add(run.id);
-    if (run.branch && !run.tool) this.hasMoved = run.branch !== this.branch;
+    if (run.branch && !run.tool && !run.aside) this.hasMoved = run.branch !== this.branch;
   }
 
   /** The branch of each version of a turn, with the index of its own: the original, then its edits and new answers. */
   versionsOf(id) {
-    const originalOf = (runId) => (isFork(this.runs.get(runId)) ? originalOf(this.runs.get(runId).sourceRunId) : runId);
-    const original = originalOf(id);
-    const forks = [...this.runs.values()].filter((run) => isFork(run) && originalOf(run.id) === original);
+    const original = this.#originalOf(id);
+    const forks = [...this.runs.values()].filter((run) => isFork(run) && (!run.aside || run.id === id) && this.#originalOf(run.id) === original);
     const home = this.#branches.find(({ sourceRunId }) => sourceRunId === original)?.parent;
     const branches = [id === original ? this.branch : home ?? (this.runs.get(original)?.branch || MAIN), ...forks.map((run) => run.branch)];
     return { branches, index: forks.findIndex((run) => run.id === id) + 1 };
+  }
+
+  /** The runs on other branches since the original of a turn. */
+  elsewhere(id) {
+    const original = this.#originalOf(id);
+    return [...this.runs.keys()].filter((other) => other >= original && !this.#turns.has(other));
+  }
+
+  #originalOf(id) {
+    return isFork(this.runs.get(id)) ? this.#originalOf(this.runs.get(id).sourceRunId) : id;
   }
 
   /** A turn that names no branch continues the current one, and a deferred call stays with its turn. */

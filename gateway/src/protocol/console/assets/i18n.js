@@ -32,3 +32,6 @@ export function t(strings, ...values) {
   });
   return pieces.every((piece) => typeof piece === "string") ? pieces.join("") : pieces;
 }
+
+/** Phrases in a row. Those that are false are left out. */
+export const listOf = (phrases) => phrases.filter(Boolean).join(t`, `);

@@ -4,6 +4,8 @@ import { all, call, coalesce, follow, sleep } from "./api.js";
 
 const FINAL = ["RUN_STATE_SUCCEEDED", "RUN_STATE_FAILED", "RUN_STATE_CANCELLED"];
 const CHILD_POLL = 700;
+/** Enough events to fill a screen. The rest of a long run's past is announced once it is all there. */
+const FIRST_EVENTS = 200;
 
 export const hasEnded = (run) => FINAL.includes(run.state);
 
@@ -95,7 +97,7 @@ export class Journal extends EventTarget {
   #resume() {
     // A new stream sends the reply that is being written from its start.
     for (const text of [this.partial, ...this.reasoning.values()]) if (text) text.isStale = true;
-    this.refresh().catch(() => {});
+    if (!this.run || !hasEnded(this.run)) this.refresh().catch(() => {});
     return ["RunService/WatchRun", { runId: this.id, afterSequence: this.events.length }];
   }
 
@@ -105,7 +107,8 @@ export class Journal extends EventTarget {
     if (reasoning) this.reasoning.set(reasoning.step, extended(this.reasoning.get(reasoning.step), reasoning));
     // A refresh that fails is made good by the next event, a reconnection or the end.
     if (event?.sequence > (this.run?.lastSequence ?? 0)) this.refresh().catch(() => {});
-    this.#changed();
+    const { length } = this.events;
+    if (length <= FIRST_EVENTS || length >= (this.run?.lastSequence ?? 0)) this.#changed();
     return Boolean(this.ending);
   }
 

@@ -23,7 +23,7 @@ import { usage } from "./pages/usage.js";
 import { RETRY } from "./parts/panel.js";
 import { Shell } from "./parts/shell.js";
 import { empty, failure } from "./parts/widgets.js";
-import { returnFromProvider, signIn } from "./session.js";
+import { claimDrafts, returnFromProvider, signIn } from "./session.js";
 
 /**
  * A page is an async function from `{ path, id, query, me, inbox, signal, reload }` to its content.
@@ -88,6 +88,7 @@ async function useLink(link) {
 async function show(section, id, query, signal) {
   if (!shell) {
     const status = await call("StatusService/GetStatus", {}, signal);
+    claimDrafts(status.caller);
     shell = new Shell(status);
     fill(document.body, shell.element);
   }
@@ -119,12 +120,8 @@ connection.addEventListener("signed-out", ({ detail }) => showSignIn(detail));
 window.addEventListener("hashchange", navigate);
 // A link to the page that is shown reloads it.
 document.addEventListener("click", ({ target }) => target.closest("a")?.href === location.href && navigate());
-// Another tab signed in or out, so this tab's drafts may be someone else's.
-window.addEventListener("storage", ({ key }) => {
-  if (key !== CSRF_TOKEN) return;
-  sessionStorage.clear();
-  location.reload();
-});
+// Another tab signed in or out.
+window.addEventListener("storage", ({ key }) => key === CSRF_TOKEN && location.reload());
 // Leaving a page aborts whatever it still waits for, which is no fault.
 window.addEventListener("unhandledrejection", (event) => {
   if (event.reason?.name === "AbortError") event.preventDefault();

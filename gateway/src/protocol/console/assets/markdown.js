@@ -11,8 +11,9 @@ const FENCE = /^ {0,3}(`{3,}(?=[^`]*$)|~{3,})/;
 const HEADING = /^ {0,3}(#{1,6}) +(.*)/;
 const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
 const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( *)([-*+]|\d{1,9}[.)]) +/;
+const ITEM = /^([ \t]*)([-*+]|\d{1,9}[.)]) +/;
 const DIVIDER_CELL = /^:?-+:?$/;
+const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0" };
 
 /** Each part is bounded, since a mark that is never closed would otherwise be searched to the end each time. */
 const INLINE = new RegExp([
@@ -20,7 +21,8 @@ const INLINE = new RegExp([
   /(?<!`)(?<ticks>`{1,8})(?!`)(?<code>[^]{0,2000}?[^`])\k<ticks>(?!`)/,
   /(?<image>!?)\[(?<label>(?:[^[\]]|\[[^[\]]{0,200}\]){0,500})\]\((?<target>(?:[^\s()]|\([^\s()]{0,200}\)){1,2000})(?: +"[^"]{0,500}")?\)/,
   /<(?<bracketed>https?:\/\/[^\s<>]{1,2000})>/,
-  /(?<bare>https?:\/\/[!#-'+-;=?-Z_a-z~]{0,2000}[\w/#=])/,
+  /(?<bare>https?:\/\/(?:[!#-'+-;=?-Z_a-z~]|\([!-'*-~]{0,200}\)|\[[!-Z_-~]{0,200}\]){1,2000}(?<![!'+,.:;?_~]))/,
+  /&(?<entity>amp|lt|gt|quot|apos|nbsp|#\d{1,6}|#x[\da-fA-F]{1,5});/,
   /\*\*\*(?<both>[^\s*][^]{0,2000}?)(?<!\s)\*\*\*/,
   /(?<bold>\*\*|(?<!\w)__)(?<strong>\S[^]{0,2000}?)(?<!\s)\k<bold>(?![*_])/,
   /~~(?<struck>\S[^]{0,2000}?)(?<!\s)~~/,
@@ -28,7 +30,7 @@ const INLINE = new RegExp([
 ].map(({ source }) => source).join("|"), "g");
 
 export function markdown(text) {
-  const content = text.length > MAX_LENGTH ? h("p", text) : blocks(text.replaceAll("\t", "    ").split(/\r?\n/), 0);
+  const content = text.length > MAX_LENGTH ? h("p", text) : blocks(text.split(/\r?\n/), 0);
   return h("div.markdown", { dir: "auto" }, content);
 }
 
@@ -86,7 +88,7 @@ function list(lines, start, depth) {
   const items = [];
   let at = start;
   for (let item; (item = ITEM.exec(lines[at] ?? "")) && isOrdered(item[2]) === isOrdered(firstMark); ) {
-    const end = endOf(lines, at + 1, (line) => line.trim() === "" || indentOf(line) > margin + 1);
+    const end = endOf(lines, at + 1, (line) => line.trim() === "" || indentOf(line) > margin + 1 || line.startsWith("\t", margin));
     const own = lines.slice(at, end).map((line, index) => line.slice(index === 0 ? item[0].length : Math.min(indentOf(line), item[0].length)));
     items.push(h("li", blocks(own, depth + 1)));
     at = end;
@@ -115,8 +117,9 @@ function inline(text, depth = 0) {
   return [parts, text.slice(end)];
 }
 
-function span({ escaped, code, image, label, target, bracketed, bare, both, strong, struck, emphasis }, within) {
+function span({ escaped, entity, code, image, label, target, bracketed, bare, both, strong, struck, emphasis }, within) {
   if (escaped) return escaped;
+  if (entity) return ENTITIES[entity] ?? String.fromCodePoint(Number(entity.replace("#", "0")));
   if (code) return h("code", code);
   if (both) return h("strong", h("em", within(both)));
   if (strong) return h("strong", within(strong));
@@ -128,10 +131,11 @@ function span({ escaped, code, image, label, target, bracketed, bare, both, stro
   return link(bracketed ?? bare, bracketed ?? bare);
 }
 
-/** The host stands beside a label, since a model may have been talked into a misleading one. */
+/** The host or the address stands beside a label, since a model may have been talked into a misleading one. */
 function link(target, label) {
   const url = URL.canParse(target) && new URL(target);
   if (!["http:", "https:", "mailto:"].includes(url.protocol)) return null;
   const anchor = h("a", { href: url.href, title: url.href, target: "_blank", rel: "noopener noreferrer" }, label);
-  return [anchor, anchor.textContent !== target && url.host && h("small", ` (${url.host})`)];
+  const place = url.host || url.pathname;
+  return [anchor, ![target, place].includes(anchor.textContent) && h("small", ` (${place})`)];
 }

@@ -5,13 +5,19 @@ import { t } from "./i18n.js";
 
 /** Where the tab keeps its secrets while it is at the provider. */
 const ATTEMPT = "reins.sign-in";
+const OWNER = "reins.owner";
 
 /** `proof` is `{ key }`, `{ link }` or `{ code }`. */
 export async function signIn(proof) {
   const response = await send("POST", "session", JSON.stringify(proof));
-  // Drafts of messages belong to whoever was signed in before.
-  sessionStorage.clear();
   localStorage.setItem(CSRF_TOKEN, (await response.json()).csrfToken);
+}
+
+/** Discards the tab's drafts of messages if they are someone else's. */
+export function claimDrafts({ tenant, user }) {
+  const owner = JSON.stringify([tenant, user]);
+  if (sessionStorage.getItem(OWNER) !== owner) sessionStorage.clear();
+  sessionStorage.setItem(OWNER, owner);
 }
 
 export async function signOut() {

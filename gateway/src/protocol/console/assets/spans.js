@@ -6,7 +6,7 @@
 
 import { approvedBy, describeCall, waitLabel } from "./calls.js";
 import { millis, words } from "./format.js";
-import { t } from "./i18n.js";
+import { listOf, t } from "./i18n.js";
 import { kindOf } from "./journal.js";
 
 export function spanOf(journal) {
@@ -97,7 +97,7 @@ const READERS = {
     ];
     const label = report.compacted ? t`Compacted context` : t`Context`;
     const { previous: start, time: end, context, cuts } = state;
-    state.add(state.root, { kind: "context", label, note: notes.filter(Boolean).join(", "), start, end, context, cuts });
+    state.add(state.root, { kind: "context", label, note: listOf(notes), start, end, context, cuts });
   },
   summaryWritten({ text, error, duration }, state) {
     moment(state, error ? t`Summary failed` : t`Summary`, error || text, error ? "bad" : "plain").start -= millis(duration);

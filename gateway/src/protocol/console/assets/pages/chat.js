@@ -11,6 +11,8 @@ import { card, code, empty, heading, select, time } from "../parts/widgets.js";
 
 const POLL = 2500;
 
+const draftKey = (conversationId) => `reins.draft.${conversationId}`;
+
 export async function chat({ query, me, signal, reload }) {
   const conversation = new Conversation(query.conversation ?? crypto.randomUUID(), me.user, signal);
   const [agents] = await Promise.all([all("RunService/ListAgents", "agents", {}, signal), conversation.load(query.branch)]);
@@ -25,7 +27,7 @@ export async function chat({ query, me, signal, reload }) {
   const log = new ChatLog(conversation, { me, signal, welcome, addressOf });
   await log.draw();
   const composer = new Composer({
-    storageKey: `reins.draft.${conversation.id}`,
+    storageKey: draftKey(conversation.id),
     schema: schema ? JSON.parse(schema) : null,
     variables: log.lastRun?.variables,
     send: (message) => send(message, agent, conversation, log),
@@ -41,27 +43,26 @@ export async function chat({ query, me, signal, reload }) {
       await sleep(POLL, signal);
       // The shell says when the gateway is out of reach, and the next poll makes up for this one.
       const changed = await conversation.poll().catch(() => []);
-      if (conversation.hasMoved && !query.branch) return reload();
+      if (conversation.hasMoved && !query.branch && !log.isEditing) return reload();
       if (changed.length > 0) log.draw();
     }
   })();
 
   const picker = select("agent", t`Agent`, agents.map(({ name }) => [name, name]), agent);
-  const startAnew = () => (location.hash = route(["chat"], { agent: picker.value, conversation: crypto.randomUUID() }));
+  const startAnew = (id = crypto.randomUUID()) => (location.hash = route(["chat"], { agent: picker.value, conversation: id }));
   picker.addEventListener("change", () => {
-    // A draft goes with its conversation, so one that has not begun keeps its id.
-    if (conversation.turns.length > 0) startAnew();
-    else location.hash = addressOf({ agent: picker.value });
+    const id = crypto.randomUUID();
+    composer.moveTo(draftKey(id));
+    startAnew(id);
   });
   return h("div.page.chat",
-    heading(t`Chat`, null, picker, h("button", { onclick: startAnew }, t`New conversation`)),
+    heading(t`Chat`, null, picker, h("button", { onclick: () => startAnew() }, t`New conversation`)),
     h("section.card.talk", h("div.scroller", log.element), composer.element),
     h("nav.conversations", { "aria-label": t`Conversations` }, h("h2", t`Recent`), recent.element));
 }
 
 /** A message goes to the run that is at work. If there is none, it begins a turn. */
-async function send({ text, attachments, variables, withdraw, requestId }, agent, conversation, log) {
-  const runId = log.recipientOf(requestId);
+async function send({ text, attachments, variables, withdraw, requestId, runId }, agent, conversation, log) {
   if (runId) {
     const refusal = await call("RunService/SendMessage", { runId, text, attachments, withdraw, requestId }).then(() => null, (error) => error);
     if (!refusal) return;

@@ -44,7 +44,7 @@ function side(role, experiment) {
   return h("section.card.content", { "aria-label": role },
     h("div.spread", h("small", role, experiment.pinned && [" · ", t`pinned`]), experimentBadge(experiment)),
     h("h2", link(["experiments", experiment.id], experimentName(experiment))),
-    h("p.faint", experimentAbout(experiment), ", ", time(experiment.createTime)));
+    h("p.faint", experimentAbout(experiment), t`, `, time(experiment.createTime)));
 }
 
 function change({ baseline, candidate }) {

@@ -23,7 +23,7 @@ const trialCount = ({ finishedTrials: done, totalTrials: total }) => (done < tot
 /** What was tried on what, and how much of it. */
 export function experimentAbout(experiment) {
   const { agent, agentVersion, model, dataset, datasetVersion } = experiment.spec;
-  return [t`${agentName(agent, agentVersion)} with ${modelOf(experiment, model)} on ${agentName(dataset, datasetVersion)}`, ", ", trialCount(experiment)];
+  return [t`${agentName(agent, agentVersion)} with ${modelOf(experiment, model)} on ${agentName(dataset, datasetVersion)}`, t`, `, trialCount(experiment)];
 }
 
 /** An experiment that names no model has used that of its version of the agent. */
@@ -123,7 +123,7 @@ function trialTable(trials) {
   };
   return table([
     [t`Grade`, (trial) => enumBadge(trial.grade)],
-    [t`Case`, (trial) => [h("p", { dir: "auto" }, oneLine(trial.input)), h("small", trial.caseId, trial.repeat > 1 && [", ", t`trial ${trial.repeat}`])], "half"],
+    [t`Case`, (trial) => [h("p", { dir: "auto" }, oneLine(trial.input)), h("small", trial.caseId, trial.repeat > 1 && [t`, `, t`trial ${trial.repeat}`])], "half"],
     [t`Failed checks, or the answer`, finding, "half"],
     [t`Time`, (trial) => duration(millis(trial.duration)), "number"],
     ["", trace],

@@ -3,7 +3,7 @@
 import { call, sleep } from "../api.js";
 import { fill, h, oncePerFrame, route } from "../dom.js";
 import { amount, compact, count, dateTime, duration, oneLine, percent, runningTime, tokens, words } from "../format.js";
-import { t } from "../i18n.js";
+import { listOf, t } from "../i18n.js";
 import { Journal, hasEnded } from "../journal.js";
 import { action } from "../parts/action.js";
 import { feedback } from "../parts/feedback.js";
@@ -87,7 +87,7 @@ function totals({ run, events }, root) {
   const besides = [queued > 0 && t`${duration(queued)} in the queue`, waited > 0 && t`${duration(waited)} of waiting`].filter(Boolean);
   const failed = run.calls.filter(({ status }) => !/_(SUCCEEDED|UNSPECIFIED|DEFERRED|UNKNOWN)$/.test(status)).length;
   return [
-    stat(t`Running time`, duration(running), besides.length > 0 && t`and ${besides.join(", ")}`),
+    stat(t`Running time`, duration(running), besides.length > 0 && t`and ${listOf(besides)}`),
     stat(t`Steps`, count(run.turns)),
     stat(t`Calls`, count(run.calls.length), failed > 0 && t`${failed} did not succeed`),
     stat(t`Tokens`, compact(tokens(run.usage)), run.usage && t`${compact(run.usage.inputTokens)} in, ${compact(run.usage.outputTokens)} out`),

@@ -5,13 +5,10 @@ import { fill, h } from "../dom.js";
 import { t } from "../i18n.js";
 import { explain } from "./widgets.js";
 
-/** For this long after a button has slid under a resting pointer, a click on it is not believed. */
-const SETTLING_TIME = 1000;
-
 let pointer = null;
 document.addEventListener("pointermove", ({ clientX, clientY }) => (pointer = `${clientX} ${clientY}`));
-// Whoever scrolls means the page to move.
-document.addEventListener("wheel", () => (pointer = null), { passive: true });
+// Whoever scrolls, or goes to another page, means things to move.
+for (const type of ["wheel", "hashchange"]) window.addEventListener(type, () => (pointer = null), { passive: true });
 
 /** A place for the error of an attempt. An outage stops being named once the gateway answers again. */
 export class Problem {
@@ -33,20 +30,24 @@ export class Problem {
   }
 }
 
-/** A button that is busy while `perform` runs. Without a `problem`, it shows its error beside itself. */
+/**
+ * A button that is busy while `perform` runs. Without a `problem`, it shows its error beside itself.
+ * One of the class `final` refuses the first click after it has come to lie under a resting pointer.
+ */
 export function action(selector, label, perform, problem = new Problem()) {
   const button = h(selector, { type: "button" }, label);
-  let slidAt = -Infinity;
-  button.addEventListener("pointerenter", ({ clientX, clientY, pointerType, timeStamp }) => {
-    slidAt = pointerType === "mouse" && pointer === `${clientX} ${clientY}` ? timeStamp : -Infinity;
+  let hasSlid = false;
+  button.addEventListener("pointerenter", ({ clientX, clientY, pointerType }) => {
+    hasSlid = pointerType === "mouse" && pointer === `${clientX} ${clientY}`;
   });
   const report = (error) => {
     if (!problem.element.isConnected) button.parentElement?.append(problem.element);
     problem.show(error);
   };
-  button.addEventListener("click", async ({ detail: clicks, timeStamp }) => {
+  button.addEventListener("click", async ({ detail: clicks }) => {
     if (button.ariaDisabled || clicks > 1) return;
-    if (clicks > 0 && button.matches(".final") && timeStamp - slidAt < SETTLING_TIME) {
+    if (clicks > 0 && button.matches(".final") && hasSlid) {
+      hasSlid = false;
       return report({ message: t`This has just moved under the pointer, so nothing was done. Check it, and click again.` });
     }
     button.ariaDisabled = "true";

@@ -4,12 +4,15 @@ import { call, coalesce, sleep } from "../api.js";
 import { fill, h, reconcile } from "../dom.js";
 import { t } from "../i18n.js";
 import { Journal, hasEnded } from "../journal.js";
-import { action } from "./action.js";
-import { RETRY } from "./panel.js";
+import { Problem, action } from "./action.js";
+import { callLine } from "./call.js";
+import { RETRY, loading } from "./panel.js";
 import { transcript } from "./transcript.js";
 import { Turn } from "./turn.js";
 
 const TURNS_AT_ONCE = 20;
+/** How many runs of other branches are looked through for writes. */
+const MOST_ELSEWHERE = 50;
 
 /** Announces `change` when a run changes, and `ended` when one that it follows ends. */
 export class ChatLog extends EventTarget {
@@ -22,7 +25,6 @@ export class ChatLog extends EventTarget {
   #shown = [];
   #first = null;
   #isFollowing = false;
-  #lastMessage = null;
   #earlier = h("button.small.earlier", { onclick: () => this.#showEarlier() });
 
   /** `addressOf` gives the chat's address with more of a query. */
@@ -41,10 +43,8 @@ export class ChatLog extends EventTarget {
     return this.lastRun && !hasEnded(this.lastRun) ? this.lastRun : null;
   }
 
-  /** The run that a message is for, if any. A retry goes where its first attempt went, which may have arrived. */
-  recipientOf(requestId) {
-    if (this.#lastMessage?.requestId !== requestId) this.#lastMessage = { requestId, runId: this.openRun?.id };
-    return this.#lastMessage.runId;
+  get isEditing() {
+    return this.element.querySelector(".editor") !== null;
   }
 
   get #runs() {
@@ -70,7 +70,10 @@ export class ChatLog extends EventTarget {
   #add(id) {
     const journal = new Journal(id, this.#options.signal);
     journal.addEventListener("change", () => this.dispatchEvent(new Event("change")));
-    const entry = { journal, turn: new Turn(journal, this.#options) };
+    const entry = { journal, turn: new Turn(journal, this.#options), refusal: new Problem(), elsewhere: h("div") };
+    entry.turn.element.append(entry.elsewhere);
+    // A fork is refused while a turn is unfinished.
+    this.addEventListener("ended", () => entry.refusal.clear());
     this.#turns.set(id, entry);
     return entry;
   }
@@ -114,21 +117,30 @@ export class ChatLog extends EventTarget {
   }
 
   #offerVersions(entry) {
-    const { journal, turn } = entry;
+    const { journal, turn, refusal } = entry;
     const { branches, index } = this.#conversation.versionsOf(journal.id);
     if (entry.versions === branches.length) return;
     entry.versions = branches.length;
     const go = (at, label, sign) => branches[at] && h("a.version", { href: this.#options.addressOf({ branch: branches[at] }), "aria-label": label }, sign);
     const requestId = crypto.randomUUID();
+    const regenerate = () => this.#fork({ runId: journal.id, requestId, input: allSaid(journal) === journal.run.input ? "" : allSaid(journal) });
     fill(turn.controls,
       branches.length > 1 && h("span.row", go(index - 1, t`Previous version`, "‹"), t`Version ${index + 1} of ${branches.length}`, go(index + 1, t`Next version`, "›")),
       h("button.quiet", { onclick: () => this.#edit(entry) }, t`Edit`),
-      action("button.quiet", t`Regenerate`, () => this.#fork({ runId: journal.id, requestId }), turn.problem));
+      action("button.quiet", t`Regenerate`, regenerate, refusal));
+    if (branches.length > 1) fill(entry.elsewhere, loading((stop) => this.#writesElsewhere(journal.id, stop), this.#options.signal));
   }
 
-  #edit({ journal, turn }) {
+  /** The world does not fork, so a version says what the others have done to it. */
+  async #writesElsewhere(id, signal) {
+    const runs = await Promise.all(this.#conversation.elsewhere(id).slice(-MOST_ELSEWHERE).map((runId) => call("RunService/GetRun", { runId }, signal)));
+    const writes = runs.flatMap(({ run }) => run.calls).filter(({ sends, childRunId }) => sends > 0 || childRunId);
+    return writes.length > 0 && h("div.transcript", h("p.faint", t`Done in other versions, and not undone:`), writes.map((it) => callLine(it, signal)));
+  }
+
+  #edit({ journal, turn, refusal }) {
     if (turn.element.querySelector(".editor")) return;
-    const text = h("textarea", { "aria-label": t`Edited message` }, journal.run.input);
+    const text = h("textarea", { "aria-label": t`Edited message` }, allSaid(journal));
     let requestId = crypto.randomUUID();
     text.addEventListener("input", () => (requestId = crypto.randomUUID()));
     const discard = () => {
@@ -139,7 +151,10 @@ export class ChatLog extends EventTarget {
       if (text.value.trim() === "") throw new Error(t`Write a message first.`);
       await this.#fork({ runId: journal.id, input: text.value, requestId });
     };
-    const editor = h("div.editor", text, h("div.row", h("button", { onclick: discard }, t`Cancel`), action("button.primary", t`Send as a new version`, submit)));
+    refusal.element.remove();
+    const editor = h("div.editor", text,
+      h("small", t`A new version undoes nothing that this one has done.`),
+      h("div.row", h("button", { onclick: discard }, t`Cancel`), action("button.primary", t`Send as a new version`, submit, refusal)));
     turn.element.prepend(editor);
     text.focus();
   }
@@ -149,3 +164,6 @@ export class ChatLog extends EventTarget {
     location.hash = this.#options.addressOf({ branch: run.branch });
   }
 }
+
+/** A turn's message, with those that were sent while it worked. A new version begins with all of them. */
+const allSaid = ({ run, events }) => [run.input, ...events.flatMap(({ messageReceived }) => messageReceived?.message.text ?? [])].join("\n\n");

@@ -17,14 +17,16 @@ export class Composer {
   #problem = new Problem();
   #attachments = [];
   #uploads = Promise.resolve();
+  #failedUploads = 0;
   #variables;
   #storageKey;
   #send;
-  /** The last message that was not confirmed. Sent again under the same id, it cannot arrive twice. */
+  #recipient = null;
+  /** The last message that was not confirmed. Sent again under the same id to the same run, it cannot arrive twice. */
   #attempt = null;
 
   /**
-   * `send` takes `{ text, attachments, variables, withdraw, requestId }`. `schema` is that of the agent's
+   * `send` takes `{ text, attachments, variables, withdraw, requestId, runId }`. `schema` is that of the agent's
    * variables, if the user may set them, and `variables` are the values of the last turn.
    */
   constructor({ storageKey, schema, variables, send }) {
@@ -33,6 +35,7 @@ export class Composer {
     const draft = JSON.parse(sessionStorage.getItem(storageKey)) ?? { text: "", attachments: [], variables };
     this.#text.value = draft.text;
     this.#attachments = draft.attachments;
+    this.#attempt = draft.attempt;
     this.#variables = schema && schemaForm(schema, draft.variables);
 
     const picker = h("input", { type: "file", multiple: true, accept: ACCEPTED, hidden: true });
@@ -57,9 +60,17 @@ export class Composer {
 
   /** Says where a message goes while `run` is unfinished. */
   showRecipient(run) {
+    this.#recipient = run;
     const waits = run?.state === "RUN_STATE_WAITING";
     fill(this.#hint, run && (waits ? t`The agent reads a message once the wait is over.` : t`The agent reads a message at its next step.`));
     this.#withdraw.hidden = !waits;
+  }
+
+  /** Leaves what has been written for the composer of another conversation. */
+  moveTo(storageKey) {
+    sessionStorage.removeItem(this.#storageKey);
+    this.#storageKey = storageKey;
+    this.#save();
   }
 
   #attach(files) {
@@ -69,7 +80,10 @@ export class Composer {
       this.#problem.clear();
       this.#uploads = this.#uploads.then(() => upload(file)).then(
         (attachment) => this.#attachments.push(attachment),
-        (error) => this.#problem.show(error),
+        (error) => {
+          this.#failedUploads += 1;
+          this.#problem.show(error);
+        },
       ).then(() => this.#drawChips());
     }
   }
@@ -86,27 +100,31 @@ export class Composer {
   }
 
   #save() {
-    sessionStorage.setItem(this.#storageKey, JSON.stringify({ text: this.#text.value, attachments: this.#attachments, variables: this.#variables?.texts() }));
+    const draft = { text: this.#text.value, attachments: this.#attachments, variables: this.#variables?.texts(), attempt: this.#attempt };
+    sessionStorage.setItem(this.#storageKey, JSON.stringify(draft));
   }
 
   async #submit(event) {
     event.preventDefault();
     if (this.#button.ariaDisabled) return;
     this.#button.ariaDisabled = "true";
-    const text = this.#text.value;
+    const [text, failedUploads] = [this.#text.value, this.#failedUploads];
     await this.#uploads;
     const attachments = this.#attachments.map(({ id, name }) => ({ id, name }));
-    if (text.trim() !== "" || attachments.length > 0) await this.#deliver({ text, attachments, variables: this.#variables?.texts() });
+    const isWhole = this.#failedUploads === failedUploads;
+    if (isWhole && (text.trim() !== "" || attachments.length > 0)) await this.#deliver({ text, attachments, variables: this.#variables?.texts() });
     this.#button.ariaDisabled = null;
   }
 
   async #deliver(message) {
     const content = JSON.stringify(message);
-    if (this.#attempt?.content !== content) this.#attempt = { content, requestId: crypto.randomUUID() };
+    if (this.#attempt?.content !== content) this.#attempt = { content, requestId: crypto.randomUUID(), runId: this.#recipient?.id };
+    this.#save();
+    const { requestId, runId } = this.#attempt;
     const withdraw = this.#withdraw.querySelector("input");
     this.#problem.clear();
     try {
-      await this.#send({ ...message, withdraw: withdraw.checked && !this.#withdraw.hidden, requestId: this.#attempt.requestId });
+      await this.#send({ ...message, withdraw: withdraw.checked && !this.#withdraw.hidden, requestId, runId });
     } catch (error) {
       this.#problem.show(error);
       fill(this.#button, t`Try again`);

@@ -1,7 +1,7 @@
 // How two sides differ in each metric, with the figures of the command line.
 
 import { h } from "../dom.js";
-import { METRICS, amount, words } from "../format.js";
+import { METRICS, amount, percent, words } from "../format.js";
 import { t } from "../i18n.js";
 import { enumBadge, table, toneOf } from "./widgets.js";
 

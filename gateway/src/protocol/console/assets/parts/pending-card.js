@@ -21,7 +21,7 @@ export class PendingCard {
   isFinished = false;
   #pending;
   #options;
-  #isDeciding = false;
+  #isDecidedHere = false;
   #badge = h("span");
   #footer = h("footer.row");
   #problem = new Problem();
@@ -58,9 +58,9 @@ export class PendingCard {
       this.#late);
   }
 
-  /** Whether the card says something that the page around it does not, or is about to. */
+  /** Unless the person has decided the call on this card, they may still be about to click on it. */
   get mustStay() {
-    return this.#isDeciding || this.#late.hasChildNodes();
+    return !this.#isDecidedHere;
   }
 
   /** Puts what became of the call in place of the controls, at the same height. */
@@ -129,15 +129,15 @@ export class PendingCard {
     return action(selector, label, async () => {
       const fields = request();
       if (fields.answer?.trim() === "") throw new Error(t`Write an answer first.`);
-      this.#isDeciding = true;
       try {
         await call(`RunService/${method}`, { runId, callId, ...fields });
+        this.#isDecidedHere = true;
       } catch (error) {
+        // If only the answer was lost, the card may say by now what became of the call.
+        if (this.isFinished && error.isTransient) return;
         if (!TOO_LATE.includes(error.reason)) throw error;
         const meaning = error.reason === "ALREADY_DECIDED" ? conflict : t`That came too late, and did not count.`;
-        fill(this.#late, notice("bad", h("strong", meaning), " ", explain(error)));
-      } finally {
-        this.#isDeciding = false;
+        fill(this.#late, notice("bad", h("strong", meaning)));
       }
       this.finish();
       // The decision stands, even if the page cannot be brought up to date now.

@@ -10,7 +10,7 @@ export class PendingList {
 
   /**
    * `onCompleted` is awaited after each decision. With `isInbox`, a card tells what led to its call, and
-   * stays until `removeFinished`. Elsewhere the page itself says what became of the call.
+   * stays until `removeFinished`. Elsewhere, one that was decided here goes once nothing waits.
    */
   constructor(options) {
     this.#options = options;

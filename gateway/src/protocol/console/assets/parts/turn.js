@@ -5,6 +5,7 @@ import { fill, h, oncePerFrame, reconcile } from "../dom.js";
 import { duration, runningTime, tokens, words } from "../format.js";
 import { t } from "../i18n.js";
 import { hasEnded } from "../journal.js";
+import { markdown } from "../markdown.js";
 import { Problem, action } from "./action.js";
 import { attachmentList } from "./attachments.js";
 import { callLine } from "./call.js";
@@ -12,6 +13,9 @@ import { feedback } from "./feedback.js";
 import { PendingList } from "./pending.js";
 import { answer, passage, question } from "./transcript.js";
 import { badge, explain, notice, prose, runLink, toneOf, warnings } from "./widgets.js";
+
+/** A longer reply is plain text until it is whole, since it is read anew for each piece. */
+const MOST_RENDERED_LIVE = 20_000;
 
 export class Turn {
   /** For an error in following the run. */
@@ -27,6 +31,7 @@ export class Turn {
   /** The body's elements by what they show. One is made anew only when that changes. */
   #elements = new Map();
   #reasoning = new Map();
+  #partial = markdown("");
   #drawnState = null;
 
   constructor(journal, { me, signal }) {
@@ -79,10 +84,18 @@ export class Turn {
       if (callFinished?.attachments.length > 0) add(() => attachmentList(callFinished.attachments, id, this.#signal));
     }
     for (const step of reasoning.keys()) if (step > steps) think(step);
-    if (partial?.text) entries.push([`partial ${partial.step} ${partial.attempt} ${partial.text.length}`, () => answer(partial)]);
+    if (partial?.text) entries.push(["partial", this.#growingReply(partial.text)]);
     // A plan's answer is no reply of the run's own model.
     if (run.output && !said && !run.tool && !events[0].runAccepted.author) entries.push(["output", () => answer({ text: run.output })]);
     return entries;
+  }
+
+  /** Blocks that have not changed stay as they are, with their focus and their selection. */
+  #growingReply(text) {
+    const blocks = [...(text.length > MOST_RENDERED_LIVE ? h("div", h("p", text)) : markdown(text)).children];
+    const shown = this.#partial.children;
+    reconcile(this.#partial, blocks.map((block, at) => (block.isEqualNode(shown[at] ?? null) ? shown[at] : block)));
+    return () => h("div.answer", this.#partial);
   }
 
   /** The reasoning grows within one element, which so stays open or closed. */
