@@ -161,6 +161,7 @@ fn meaning_and_default(arg: &Arg) -> (String, String) {
     let default = match arg.get_default_values() {
         [] if arg.is_required_set() => "required".to_owned(),
         [] => described.trim_end_matches(']').to_owned(),
+        [value] if value.is_empty() => "none".to_owned(),
         [value, ..] => format!("`{}`", value.to_string_lossy()),
     };
     let mut meaning = meaning.to_owned();
