@@ -82,7 +82,10 @@ impl Policy {
                 ask("the conversation has read untrusted content".into(), "")
             }
             (None, ApprovalPolicy::Always | ApprovalPolicy::Unspecified) => {
-                ask("this tool always needs approval".into(), "")
+                match self.rules.iter().any(|(_, rule)| rule.action() == ToolRuleAction::Allow) {
+                    true => ask("no rule allows this call without approval".into(), ""),
+                    false => ask("this tool always needs approval".into(), ""),
+                }
             }
             _ => Decision::Allow,
         }
@@ -218,6 +221,24 @@ mod tests {
             assert!(denial(when).starts_with("Deny") && !denial(when).contains("private"));
         }
         assert!(denial("lookups.order.total > 0").contains("No such key: total"));
+    }
+
+    #[test]
+    fn a_tool_that_a_rule_can_allow_is_not_said_to_always_need_approval() {
+        let (caller, empty) = (&Caller::default(), &json!({}));
+        let (arguments, variables, lookups) = (empty, empty, empty);
+        let facts = Facts {
+            caller,
+            agent: "a",
+            tool: "t",
+            arguments,
+            variables,
+            lookups,
+            untrusted: false,
+        };
+        let decided = |action| format!("{:?}", policy(Always, &[("false", action)]).decide(&facts));
+        assert!(decided(Allow).contains("no rule allows this call"));
+        assert!(decided(Deny).contains("always needs approval"));
     }
 
     #[test]
