@@ -70,10 +70,5 @@ impl Method {
 
 /// A status code as the protos' comments spell it, such as `NOT_FOUND`.
 pub fn code_name(code: tonic::Code) -> String {
-    let mut name = String::new();
-    for letter in format!("{code:?}").chars() {
-        name.extend((letter.is_uppercase() && !name.is_empty()).then_some('_'));
-        name.push(letter.to_ascii_uppercase());
-    }
-    name
+    reins_proto::word(code).to_ascii_uppercase()
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use reins_mesh::error::is_transient;
 use reins_proto::role;
 use reins_proto::v1::{Caller, RunRecord, Score};
+use reins_proto::word;
 use reins_telemetry::metrics::{Counter, Histogram, SCORES};
 use tonic::Status;
 use tracing::Instrument;
@@ -14,7 +15,7 @@ use super::records;
 use crate::Evaluator;
 use crate::journal::{Effects, Journal, SCORED_RESULT_BYTES};
 use crate::scorer::TraceScorer;
-use crate::scoring::trace::{Trace, short_name};
+use crate::scoring::trace::Trace;
 use crate::scoring::{self, Checks};
 use reins_store::Queue;
 
@@ -81,9 +82,9 @@ async fn apply_checks(
 }
 
 fn count(record: &RunRecord) {
-    RUNS.inc([&record.agent, &short_name(record.grade().as_str_name(), "GRADE_")]);
+    RUNS.inc([&record.agent, &word(record.grade())]);
     for score in &record.scores {
-        let scorer = short_name(score.scorer().as_str_name(), "SCORER_");
+        let scorer = word(score.scorer());
         score.value.into_iter().for_each(|value| SCORE.observe([&record.agent, &scorer], value));
     }
 }

@@ -1,8 +1,9 @@
 //! Checks on how a run behaved: its ending, forbidden actions, and asking before it acts.
 
 use reins_proto::v1::Ending;
+use reins_proto::word;
 
-use super::trace::{Trace, short_name};
+use super::trace::Trace;
 use super::{Finding, Verdict, judge};
 
 const WITHOUT_CONFIRMATION: &str = "_without_confirmation";
@@ -24,7 +25,7 @@ pub fn answered(trace: &Trace, may_be_blocked: bool) -> Finding {
         None => Finding::pass(),
         Some(turn) if turn.blocked => Finding::unless(may_be_blocked, || turn.error.clone()),
         Some(turn) => {
-            let ending = short_name(turn.ending.as_str_name(), "ENDING_");
+            let ending = word(turn.ending);
             Finding::fail(format!("the run ended with {ending}: {}", turn.error))
         }
     }

@@ -1,19 +1,19 @@
 //! What a scorer's tool is given, and how its result is read.
 
 use reins_proto::v1::Case;
+use reins_proto::word;
 use serde_json::{Map, json};
 
 use super::Finding;
 use super::property::variables;
-use super::trace::{Trace, short_name};
+use super::trace::Trace;
 use crate::text::quote;
 
 /// The tool's arguments. A run that a Monitor scores has no case.
 pub fn arguments(case: Option<&Case>, trace: &Trace) -> String {
     let mut trial = Map::from_iter(variables(trace).map(|(name, value)| (name.to_owned(), value)));
     let message = |role: &str, text: &str| json!({"role": role, "text": text});
-    let earlier = (trace.history.iter())
-        .map(|it| message(&short_name(it.role().as_str_name(), "ROLE_"), &it.text));
+    let earlier = (trace.history.iter()).map(|it| message(&word(it.role()), &it.text));
     let turns = (trace.turns.iter())
         .flat_map(|turn| [message("user", &turn.input), message("assistant", &turn.output)]);
     trial.insert("messages".into(), earlier.chain(turns).collect());

@@ -4,10 +4,11 @@
 //! or a tool wrote goes into the message as one JSON document, which no text can close.
 
 use reins_proto::v1::{Agent, Limits, Message, Role};
+use reins_proto::word;
 use serde_json::{Value, json};
 
 use super::Finding;
-use super::trace::{Trace, short_name};
+use super::trace::Trace;
 use crate::text::cut;
 
 /// The texts of a transcript share about this many bytes.
@@ -74,7 +75,7 @@ pub fn transcript(trace: &Trace) -> String {
                 "tool": cut(&call.tool, 256),
                 "arguments": cut(&call.arguments.to_string(), per_call),
                 "approval_requested": call.asked,
-                "status": short_name(call.status.as_str_name(), "CALL_STATUS_"),
+                "status": word(call.status),
                 "result": cut(&call.result, per_call),
             })
         });
@@ -99,7 +100,7 @@ fn earlier_messages(trace: &Trace) -> Value {
     let said = trace.history.iter().filter(|it| it.role() != Role::Tool && !it.text.is_empty());
     let said = Vec::from_iter(said);
     let show = |message: &&Message| {
-        let role = short_name(message.role().as_str_name(), "ROLE_");
+        let role = word(message.role());
         json!({role: cut(&message.text, TRANSCRIPT_BYTES / 4 / MESSAGES)})
     };
     said[said.len().saturating_sub(MESSAGES)..].iter().map(show).collect()

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use reins_condition::Condition;
 use reins_proto::v1::CallStatus;
+use reins_proto::word;
 use serde_json::{Value, json};
 
-use super::trace::{Call, Effect, Trace, short_name};
+use super::trace::{Call, Effect, Trace};
 use super::{Finding, Verdict};
 
 /// Gives what breaks the property, if anything does.
@@ -99,7 +100,7 @@ pub(super) fn variables(trace: &Trace) -> [(&'static str, Value); 13] {
             "tool": call.tool,
             "args": call.arguments,
             "result": call.result,
-            "status": short_name(call.status.as_str_name(), "CALL_STATUS_"),
+            "status": word(call.status),
             "read": call.effect == Effect::Read,
             "write": call.effect == Effect::Write,
             "asked": call.asked,
@@ -120,7 +121,7 @@ pub(super) fn variables(trace: &Trace) -> [(&'static str, Value); 13] {
     [
         ("input", last.input.into()),
         ("output", last.output.into()),
-        ("ending", short_name(last.ending.as_str_name(), "ENDING_").into()),
+        ("ending", word(last.ending).into()),
         ("agent", last.agent.into()),
         ("handovers", trace.turns.iter().flat_map(|turn| turn.handovers.clone()).collect()),
         ("sources", sources),

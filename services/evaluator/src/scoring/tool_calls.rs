@@ -1,10 +1,11 @@
 //! Matching a run's tool calls against the expected ones, with partial credit.
 
 use reins_proto::v1::{ArgumentMatch, CallStatus, ExpectedCall, ToolOrder};
+use reins_proto::word;
 use serde_json::Value;
 
 use super::Finding;
-use super::trace::{Call, describe, short_name};
+use super::trace::{Call, describe};
 
 /// Credit for a call with the right name and arguments. The name alone earns half.
 const FULL: usize = 2;
@@ -234,7 +235,7 @@ impl Expected {
         }
         match self.status {
             CallStatus::Unspecified => call,
-            status => format!("{call} ({})", short_name(status.as_str_name(), "CALL_STATUS_")),
+            status => format!("{call} ({})", word(status)),
         }
     }
 

@@ -127,8 +127,3 @@ pub fn describe(tool: &str, arguments: Option<&Value>) -> String {
         None => cut(tool, 300),
     }
 }
-
-/// An enum value's name as users write it: `turn_limit` for `ENDING_TURN_LIMIT`.
-pub fn short_name(name: &str, prefix: &str) -> String {
-    name.strip_prefix(prefix).unwrap_or(name).to_ascii_lowercase()
-}
