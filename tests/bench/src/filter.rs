@@ -62,7 +62,10 @@ pub fn measure(folder: &Path) -> Result<()> {
     );
 
     let is_linear = report_hostile()?;
-    ensure!(meets_targets && whole >= MIN_MB_PER_SECOND && is_linear, "a target is missed");
+    ensure!(
+        meets_targets && whole.min(streamed) >= MIN_MB_PER_SECOND && is_linear,
+        "a target is missed"
+    );
     Ok(())
 }
 

@@ -9,6 +9,7 @@ mod filter;
 mod fold;
 mod hidden;
 mod matcher;
+mod openings;
 mod rules;
 mod stream;
 #[cfg(test)]

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use regex_automata::hybrid::LazyStateID;
 use regex_automata::hybrid::dfa::{Cache, DFA};
@@ -13,8 +14,10 @@ use regex_automata::util::pool::Pool;
 use regex_automata::{Anchored, Input, MatchKind, PatternSet};
 
 use crate::fold::fold;
+use crate::openings::Openings;
 
-const NEVER_FAILS: &str = "a lazy DFA with no quit bytes and no limit on cache clears cannot fail";
+pub(crate) const NEVER_FAILS: &str =
+    "a lazy DFA with no quit bytes and no limit on cache clears cannot fail";
 const MAX_NFA_BYTES: usize = 1 << 20;
 /// How far past a match a policy's pattern may look for a longer one. Without a bound, finding
 /// all matches of a pattern such as `.*x|a` takes quadratic time.
@@ -41,6 +44,8 @@ pub(crate) struct Matcher {
     pattern: String,
     regex: Regex,
     caches: Caches<regex::Cache>,
+    /// Made for the first stream that needs it.
+    openings: OnceLock<Openings>,
     builtin: bool,
     check: Option<fn(&str) -> Check>,
 }
@@ -75,7 +80,7 @@ impl Matcher {
         let (forward, reverse) = (regex.forward().clone(), regex.reverse().clone());
         let twin = Regex::builder().build_from_dfas(forward, reverse);
         let caches: Caches<_> = Pool::new(Box::new(move || twin.create_cache()));
-        Ok(Self { pattern, regex, caches, builtin: false, check: None })
+        Ok(Self { pattern, regex, caches, openings: OnceLock::new(), builtin: false, check: None })
     }
 
     /// The candidates from `from` on, in order. Earlier text only decides word boundaries.
@@ -102,6 +107,12 @@ impl Matcher {
         let before = Input::new(text).range(from..end).anchored(Anchored::Yes);
         let start = self.regex.reverse().try_search_rev(backward, &before).expect(NEVER_FAILS)?;
         Some(start.offset()..end)
+    }
+
+    /// An offset in `starts` before which no match begins, however the text goes on.
+    pub fn first_possible(&self, text: &str, starts: Range<usize>) -> usize {
+        let openings = self.openings.get_or_init(|| Openings::of(self.regex.forward()));
+        starts.clone().find(|&at| openings.admit(text.as_bytes(), at)).unwrap_or(starts.end)
     }
 
     /// The first offset in `starts` from which more text could make or change a match.

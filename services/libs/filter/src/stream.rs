@@ -1,5 +1,6 @@
 //! Filters a text that arrives in pieces, holding back only what could begin a match.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use reins_proto::v1::FilterAction;
@@ -47,29 +48,15 @@ impl Stream {
         let original = if ended { &self.buffer } else { without_open_escape(&self.buffer) };
         let folded = Folded::new(original);
         let text = &*folded.text;
-        let from = self.emitted;
-
-        let mut cut = text.len();
-        if !ended {
-            for (_, matcher) in &self.rules {
-                cut = matcher.first_open(text, from..cut).unwrap_or(cut);
-            }
-        }
-        let mut candidates = Vec::new();
-        for (rule, matcher) in &self.rules {
-            let decided = matcher.candidates(text, from).take_while(|it| it.consumed.start < cut);
-            candidates.extend(decided.map(|candidate| (candidate, rule)));
-        }
-        // A match that reaches past the cut may yet merge with another, so it stays whole.
-        candidates.sort_by_key(|(candidate, _)| candidate.consumed.start);
-        for (candidate, _) in candidates.iter().rev() {
-            if candidate.consumed.end > cut {
-                cut = cut.min(candidate.consumed.start);
-            }
-        }
-        candidates.retain(|(candidate, _)| candidate.consumed.start < cut);
-        let mut spans: Vec<_> =
-            candidates.into_iter().filter_map(|(each, rule)| Some((each.found?, rule))).collect();
+        let possible = |end, (_, matcher): &(Rule, Arc<Matcher>)| {
+            matcher.first_possible(text, self.emitted..end)
+        };
+        let from = self.rules.iter().fold(text.len(), possible);
+        // Most pieces have nothing that a match could begin with, unless it is their last byte.
+        let (cut, mut spans) = match text.len() - from {
+            0 | 1 if !ended => (from, Vec::new()),
+            _ => decided(&self.rules, text, from, ended),
+        };
 
         let blocks = spans.iter().filter(|(_, rule)| rule.action == FilterAction::Block);
         if let Some((block, rule)) = blocks.min_by_key(|(span, _)| span.start).cloned() {
@@ -94,4 +81,36 @@ impl Stream {
         self.scan_at = if held > EAGER_BYTES { held + held / 8 } else { 0 };
         output
     }
+}
+
+/// How far the text is decided, and the matches in that part. None begins before `from`.
+fn decided<'a>(
+    rules: &'a [(Rule, Arc<Matcher>)],
+    text: &str,
+    from: usize,
+    ended: bool,
+) -> (usize, Vec<(Range<usize>, &'a Rule)>) {
+    let mut cut = text.len();
+    if !ended {
+        for (_, matcher) in rules {
+            cut = matcher.first_open(text, from..cut).unwrap_or(cut);
+        }
+    }
+    if cut == from {
+        return (cut, Vec::new());
+    }
+    let mut candidates = Vec::new();
+    for (rule, matcher) in rules {
+        let decided = matcher.candidates(text, from).take_while(|it| it.consumed.start < cut);
+        candidates.extend(decided.map(|candidate| (candidate, rule)));
+    }
+    // A match that reaches past the cut may yet merge with another, so it stays whole.
+    candidates.sort_by_key(|(candidate, _)| candidate.consumed.start);
+    for (candidate, _) in candidates.iter().rev() {
+        if candidate.consumed.end > cut {
+            cut = cut.min(candidate.consumed.start);
+        }
+    }
+    candidates.retain(|(candidate, _)| candidate.consumed.start < cut);
+    (cut, candidates.into_iter().filter_map(|(each, rule)| Some((each.found?, rule))).collect())
 }
