@@ -27,7 +27,6 @@ mod postgres;
 mod queue;
 mod sqlite;
 mod stamp;
-#[cfg(feature = "testing")]
 pub mod testing;
 mod value;
 

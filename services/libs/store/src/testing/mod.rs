@@ -1,4 +1,7 @@
 //! Throwaway databases, so that every storage test runs on both engines.
+//!
+//! It is behind no feature, since a feature that only tests turn on would have them compile every
+//! service a second time. The linker leaves it out of the binary.
 
 mod server;
 
