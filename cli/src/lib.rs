@@ -15,7 +15,7 @@ pub mod follow;
 pub mod home;
 mod keyboard;
 pub mod launcher;
-mod openapi;
+pub mod openapi;
 #[cfg(test)]
 mod reference;
 
@@ -50,4 +50,13 @@ fn cores() -> usize {
 #[test]
 fn no_two_flags_of_a_command_collide() {
     <Cli as clap::CommandFactory>::command().debug_assert();
+}
+
+/// Each run that waits on a model holds a socket, and the usual soft limit is 1,024.
+pub fn allow_more_open_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // macOS reports no maximum and refuses more than this. A refusal leaves the limit as it was.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
 }

@@ -7,7 +7,6 @@ use std::os::fd::AsFd;
 
 use anyhow::Result;
 use reins_mesh::{Node, NodeArgs, Service};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 
 /// Beyond this, more replicas do better than more threads.
@@ -68,7 +67,7 @@ impl<C: clap::Args> Settings<C> {
         if self.supervised {
             exit_with_the_launcher()?;
         }
-        allow_more_open_files();
+        crate::allow_more_open_files();
         let threads = self.threads.map_or(crate::cores().min(MOST_THREADS), NonZeroUsize::get);
         let runtime = match threads {
             1 => Builder::new_current_thread().enable_all().build()?,
@@ -99,11 +98,4 @@ fn exit_with_the_launcher() -> io::Result<()> {
         std::process::exit(1);
     })?;
     Ok(())
-}
-
-/// Each run that waits on a model holds a socket, and the usual soft limit is 1,024.
-fn allow_more_open_files() {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    // macOS reports no maximum and refuses more than this. A refusal leaves the limit as it was.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
 }

@@ -1,7 +1,7 @@
-//! The benchmarks behind the figures in `docs/`. Those that run an agent need the model server
-//! that `docs/benchmarks.md` describes.
+//! The benchmarks behind the figures in `docs/`. `tests/bench/run` builds and runs them.
 
 mod agent;
+mod cost;
 mod data;
 mod fairness;
 mod filter;
@@ -10,6 +10,7 @@ mod knowledge;
 mod long_run;
 mod memory;
 mod mesh;
+mod model_server;
 mod peer;
 mod replicas;
 mod scale;
@@ -23,7 +24,7 @@ mod usage;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -35,7 +36,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Measures Reins. Each benchmark that needs a mesh starts its own
 #[derive(Parser)]
 struct Args {
-    /// The URL of the model and its tool, for the benchmarks that run an agent
+    /// The URL of the model and its tool, for the benchmarks that run an agent [default: one of their own]
     #[arg(long, env = "BENCH_SERVER")]
     server: Option<String>,
     /// A PostgreSQL URL for those benchmarks. Anything else means SQLite
@@ -50,6 +51,13 @@ struct Args {
 
 #[derive(clap::Subcommand)]
 enum Benchmark {
+    /// The CPU time of a step, the bytes stored and the latency
+    Cost {
+        /// The workloads to try [default: all]
+        workloads: Vec<cost::Workload>,
+    },
+    /// Serve the model and its tool, for another framework to be measured on
+    ModelServer,
     /// Run the batches on standard input through a mesh in the working folder
     Peer,
     /// Run them in a bare loop that makes the same HTTP calls, and keeps nothing
@@ -104,22 +112,21 @@ enum Benchmark {
 fn main() -> Result<()> {
     let Args { server, store, reins, benchmark } = Args::parse();
     let reins = reins.unwrap_or(std::env::current_exe()?.with_file_name("reins"));
-    let setup = || -> Result<Setup> {
-        Ok(Setup {
-            reins: reins.clone(),
-            server: server.context("this benchmark needs --server or BENCH_SERVER")?,
-            postgres: Some(store).filter(|url| url.starts_with("postgres")),
-        })
-    };
+    let postgres = Some(store).filter(|url| url.starts_with("postgres"));
+    let agent = Agent { reins: reins.clone(), server, postgres };
     match benchmark {
-        Benchmark::Peer => run(peer::mesh(&setup()?)),
-        Benchmark::Floor => run(peer::floor(&setup()?)),
-        Benchmark::FirstToken => run(scale::first_token(&setup()?)),
-        Benchmark::Waiting => run(scale::waiting(&setup()?)),
-        Benchmark::Idle => run(scale::idle(&setup()?)),
-        Benchmark::Growth => run(scale::growth(&setup()?)),
-        Benchmark::History => run(scale::history(&setup()?)),
-        Benchmark::Soak => run(scale::soak(&setup()?)),
+        Benchmark::Cost { workloads } => {
+            agent.run(async |setup| cost::measure(setup, &workloads).await)
+        }
+        Benchmark::ModelServer => run(model_server::serve()),
+        Benchmark::Peer => agent.run(peer::mesh),
+        Benchmark::Floor => agent.run(peer::floor),
+        Benchmark::FirstToken => agent.run(scale::first_token),
+        Benchmark::Waiting => agent.run(scale::waiting),
+        Benchmark::Idle => agent.run(scale::idle),
+        Benchmark::Growth => agent.run(scale::growth),
+        Benchmark::History => agent.run(scale::history),
+        Benchmark::Soak => agent.run(scale::soak),
         Benchmark::Fairness { floods } => run(fairness::measure(&reins, &floods)),
         Benchmark::LongRun => run(long_run::measure(&reins)),
         Benchmark::Streaming => run(streaming::measure(&reins)),
@@ -131,6 +138,25 @@ fn main() -> Result<()> {
             run(knowledge::measure(&reins, &data, &passages))
         }
         Benchmark::Filter { data } => filter::measure(&data),
+    }
+}
+
+/// What the flags say for a benchmark that runs an agent.
+struct Agent {
+    reins: PathBuf,
+    server: Option<String>,
+    postgres: Option<String>,
+}
+
+impl Agent {
+    fn run(self, benchmark: impl AsyncFnOnce(&Setup) -> Result<()>) -> Result<()> {
+        run(async {
+            let (_own_server, server) = match self.server {
+                Some(url) => (None, url),
+                None => model_server::start().await.map(|(child, url)| (Some(child), url))?,
+            };
+            benchmark(&Setup { reins: self.reins, server, postgres: self.postgres }).await
+        })
     }
 }
 

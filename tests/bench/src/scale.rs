@@ -18,7 +18,7 @@ const SAMPLES: usize = 201;
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// Long enough for what a run leaves to the background: its turn, its audit entries, its record.
-const SETTLE: Duration = Duration::from_secs(2);
+pub const SETTLE: Duration = Duration::from_secs(2);
 
 pub async fn first_token(setup: &Setup) -> Result<()> {
     let (mesh, floor) = (setup.mesh().await?, Floor::new(&setup.server)?);
