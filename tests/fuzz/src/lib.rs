@@ -1,22 +1,28 @@
 //! What must hold for any input to the parsers. Each module has a [`Target`] that panics where it
 //! does not. The tests give the targets their seeds and past findings, and `./run` looks for more.
 
+pub mod condition;
 pub mod dataset;
 pub mod document;
 pub mod filter;
+pub mod openapi;
 pub mod pattern;
 pub mod resource;
+pub mod schema;
 pub mod stream;
 
 use fastrand::Rng;
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 9] = [
     stream::TARGET,
     document::TARGET,
     resource::TARGET,
     dataset::TARGET,
     filter::TARGET,
     pattern::TARGET,
+    openapi::TARGET,
+    condition::TARGET,
+    schema::TARGET,
 ];
 
 pub struct Target {
