@@ -230,6 +230,21 @@ test("editing and regenerating make versions, and each goes on by itself", async
   assert.equal(await answer("deux").count(), 0);
 });
 
+test("a new version that has not ended shows none of the turns that it replaces", async () => {
+  await openChat();
+  for (const [at, text] of ["Echo one", "Echo two", "Echo three"].entries()) {
+    await say(text);
+    await hasEnded(at + 1);
+  }
+  await button("Edit").nth(1).click();
+  await page.getByLabel("Edited message").fill("Pay Yan");
+  await button("Send as a new version").click();
+  await button("Approve").waitFor();
+  assert.deepEqual(await page.locator(".question").allInnerTexts(), ["Echo one", "Pay Yan"]);
+  await button("Stop").click();
+  await hasEnded(2);
+});
+
 test("a new version names the writes of the old one, and an admin's fork leaves a user's chat alone", async () => {
   const own = await signedIn({ user: "lu", role: "user" });
   await openChat("support", own);

@@ -52,9 +52,11 @@ export class Conversation {
     const lastStored = this.turns.at(-1) ?? "";
     const isCurrent = !this.#branches.some(({ id, current }) => current && id !== this.branch);
     const wasForked = runs.some(isFork);
+    // The turns that a fork left behind are not its own, also while memory has none of its turns.
+    const start = runs.find((run) => isFork(run) && run.branch === this.branch)?.id ?? "";
     for (const run of runs.reverse()) {
       this.runs.set(run.id, run);
-      const isUnstored = run.id > lastStored || !hasEnded(run);
+      const isUnstored = (run.id > lastStored && run.id >= start) || !hasEnded(run);
       if (!wasForked || (isUnstored && this.#isOnBranch(run, isCurrent))) this.#turns.add(run.id);
       // A fork that is still at work is not yet among memory's branches.
       if (!branch && isUnstored && isFork(run) && !run.aside && !hasEnded(run) && run.branch !== this.branch) return this.load(run.branch);
