@@ -10,12 +10,14 @@
 //! A [`FairSemaphore`] applies both rules to slots of any kind, and [`scheduled`] to the processor.
 
 mod capacity;
+mod contention;
 mod flow;
 mod queue;
 mod scheduler;
 mod semaphore;
 
 pub use capacity::{Capacity, Held};
+pub use contention::Contention;
 pub use flow::Flow;
 pub use queue::FairQueue;
 pub use scheduler::scheduled;

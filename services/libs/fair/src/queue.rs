@@ -25,6 +25,11 @@ impl<T> FairQueue<T> {
         self.len == 0
     }
 
+    pub fn contains(&self, flow: Flow) -> bool {
+        let users = self.tenants.members.get(&flow.tenant);
+        users.is_some_and(|users| users.members.contains_key(&flow.user))
+    }
+
     pub fn push(&mut self, flow: Flow, item: T) {
         self.tenants.join(flow.tenant).join(flow.user).push_back(item);
         self.len += 1;
@@ -92,6 +97,7 @@ mod tests {
         for item in ["a1", "a1", "a1", "a2", "a3", "b1", "b1"] {
             queue.push(Flow::new(&item[..1], item), item);
         }
+        assert!(queue.contains(Flow::new("a", "a2")) && !queue.contains(Flow::new("b", "a2")));
         let order = std::iter::from_fn(|| Some(queue.pop_if(|_| true)?.1)).collect::<Vec<_>>();
         assert_eq!(order, ["a1", "b1", "a2", "b1", "a3", "a1", "a1"]);
         assert!(queue.is_empty() && queue.tenants.members.is_empty());

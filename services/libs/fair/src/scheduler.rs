@@ -5,12 +5,17 @@
 //! of another's, at every hop. The cure is to finish work before starting more. A few pieces of
 //! work start each time that Tokio has caught up, and the rest wait in a fair queue. Nothing is held
 //! while work waits for something else, so the processor never idles because of this.
+//!
+//! The kernel knows nothing of flows. A busy service would keep its core for a whole time slice, and
+//! another user's call would wait that long at each hop to a service that shares the core. So while
+//! users compete, the thread offers its core before each piece of a flow that has a queue.
 
 use std::sync::LazyLock;
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 
-use crate::{FairSemaphore, Flow};
+use crate::{Contention, FairSemaphore, Flow};
 
 const STARTS_PER_THREAD: usize = 2;
 
@@ -20,6 +25,8 @@ static STARTS: LazyLock<FairSemaphore> = LazyLock::new(|| {
     )
 });
 
+static CONTENTION: LazyLock<Mutex<Contention>> = LazyLock::new(Mutex::default);
+
 /// Runs `work` as `flow`, once it is the flow's turn to start something.
 ///
 /// The result must be polled whenever it wakes, as a spawned task or a request's handler is.
@@ -27,10 +34,19 @@ static STARTS: LazyLock<FairSemaphore> = LazyLock::new(|| {
 pub fn scheduled<F: Future>(flow: Flow, work: F) -> impl Future<Output = F::Output> {
     let turn = async move {
         let _turn = STARTS.acquire(flow).await;
+        if should_make_way(flow) {
+            std::thread::yield_now();
+        }
         // This returns after the tasks that are ready have run, and the sockets have been looked at.
         tokio::task::yield_now().await;
     };
     turn.then(move |()| flow.scope(work))
+}
+
+fn should_make_way(flow: Flow) -> bool {
+    let mut contention = CONTENTION.lock();
+    contention.note(flow);
+    contention.is_recent() && STARTS.has_waiters_of(flow)
 }
 
 #[cfg(test)]

@@ -48,6 +48,10 @@ impl FairSemaphore {
         self.0.lock().counts.total
     }
 
+    pub(crate) fn has_waiters_of(&self, flow: Flow) -> bool {
+        self.0.lock().waiting.contains(flow)
+    }
+
     /// A slot, if the flow may have one now.
     pub fn try_acquire(&self, flow: Flow) -> Option<Permit> {
         self.0.lock().try_take(flow).then(|| self.permit(flow))

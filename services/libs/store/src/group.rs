@@ -1,9 +1,9 @@
 //! Group commit: what has queued up during one sync shares the next. Flows take turns to fill it.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use reins_fair::{FairQueue, Flow};
+use reins_fair::{Contention, FairQueue, Flow};
 use reins_telemetry::metrics::{Histogram, SECONDS};
 use tokio::sync::{mpsc, oneshot};
 
@@ -14,8 +14,6 @@ const MAX_GROUP: usize = 128;
 /// The most of them from one flow, while others commit too. Those wait for the transaction in
 /// progress and then for their own, so one busy flow must not make either long.
 const MAX_OF_ONE_FLOW: usize = 8;
-/// After this long without a commit of another flow, one flow may fill whole groups.
-const ALONE_AFTER: Duration = Duration::from_secs(1);
 /// Batches that may wait for their turn before `commit` itself waits.
 const MAX_WAITING: usize = 65_536;
 
@@ -61,12 +59,14 @@ pub(crate) async fn serve(mut writer: impl Writer, mut queue: mpsc::Receiver<Job
     loop {
         if waiting.is_empty() {
             let Some(job) = queue.recv().await else { return };
-            waiting.push(contention.note(job.flow), job);
+            contention.note(job.flow);
+            waiting.push(job.flow, job);
         }
         while waiting.len() < MAX_WAITING
             && let Ok(job) = queue.try_recv()
         {
-            waiting.push(contention.note(job.flow), job);
+            contention.note(job.flow);
+            waiting.push(job.flow, job);
         }
         let share = if contention.is_recent() { MAX_OF_ONE_FLOW } else { MAX_GROUP };
         let mut counts = HashMap::<Flow, usize>::new();
@@ -98,27 +98,6 @@ pub(crate) async fn serve(mut writer: impl Writer, mut queue: mpsc::Receiver<Job
         }
         // Told last, so that the loser of a conflict can read what the winner wrote.
         rejected.into_iter().for_each(|(job, error)| job.finish(Err(error)));
-    }
-}
-
-/// Whether more than one user has been committing. A service's background work does not count.
-#[derive(Default)]
-struct Contention {
-    last: Option<Flow>,
-    changed_at: Option<Instant>,
-}
-
-impl Contention {
-    fn note(&mut self, flow: Flow) -> Flow {
-        let is_users = ![Flow::default(), Flow::URGENT].contains(&flow);
-        if is_users && self.last.replace(flow).is_some_and(|last| last != flow) {
-            self.changed_at = Some(Instant::now());
-        }
-        flow
-    }
-
-    fn is_recent(&self) -> bool {
-        self.changed_at.is_some_and(|at| at.elapsed() < ALONE_AFTER)
     }
 }
 
