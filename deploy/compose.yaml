@@ -24,6 +24,7 @@ x-service: &service
 x-settings: &settings
   REINS_TLS_DIR: /etc/reins
   REINS_METRICS_LISTEN: 0.0.0.0:9090
+  REINS_PRIVATE_NETWORKS: ${REINS_PRIVATE_NETWORKS:-}
 
 x-stateful-settings: &stateful-settings
   <<: *settings
@@ -89,7 +90,10 @@ services:
   tool-executor:
     <<: *service
     command: [serve, tool-executor]
-    environment: *settings
+    environment:
+      <<: *settings
+      REINS_SANDBOX_DISK: 1Gi
+    tmpfs: ["/tmp:exec,mode=1777,size=1g"]
     volumes: ["tool-executor:/etc/reins:ro"]
     # Tools have no way to the databases.
     networks: [mesh]

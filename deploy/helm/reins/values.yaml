@@ -19,6 +19,9 @@ clusterDomain: cluster.local
 ipv6: false
 # Give each pod a fixed user and group. Turn it off on OpenShift, which assigns its own.
 setUserIds: true
+# The private CIDR blocks that any tenant's tools, models and webhooks may reach. Allow them under
+# networkPolicy.egress too.
+privateNetworks: []
 
 # ------------------------------------------------------------------------------------ services
 
@@ -152,7 +155,7 @@ definitions: []
 
 # Reins secrets whose values are in existing Kubernetes Secrets, and the hosts that may receive them.
 # `usedBy` decides which pods mount one: the registry's for `tools`, and the runtime's for `models`
-# and for `signing`, which is the key of a Webhook or a Trigger.
+# and for `signing`, which is the key of a Webhook or a Trigger. A Trigger's has `hosts: [trigger]`.
 #
 #   anthropic: {existingSecret: model-keys, key: anthropic, usedBy: [models], hosts: [api.anthropic.com]}
 secrets: {}
@@ -271,9 +274,9 @@ networkPolicy:
               cidr: 0.0.0.0/0
               except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
           - ipBlock: {cidr: "2000::/3"}
-    # Executors.
+    # Executors, for tools, MCP servers and the OAuth servers of both.
     tools: *public-https
-    # The gateway, if gateway.oidc.issuer is set.
+    # The gateway, if gateway.oidc.issuer is set, for the issuer's keys and its token endpoint.
     jwks: *public-https
     # The gateway.
     webhooks: *public-https

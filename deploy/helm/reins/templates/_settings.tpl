@@ -7,6 +7,9 @@ REINS_LISTEN: "{{ include "reins.anyAddress" $root }}:7443"
 REINS_METRICS_LISTEN: "{{ include "reins.anyAddress" $root }}:9090"
 REINS_TLS_DIR: /etc/reins/tls
 REINS_DRAIN_TIMEOUT: {{ int $member.drainSeconds }}s
+{{- with $values.privateNetworks }}
+REINS_PRIVATE_NETWORKS: {{ join "," . | quote }}
+{{- end }}
 
 {{- $peers := list }}{{ $pools := list }}
 {{- range include "reins.members" $root | fromYamlArray }}
