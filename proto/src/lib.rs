@@ -21,5 +21,9 @@ pub mod v1 {
     tonic::include_proto!("reins.v1");
 }
 
-/// The encoded `FileDescriptorSet` of the package and its imports, with comments and options.
+/// The encoded `FileDescriptorSet` of the package and its imports, with their options.
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The same with comments, which take several megabytes once they are decoded.
+pub const COMMENTED_DESCRIPTOR_SET: &[u8] =
+    include_bytes!(concat!(env!("OUT_DIR"), "/commented.bin"));

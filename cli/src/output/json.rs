@@ -8,7 +8,7 @@ use super::text::is_deceptive;
 
 /// The descriptors of `reins.v1`, with comments and options.
 pub fn descriptors() -> &'static DescriptorPool {
-    &reins_contract::DESCRIPTORS
+    &reins_contract::COMMENTED_DESCRIPTORS
 }
 
 /// A message as JSON. Empty fields are kept, so that scripts need no special case for them.

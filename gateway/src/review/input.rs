@@ -18,8 +18,9 @@ use crate::message::{text_at, values};
 const RUN_INPUT: &str = "reins.v1.RunSpec.input";
 
 /// The fields that hold JSON text.
-static JSON: LazyLock<HashSet<String>> =
-    LazyLock::new(|| fields_with_option("reins.v1.json").map(|(field, _)| field).collect());
+static JSON: LazyLock<HashSet<String>> = LazyLock::new(|| {
+    fields_with_option("reins.v1.json").map(|(field, _)| field.full_name().to_owned()).collect()
+});
 
 /// Redacts a request in place, or refuses it.
 pub(crate) async fn input(

@@ -13,7 +13,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use prost_reflect::{FieldDescriptor, Value};
+use prost_reflect::{FieldDescriptor, MessageDescriptor, Value};
 use reins_contract::DESCRIPTORS;
 use reins_filter::{Filter, Review};
 use reins_proto::v1::FilterException;
@@ -24,24 +24,34 @@ pub(crate) use self::status::error;
 pub(crate) use self::stream::RunStream;
 use crate::audit::Record;
 
-/// How the proto says that a field is filtered, if it makes an exception of it.
-fn exception(field: &FieldDescriptor) -> Option<FilterException> {
-    static DECLARED: LazyLock<HashMap<String, FilterException>> = LazyLock::new(|| {
-        let declared = fields_with_option("reins.v1.filter");
+/// The fields of a message that its proto makes an exception of, by their numbers.
+fn exceptions_of(message: &MessageDescriptor) -> &'static [(u32, FilterException)] {
+    type ByMessage = HashMap<String, Vec<(u32, FilterException)>>;
+    static DECLARED: LazyLock<ByMessage> = LazyLock::new(|| {
+        let mut declared = ByMessage::new();
+        for (field, value) in fields_with_option("reins.v1.filter") {
+            let exception = value.as_enum_number().and_then(|number| number.try_into().ok());
+            let of_message = declared.entry(field.parent_message().full_name().into()).or_default();
+            of_message.extend(exception.map(|exception| (field.number(), exception)));
+        }
         declared
-            .filter_map(|(field, value)| Some((field, value.as_enum_number()?.try_into().ok()?)))
-            .collect()
     });
-    DECLARED.get(field.full_name()).copied()
+    DECLARED.get(message.full_name()).map_or(&[], Vec::as_slice)
 }
 
-/// The full names of the fields that have an option, with its value.
-fn fields_with_option(name: &str) -> impl Iterator<Item = (String, Value)> {
+/// How the proto says that a field is filtered, if it makes an exception of it.
+fn exception(field: &FieldDescriptor) -> Option<FilterException> {
+    let declared = exceptions_of(field.parent_message()).iter();
+    declared.copied().find_map(|(number, it)| (number == field.number()).then_some(it))
+}
+
+/// The fields that have an option, with its value.
+fn fields_with_option(name: &str) -> impl Iterator<Item = (FieldDescriptor, Value)> {
     let option = DESCRIPTORS.get_extension_by_name(name).expect("the option exists");
     let fields = DESCRIPTORS.all_messages().flat_map(|message| Vec::from_iter(message.fields()));
     fields.filter_map(move |field| {
         let value = field.options().take_extension(&option)?;
-        Some((field.full_name().to_owned(), value))
+        Some((field, value))
     })
 }
 

@@ -6,7 +6,7 @@ use reins_proto::role;
 use reins_proto::v1::{Caller, FilterException, FilterStage, PendingCall};
 use tonic::Status;
 
-use super::{apply, error, exception, internals};
+use super::{apply, error, exceptions_of, internals};
 use crate::audit::Record;
 use crate::message::{text_at, values};
 
@@ -83,10 +83,10 @@ impl Output {
     ) {
         let descriptor = message.descriptor();
         let kind = descriptor.name();
-        let is_internal = |field: &_| exception(field) == Some(FilterException::Internal);
-        let internal: Vec<_> =
-            message.fields().map(|(field, _)| field).filter(is_internal).collect();
-        internal.iter().for_each(|field| message.clear_field(field));
+        let exceptions = exceptions_of(&descriptor);
+        for (number, _) in exceptions.iter().filter(|(_, it)| *it == FilterException::Internal) {
+            message.clear_field_by_number(*number);
+        }
         if !self.caller.has_role(role::ADMIN) {
             internals::withhold(kind, message);
         }
@@ -116,7 +116,7 @@ impl Output {
 
         for (field, value) in message.fields_mut() {
             let exempt = exact_arguments && field.name() == "arguments";
-            if exception(&field) == Some(FilterException::Never) {
+            if exceptions.contains(&(field.number(), FilterException::Never)) {
                 continue;
             }
             for value in values(value) {

@@ -35,7 +35,7 @@ pub(crate) fn routes() -> axum::Router {
 fn public_files() -> FileDescriptorSet {
     let mut files = BTreeMap::new();
     for service in methods::services()
-        .filter_map(|name| reins_contract::DESCRIPTORS.get_service_by_name(&name))
+        .filter_map(|name| reins_contract::COMMENTED_DESCRIPTORS.get_service_by_name(&name))
     {
         add(&service.parent_file(), &mut files);
     }

@@ -7,7 +7,7 @@ use prost::Message;
 use prost::encoding::{
     DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, skip_field,
 };
-use prost_types::{DescriptorProto, EnumDescriptorProto, FileDescriptorSet};
+use prost_types::{DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorSet};
 
 use crate::CURRENT;
 
@@ -17,19 +17,38 @@ pub const FIRST_ADVISORY: u32 = 100;
 const MAX_DEPTH: usize = 100;
 
 /// Types are named without their package, such as `RunSpec`.
-#[derive(Default)]
 pub struct Contract {
-    messages: HashMap<String, Vec<Field>>,
-    enums: HashMap<String, Vec<i32>>,
+    messages: Vec<MessageType>,
+    /// The index of each message, by its name.
+    indexes: HashMap<String, usize>,
     /// The request and the response of each RPC, by its path.
     methods: HashMap<String, (String, String)>,
+}
+
+struct MessageType {
+    name: String,
+    fields: Vec<Field>,
 }
 
 struct Field {
     number: u32,
     name: String,
-    /// Empty for a scalar.
-    type_name: String,
+    kind: Kind,
+}
+
+/// A field's type. It is resolved once, since every call and every stored event is checked.
+enum Kind {
+    /// A scalar, or a message of another package.
+    Opaque,
+    Enum(Vec<i32>),
+    Message(usize),
+}
+
+/// The types that some files declare, by their names.
+#[derive(Default)]
+struct Declared<'a> {
+    messages: Vec<(String, &'a DescriptorProto)>,
+    enums: HashMap<String, Vec<i32>>,
 }
 
 /// A field, or a value of an enum in it, that a contract does not declare.
@@ -52,39 +71,32 @@ struct Part<'a> {
 impl Contract {
     pub(crate) fn new(descriptors: &[u8]) -> Self {
         let files = FileDescriptorSet::decode(descriptors).expect("the descriptors are valid").file;
-        let mut contract = Self::default();
+        let (mut declared, mut methods) = (Declared::default(), HashMap::new());
         for file in files.iter().filter(|file| file.package() == "reins.v1") {
-            contract.add_types("", &file.message_type, &file.enum_type);
+            declared.add("", &file.message_type, &file.enum_type);
             for service in &file.service {
-                contract.methods.extend(service.method.iter().map(|method| {
+                methods.extend(service.method.iter().map(|method| {
                     let path = format!("/reins.v1.{}/{}", service.name(), method.name());
                     (path, (short(method.input_type()), short(method.output_type())))
                 }));
             }
         }
-        contract
-    }
-
-    fn add_types(
-        &mut self,
-        scope: &str,
-        messages: &[DescriptorProto],
-        enums: &[EnumDescriptorProto],
-    ) {
-        for declared in enums {
-            let numbers = declared.value.iter().map(|value| value.number()).collect();
-            self.enums.insert(format!("{scope}{}", declared.name()), numbers);
-        }
-        for message in messages {
-            let name = format!("{scope}{}", message.name());
-            self.add_types(&format!("{name}."), &message.nested_type, &message.enum_type);
-            let fields = message.field.iter().map(|field| Field {
-                number: field.number() as u32,
-                name: field.name().to_owned(),
-                type_name: short(field.type_name()),
-            });
-            self.messages.insert(name, fields.collect());
-        }
+        let names = declared.messages.iter().map(|(name, _)| name.clone());
+        let indexes: HashMap<_, _> = names.zip(0..).collect();
+        let resolve = |field: &FieldDescriptorProto| {
+            let type_name = short(field.type_name());
+            let kind = match (indexes.get(&type_name), declared.enums.get(&type_name)) {
+                (Some(index), _) => Kind::Message(*index),
+                (None, Some(values)) => Kind::Enum(values.clone()),
+                (None, None) => Kind::Opaque,
+            };
+            Field { number: field.number() as u32, name: field.name().to_owned(), kind }
+        };
+        let messages = declared.messages.iter().map(|(name, message)| MessageType {
+            name: name.clone(),
+            fields: message.field.iter().map(resolve).collect(),
+        });
+        Self { messages: messages.collect(), indexes, methods }
     }
 
     /// The types of an RPC's request and response.
@@ -92,31 +104,53 @@ impl Contract {
         self.methods.get(path).map(|(request, response)| (&**request, &**response))
     }
 
+    /// An RPC's path without its first slash, if the contract has that RPC.
+    pub fn method_name(&self, path: &str) -> Option<&str> {
+        self.methods.get_key_value(path).map(|(path, _)| &path[1..])
+    }
+
     /// Fails if a message holds something that this contract lacks and a reader must not skip.
     pub fn check(&self, message: &str, encoded: &[u8]) -> Result<(), Unknown> {
-        self.find(message, encoded, FIRST_ADVISORY, 0)
+        self.message(message).map_or(Ok(()), |it| self.find(it, encoded, FIRST_ADVISORY, 0))
+    }
+
+    /// The message without the fields that this contract lacks, if it may have any. A resource that
+    /// would lose a setting is refused, since whoever applied that copy again would lose it for good.
+    pub fn prune(&self, message: &str, encoded: &[u8]) -> Result<Option<Vec<u8>>, Unknown> {
+        self.message(message).map_or(Ok(None), |it| self.known_part(it, encoded))
+    }
+
+    fn message(&self, name: &str) -> Option<&MessageType> {
+        self.indexes.get(name).map(|index| &self.messages[*index])
     }
 
     /// Looks for unknown enum values, and for unknown fields with numbers `below` a limit.
-    fn find(&self, message: &str, encoded: &[u8], below: u32, depth: usize) -> Result<(), Unknown> {
-        let (Some(fields), ..MAX_DEPTH) = (self.messages.get(message), depth) else {
+    fn find(
+        &self,
+        message: &MessageType,
+        encoded: &[u8],
+        below: u32,
+        depth: usize,
+    ) -> Result<(), Unknown> {
+        if depth >= MAX_DEPTH {
             return Ok(());
-        };
+        }
         for Part { number, wire_type, mut value, .. } in parts(encoded) {
-            let unknown = |value| Err(Unknown { message: message.to_owned(), number, value });
-            match fields.iter().find(|field| field.number == number) {
+            let unknown = |value| Err(Unknown { message: message.name.clone(), number, value });
+            match message.field(number).map(|field| &field.kind) {
                 None if number < below => return unknown(None),
-                Some(Field { type_name, .. }) if !type_name.is_empty() => {
-                    if let Some(known) = self.enums.get(type_name) {
-                        // A repeated enum is a run of varints.
-                        while let Ok(given) = decode_varint(&mut value) {
-                            if !known.contains(&(given as i32)) {
-                                return unknown(Some(given as i32));
-                            }
+                Some(Kind::Enum(known)) => {
+                    // A repeated enum is a run of varints.
+                    while !value.is_empty()
+                        && let Ok(given) = decode_varint(&mut value)
+                    {
+                        if !known.contains(&(given as i32)) {
+                            return unknown(Some(given as i32));
                         }
-                    } else if wire_type == WireType::LengthDelimited {
-                        self.find(type_name, value, below, depth + 1)?;
                     }
+                }
+                Some(Kind::Message(inner)) if wire_type == WireType::LengthDelimited => {
+                    self.find(&self.messages[*inner], value, below, depth + 1)?;
                 }
                 _ => {}
             }
@@ -124,32 +158,52 @@ impl Contract {
         Ok(())
     }
 
-    /// The message without the fields that this contract lacks, if it may have any. A resource that
-    /// would lose a setting is refused, since whoever applied that copy again would lose it for good.
-    pub fn prune(&self, message: &str, encoded: &[u8]) -> Result<Option<Vec<u8>>, Unknown> {
+    fn known_part(
+        &self,
+        message: &MessageType,
+        encoded: &[u8],
+    ) -> Result<Option<Vec<u8>>, Unknown> {
         if self.find(message, encoded, u32::MAX, 0).is_ok() {
             return Ok(None);
         }
-        if message == "Resource" {
-            self.check(message, encoded)?;
+        if message.name == "Resource" {
+            self.find(message, encoded, FIRST_ADVISORY, 0)?;
         }
         let mut kept = Vec::new();
         for Part { number, wire_type, value, whole } in parts(encoded) {
-            let Some(field) = self.field(message, number) else { continue };
-            match self.prune(&field.type_name, value)? {
-                Some(pruned) if wire_type == WireType::LengthDelimited => {
-                    encode_key(number, wire_type, &mut kept);
-                    encode_varint(pruned.len() as u64, &mut kept);
-                    kept.extend(pruned);
-                }
-                _ => kept.extend_from_slice(whole),
+            let Some(field) = message.field(number) else { continue };
+            if let Kind::Message(inner) = field.kind
+                && wire_type == WireType::LengthDelimited
+                && let Some(pruned) = self.known_part(&self.messages[inner], value)?
+            {
+                encode_key(number, wire_type, &mut kept);
+                encode_varint(pruned.len() as u64, &mut kept);
+                kept.extend(pruned);
+            } else {
+                kept.extend_from_slice(whole);
             }
         }
         Ok(Some(kept))
     }
+}
 
-    fn field(&self, message: &str, number: u32) -> Option<&Field> {
-        self.messages.get(message)?.iter().find(|field| field.number == number)
+impl MessageType {
+    fn field(&self, number: u32) -> Option<&Field> {
+        self.fields.iter().find(|field| field.number == number)
+    }
+}
+
+impl<'a> Declared<'a> {
+    fn add(&mut self, scope: &str, messages: &'a [DescriptorProto], enums: &[EnumDescriptorProto]) {
+        for declared in enums {
+            let numbers = declared.value.iter().map(|value| value.number()).collect();
+            self.enums.insert(format!("{scope}{}", declared.name()), numbers);
+        }
+        for message in messages {
+            let name = format!("{scope}{}", message.name());
+            self.add(&format!("{name}."), &message.nested_type, &message.enum_type);
+            self.messages.push((name, message));
+        }
     }
 }
 
@@ -178,7 +232,7 @@ impl fmt::Display for Unknown {
         if let Some(value) = value {
             write!(f, "the value {value} of ")?;
         }
-        match CURRENT.field(message, *number) {
+        match CURRENT.message(message).and_then(|it| it.field(*number)) {
             Some(field) => write!(f, "`{message}.{}`", field.name),
             None => write!(f, "field {number} of `{message}`"),
         }

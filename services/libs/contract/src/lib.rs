@@ -15,9 +15,15 @@ use prost_reflect::DescriptorPool;
 
 pub use crate::contract::{Contract, FIRST_ADVISORY, Unknown};
 
-/// The package `reins.v1`, with its comments and options.
+/// The package `reins.v1`, with its options.
 pub static DESCRIPTORS: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(reins_proto::FILE_DESCRIPTOR_SET).expect("the descriptors are valid")
+});
+
+/// The same with its comments, for whatever shows them to a person.
+pub static COMMENTED_DESCRIPTORS: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    DescriptorPool::decode(reins_proto::COMMENTED_DESCRIPTOR_SET)
+        .expect("the descriptors are valid")
 });
 
 /// What this version can read.

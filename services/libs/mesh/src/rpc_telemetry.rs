@@ -1,16 +1,14 @@
 //! The spans and metrics of every RPC, and the `traceparent` that joins them across processes.
 
-use std::collections::HashSet;
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Request, Response};
 use hyper::body::{Body as HttpBody, Bytes, Frame, SizeHint};
-use prost::Message;
+use reins_contract::CURRENT;
 use reins_telemetry::metrics::{Counter, Histogram, SECONDS};
 use reins_telemetry::{TraceParent, genai, trace};
 use tonic::body::Body;
@@ -30,25 +28,13 @@ static DURATION: Histogram<1> = Histogram::new(
 /// Stands for every path that no proto defines, so that a client cannot invent label values.
 const OTHER: &str = "_other";
 
-/// Names such as `reins.v1.RunService/GetRun`.
-static METHODS: LazyLock<HashSet<String>> = LazyLock::new(|| {
-    let descriptors = prost_types::FileDescriptorSet::decode(reins_proto::FILE_DESCRIPTOR_SET);
-    let mut methods = HashSet::new();
-    for file in descriptors.unwrap_or_default().file {
-        for service in &file.service {
-            let prefix = format!("{}.{}", file.package(), service.name());
-            methods.extend(service.method.iter().map(|rpc| format!("{prefix}/{}", rpc.name())));
-        }
-    }
-    methods
-});
-
-/// The method that a request calls, unless it is a probe, reflection or not gRPC at all.
+/// The method that a request calls, such as `reins.v1.RunService/GetRun`, unless it is a probe,
+/// reflection or not gRPC at all.
 fn method<B>(request: &Request<B>) -> Option<&'static str> {
-    let path = request.uri().path().strip_prefix('/')?;
+    let path = request.uri().path();
     let content_type = request.headers().get(CONTENT_TYPE)?.as_bytes();
-    let measured = is_grpc(content_type) && !path.starts_with("grpc.");
-    measured.then(|| METHODS.get(path).map_or(OTHER, String::as_str))
+    let measured = is_grpc(content_type) && !path.starts_with("/grpc.");
+    measured.then(|| CURRENT.method_name(path).unwrap_or(OTHER))
 }
 
 /// Whether a content type is that of gRPC itself, and not of gRPC-Web.
