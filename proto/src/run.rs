@@ -9,7 +9,7 @@ impl Ending {
     /// endings can hold internal addresses and a provider's raw reply, and is for admins.
     pub fn public_error(self) -> Option<&'static str> {
         Some(match self {
-            Self::ModelError => "the model failed to reply; try again later",
+            Self::ModelError => "the model failed to reply; try again later, or ask an admin why",
             Self::ModelRefused => "the model or its provider declined to answer",
             Self::OutputLimit => "the reply was too long, and was cut off; ask for less",
             Self::ContextOverflow => "the conversation is too long for the model",

@@ -37,7 +37,7 @@ class Pods(TestCase):
     def test_a_plain_install_has_six_services_and_a_database(self) -> None:
         release = Release(extensions=())
         self.assertEqual(set(release.pods()), SERVICES | {"postgresql"})
-        self.assertEqual(release.container("runtime")["image"], f"{IMAGE}:0.1.0")
+        self.assertEqual(release.container("runtime")["image"], f"{IMAGE}:0.2.0")
 
     def test_every_pod_is_restricted_and_requests_resources(self) -> None:
         allowed = {"configMap", "emptyDir", "persistentVolumeClaim", "projected", "secret"}
@@ -87,6 +87,11 @@ class Pods(TestCase):
         release = Release("pools: {default: {replicas: 0, disruptionBudget: {enabled: false}}}")
         self.assertEqual(release.all("Deployment")["executor-default"]["spec"]["replicas"], 0)
         self.assertEqual(set(release.all("PodDisruptionBudget")), SERVICES - {"executor-default"})
+
+    def test_every_service_gets_the_private_networks(self) -> None:
+        release = Release("privateNetworks: [10.1.0.0/16, 'fd00::/8']")
+        found = {release.env(name)["REINS_PRIVATE_NETWORKS"] for name in SERVICES}
+        self.assertEqual(found, {"10.1.0.0/16,fd00::/8"})
 
     def test_a_large_number_stays_a_whole_number(self) -> None:
         env = Release(example("production")).env("runtime")

@@ -99,6 +99,7 @@ impl Progress {
             }
             status => {
                 let status = output::enum_word(status);
+                let result = result.strip_prefix("the call is denied: ").unwrap_or(&result);
                 self.step(Style::Attention, &format!("← {tool} {status}: {result}"));
             }
         }

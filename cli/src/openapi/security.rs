@@ -1,7 +1,7 @@
 //! An operation's security schemes, as the secrets and OAuth settings of its tool.
 
 use heck::ToKebabCase;
-use reins_proto::v1::{BasicAuth, HttpTool, OAuth, OAuthFlow};
+use reins_proto::v1::{BasicAuth, HttpTool, OAuth, OauthFlow};
 use serde_json::Value;
 use url::Url;
 
@@ -137,7 +137,7 @@ fn oauth(scheme: &Value, base: &Url) -> Option<OAuth> {
     };
     let for_client = || {
         Some(OAuth {
-            flow: OAuthFlow::ClientCredentials.into(),
+            flow: OauthFlow::ClientCredentials.into(),
             token_url: url(&own["tokenUrl"])?,
             ..Default::default()
         })

@@ -33,7 +33,7 @@ impl Schedule {
             roles,
             variables,
             labels,
-            conversation,
+            conversation_id,
             ..
         } = spec.clone();
         if input.trim().is_empty() {
@@ -45,7 +45,7 @@ impl Schedule {
             time_zone,
             variables,
             labels,
-            conversation_id: conversation,
+            conversation_id,
             ..RunSpec::default()
         };
         let run = RunTemplate::compile(

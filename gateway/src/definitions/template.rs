@@ -91,7 +91,8 @@ fn check_spec(spec: &RunSpec, report: &mut Report) {
         report.invalid("agent", "is required; see `reins get agents`");
     }
     if spec.conversation_id.len() > MAX_CONVERSATION_BYTES {
-        report.invalid("conversation", format!("may have at most {MAX_CONVERSATION_BYTES} bytes"));
+        report
+            .invalid("conversation_id", format!("may have at most {MAX_CONVERSATION_BYTES} bytes"));
     }
     if spec.variables.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
         > MAX_VARIABLE_BYTES

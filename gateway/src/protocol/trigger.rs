@@ -52,7 +52,7 @@ async fn receive(
         Ok(verified) => verified,
         Err(status) => {
             record.refuse_stranger(&status);
-            if error::reason(&status).as_deref() == Some("BODY_TOO_LARGE") {
+            if error::reason(&status).as_deref() == Some("REQUEST_TOO_LARGE") {
                 return Ok((StatusCode::PAYLOAD_TOO_LARGE, Json(ConnectError(status).to_json()))
                     .into_response());
             }
@@ -149,7 +149,7 @@ fn wrong_signature() -> Status {
 fn too_large() -> Status {
     error::status(
         Code::InvalidArgument,
-        "BODY_TOO_LARGE",
+        "REQUEST_TOO_LARGE",
         format!("the body may have at most {MAX_BODY_BYTES} bytes"),
     )
 }

@@ -201,7 +201,7 @@ impl Peers {
                     page_size: MAX_PAGE,
                     page_token: all.next_page_token,
                     patterns: patterns.to_vec(),
-                    pinned: pins.map_or(0, |pins| pins.tools),
+                    pinned_revision: pins.map_or(0, |pins| pins.tools),
                     ..Default::default()
                 };
                 let page = client.list_tools(request(caller, message)).await?.into_inner();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use reins_catalog::{Compiler, Report};
 use reins_mesh::error::invalid;
-use reins_proto::v1::{self, JudgeCallsRequest, RecordedCall, Ruling, RulingKind};
+use reins_proto::v1::{self, BacktestCallsRequest, RecordedCall, Ruling, RulingKind};
 use serde_json::Map;
 use tonic::Status;
 
@@ -17,7 +17,7 @@ use crate::tool::{Server, Tool};
 
 /// `listed` has the tools that the stored MCP server of the resource's name last listed.
 pub fn judge(
-    request: JudgeCallsRequest,
+    request: BacktestCallsRequest,
     listed: &[v1::ProvidedTool],
 ) -> Result<Vec<Ruling>, Status> {
     let mut report = Report::default();

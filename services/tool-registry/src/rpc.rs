@@ -10,8 +10,8 @@ use reins_proto::v1::call_tool_response::Outcome;
 use reins_proto::v1::tool_registry_service_server::ToolRegistryService;
 use reins_proto::v1::tool_service_server::ToolService;
 use reins_proto::v1::{
-    AuthorizeCallRequest, AuthorizeCallResponse, CallStatus, CallToolRequest, CallToolResponse,
-    Caller, JudgeCallsRequest, JudgeCallsResponse, ListToolsRequest, ListToolsResponse,
+    AuthorizeCallRequest, AuthorizeCallResponse, BacktestCallsRequest, BacktestCallsResponse,
+    CallStatus, CallToolRequest, CallToolResponse, Caller, ListToolsRequest, ListToolsResponse,
     PinToolsRequest, PinToolsResponse, PutFilterRulesRequest, PutFilterRulesResponse,
     ResolveToolsRequest, ResolveToolsResponse, SearchToolsRequest, SearchToolsResponse,
     SettleCallRequest, SettleCallResponse, ToolHit, ToolScope,
@@ -102,7 +102,10 @@ impl ToolRegistryService for Registry {
         Ok(Response::new(SettleCallResponse { read: Some(read) }))
     }
 
-    async fn judge_calls(&self, request: Request<JudgeCallsRequest>) -> Reply<JudgeCallsResponse> {
+    async fn backtest_calls(
+        &self,
+        request: Request<BacktestCallsRequest>,
+    ) -> Reply<BacktestCallsResponse> {
         let (caller, mut request) = (caller(&request)?, request.into_inner());
         let listed = self
             .inventory
@@ -111,7 +114,7 @@ impl ToolRegistryService for Registry {
             .described_by(request.resource.get_or_insert_default())
             .await;
         let rulings = tokio::task::spawn_blocking(move || backtest::judge(request, &listed));
-        Ok(Response::new(JudgeCallsResponse {
+        Ok(Response::new(BacktestCallsResponse {
             rulings: rulings.await.map_err(|error| Status::internal(error.to_string()))??,
         }))
     }
@@ -138,12 +141,12 @@ impl ToolService for Registry {
         let (caller, request) = (caller(&request)?, request.into_inner());
         let size = page::size(request.page_size)?;
         let after = page::after::<String>(&request.page_token)?;
-        if request.pinned != 0 && !caller.has_role(role::ADMIN) {
+        if request.pinned_revision != 0 && !caller.has_role(role::ADMIN) {
             let message = "listing pinned tools needs the role admin";
             return Err(error::status(Code::PermissionDenied, "ROLE_REQUIRED", message));
         }
         let Selection { mut tools, warnings, .. } =
-            self.select(&caller, &request.patterns, request.pinned).await?;
+            self.select(&caller, &request.patterns, request.pinned_revision).await?;
         let named = |name: &&str| request.patterns.iter().any(|pattern| pattern == name);
         tools.extend(builtin::OPTIONAL.into_iter().filter(named).filter_map(builtin::get).cloned());
         let knowledge = request.patterns.iter().any(|pattern| pattern == builtin::SEARCH_KNOWLEDGE);

@@ -178,7 +178,7 @@ async fn a_backtest_shows_where_new_rules_would_go_against_people() {
             .join(", ")
             .replace("PAST_DECISION_", "")
             .replace("RULING_KIND_", ""),
-        "APPROVED DENY, REJECTED ALLOW, ALLOWED ALLOW, DENIED DENY"
+        "APPROVED DENY, DENIED ALLOW, ALLOWED ALLOW, REFUSED DENY"
     );
     assert!(
         backtest(refund(&shop, &rules)).await.ok().contains("against what a person decided: 2")

@@ -38,7 +38,7 @@ async fn a_time_starts_a_run_unless_the_schedule_is_paused_busy_or_refused() {
     let team = "variables: {team: sales}";
     let all = |cron| {
         let own = format!(
-            "{team}\nuser: li\nroles: [user, lead]\nconversation: reports\ntime_zone: Asia/Shanghai"
+            "{team}\nuser: li\nroles: [user, lead]\nconversation_id: reports\ntime_zone: Asia/Shanghai"
         );
         [("report", &*own), ("paused", team), ("busy", team), ("wrong", "")]
             .map(|(name, more)| schedule(name, cron, more))
@@ -107,7 +107,7 @@ async fn a_schedule_acts_only_as_someone_whom_its_author_may_act_as() {
     // What another has applied may be applied again, and not changed.
     mesh.apply(&schedule("nightly", "@yearly", "user: li")).await;
     as_admin("user: li").await.ok();
-    assert_ne!(as_admin("user: li\nconversation: private").await.code, 0);
+    assert_ne!(as_admin("user: li\nconversation_id: private").await.code, 0);
 
     let other = mesh.create_key("acme", "pat", &["admin"]).await;
     assert_eq!(mesh.cli(["get", "schedules"]).key(&other).json().await["schedules"], json!([]));

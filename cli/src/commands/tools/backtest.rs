@@ -84,9 +84,9 @@ fn summarize(calls: &[BacktestedCall]) {
 /// Where the rules would go against a person first, and then where they would go against the old ones.
 fn list_differences(calls: &[BacktestedCall]) {
     let rank = |call: &BacktestedCall| match (call.past(), ruling(call)) {
-        (PastDecision::Rejected, RulingKind::Allow) => Some(0),
+        (PastDecision::Denied, RulingKind::Allow) => Some(0),
         (PastDecision::Approved, RulingKind::Deny) => Some(1),
-        (PastDecision::Denied, RulingKind::Allow | RulingKind::Ask)
+        (PastDecision::Refused, RulingKind::Allow | RulingKind::Ask)
         | (PastDecision::Allowed, RulingKind::Ask | RulingKind::Deny) => Some(2),
         _ => None,
     };

@@ -74,8 +74,13 @@ async fn list(cx: &Context, patterns: Vec<String>) -> Result<()> {
     let mut warnings = Vec::new();
     let tools = pages(usize::MAX, async |page_token| {
         let (patterns, on_behalf_of) = (patterns.clone(), cx.on_behalf_of());
-        let request =
-            ListToolsRequest { pinned: 0, page_size: 1000, page_token, patterns, on_behalf_of };
+        let request = ListToolsRequest {
+            pinned_revision: 0,
+            page_size: 1000,
+            page_token,
+            patterns,
+            on_behalf_of,
+        };
         let page = client.list_tools(request).await?.into_inner();
         warnings = page.warnings;
         Ok((page.tools, page.next_page_token))

@@ -86,7 +86,7 @@ impl History<'_> {
         let sql = format!(
             "SELECT COUNT(*) FROM (
                 SELECT 1 FROM records WHERE {among} AND {column} IS NOT NULL
-                AND tenant = $1 AND agent = $2 AND version = $3 AND NOT candidate LIMIT $4
+                AND tenant = $1 AND agent = $2 AND version = $3 AND NOT in_share LIMIT $4
              ) AS counted"
         );
         let row =
@@ -105,7 +105,7 @@ impl History<'_> {
         let Series { column, among, .. } = series;
         let sql = format!(
             "SELECT {column} FROM records WHERE {among} AND {column} IS NOT NULL
-             AND tenant = $1 AND agent = $2 AND version = $3 AND NOT candidate ORDER BY end_time {order} LIMIT $4"
+             AND tenant = $1 AND agent = $2 AND version = $3 AND NOT in_share ORDER BY end_time {order} LIMIT $4"
         );
         let rows =
             self.db.query(sql, params![self.tenant, self.agent, version, count as i64]).await?;

@@ -26,7 +26,7 @@ pub fn is_live(run: &Run) -> bool {
 /// The agent and the version that a run counts for. In a share that is the released agent, even
 /// if it has handed the conversation over, since the release chose to.
 pub fn subject(run: &Run) -> (&str, i64) {
-    match run.release.as_ref().filter(|release| release.share != 0) {
+    match run.release.as_ref().filter(|release| release.candidate != 0) {
         Some(release) => (&release.agent, release.agent_version),
         None => (&run.agent, run.agent_version),
     }
@@ -37,7 +37,7 @@ pub fn insert(batch: &mut Batch, caller: &Caller, run: &Run, sampled: bool) {
     let duration = Duration::from_millis(journal::millis(run) as u64);
     let usage = run.usage.unwrap_or_default();
     let (agent, agent_version) = subject(run);
-    let shared = run.release.as_ref().filter(|release| release.share != 0 && is_live(run));
+    let shared = run.release.as_ref().filter(|release| release.candidate != 0 && is_live(run));
     let record = RunRecord {
         run_id: run.id.clone(),
         agent: agent.into(),
@@ -56,7 +56,7 @@ pub fn insert(batch: &mut Batch, caller: &Caller, run: &Run, sampled: bool) {
     let end_time = run.end_time.map_or_else(time::now, |time| time::millis(&time));
     batch.execute(
         "INSERT INTO records (run_id, tenant, user_id, agent, version, live, end_time, succeeded,
-             turns, tokens, cost, seconds, body, due_time, caller, share, candidate)
+             turns, tokens, cost, seconds, body, due_time, caller, candidate, in_share)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
          ON CONFLICT DO NOTHING",
         params![
@@ -76,8 +76,8 @@ pub fn insert(batch: &mut Batch, caller: &Caller, run: &Run, sampled: bool) {
             // Older samples are due first, and none waits on a difference between clocks.
             sampled.then_some(end_time - 60_000),
             sampled.then(|| Value::message(caller)),
-            shared.map(|release| release.share),
-            shared.is_some_and(|release| release.number == release.share),
+            shared.map(|release| release.candidate),
+            shared.is_some_and(|release| release.number == release.candidate),
         ],
     );
     if let Some(feedback) = &run.feedback {

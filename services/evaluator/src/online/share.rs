@@ -47,7 +47,7 @@ async fn read_sides(history: History<'_>, release: i64, column: &str) -> Result<
         "SELECT CAST(SUM(runs) AS BIGINT), COUNT(*), AVG(mean), AVG(mean * mean) FROM (
             SELECT COUNT(*) AS runs, AVG(CAST({column} AS DOUBLE PRECISION)) AS mean FROM (
                 SELECT user_id, {column} FROM records
-                WHERE tenant = $1 AND agent = $2 AND share = $3 AND candidate = $4
+                WHERE tenant = $1 AND agent = $2 AND candidate = $3 AND in_share = $4
                 AND {column} IS NOT NULL ORDER BY end_time DESC LIMIT {MAX_VALUES}
             ) AS latest GROUP BY user_id
          ) AS users HAVING COUNT(*) > 0"

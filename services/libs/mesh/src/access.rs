@@ -78,7 +78,7 @@ const CALLS: &[(Service, Service, &[&str])] = &[
         &[
             "ToolRegistryService/ResolveTools",
             "ToolRegistryService/AuthorizeCall",
-            "ToolRegistryService/JudgeCalls",
+            "ToolRegistryService/BacktestCalls",
             "ToolRegistryService/PinTools",
             "ToolRegistryService/CallTool",
             "ToolRegistryService/SettleCall",

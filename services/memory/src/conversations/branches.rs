@@ -143,7 +143,7 @@ impl Stored<'_> {
     /// Moves the head of a branch other than the first past a turn that ends at `until`.
     pub(super) fn advance_branch(self, batch: &mut Batch, turn: &Turn, to: &Reference, until: i64) {
         let (branch, layout) = (&to.branch, Value::message(&to.layout));
-        if !turn.is_aside {
+        if !turn.aside {
             batch.execute(
                 "UPDATE conversations SET branch = $4, updated_at = $5
                  WHERE tenant = $1 AND owner = $2 AND id = $3",

@@ -163,7 +163,7 @@ impl Stored<'_> {
                 "UPDATE conversations SET agent = COALESCE(NULLIF($4, ''), agent), turns = turns + 1,
                      messages = $5, updated_at = $6, layout = $7, branch = CASE WHEN $9 THEN branch END
                  WHERE tenant = $1 AND owner = $2 AND id = $3 AND messages = $8",
-                self.key(params![&turn.agent, until, now, Value::message(layout), base, turn.is_aside]),
+                self.key(params![&turn.agent, until, now, Value::message(layout), base, turn.aside]),
             ),
         };
         batch.execute("INSERT INTO turns VALUES ($1, $2, $3, $4, $5, $6, $7)", row);

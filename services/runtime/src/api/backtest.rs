@@ -9,9 +9,9 @@ use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::tool_registry_service_client::ToolRegistryServiceClient;
 use reins_proto::v1::{
-    BacktestRulesRequest, BacktestRulesResponse, BacktestedCall, CallStatus, Caller, CannedResult,
-    Invocation, JudgeCallsRequest, LookupSource, PastDecision, PendingKind, RecordedCall, Resource,
-    ResourceKind, ToolScope,
+    BacktestCallsRequest, BacktestRulesRequest, BacktestRulesResponse, BacktestedCall, CallStatus,
+    Caller, CannedResult, Invocation, LookupSource, PastDecision, PendingKind, RecordedCall,
+    Resource, ResourceKind, ToolScope,
 };
 use tonic::{Code, Status};
 
@@ -113,7 +113,7 @@ impl Api {
         for call in &state.calls.all {
             let Some(circumstances) = known.remove(&call.id) else { continue };
             let Some(past) = past_decision(call, circumstances.was_withdrawn) else { continue };
-            let is_by_person = matches!(past, PastDecision::Approved | PastDecision::Rejected);
+            let is_by_person = matches!(past, PastDecision::Approved | PastDecision::Denied);
             let decided_by = call
                 .answer(PendingKind::Approval)
                 .filter(|_| is_by_person)
@@ -193,16 +193,16 @@ impl Api {
         let (shown, calls): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
         let request = reins_mesh::request(
             admin,
-            JudgeCallsRequest { resource: Some(resource.clone()), calls },
+            BacktestCallsRequest { resource: Some(resource.clone()), calls },
         );
         let rulings = match ToolRegistryServiceClient::new(self.runtime.registry.clone())
-            .judge_calls(request)
+            .backtest_calls(request)
             .await
         {
             Err(status)
                 if matches!(status.code(), Code::Unimplemented | Code::PermissionDenied) =>
             {
-                let message = "the tool registry does not serve ToolRegistryService.JudgeCalls, which a backtest needs";
+                let message = "the tool registry does not serve ToolRegistryService.BacktestCalls, which a backtest needs";
                 return Err(error::status(Code::Unimplemented, "BACKTESTS_UNSUPPORTED", message));
             }
             response => response?.into_inner().rulings,
@@ -220,7 +220,7 @@ fn past_decision(call: &Call, was_withdrawn: bool) -> Option<PastDecision> {
     if let Some(wait) = call.wait(PendingKind::Approval) {
         return Some(match wait.answer.as_ref().filter(|it| it.by.is_some() && !was_withdrawn) {
             Some(answer) if answer.affirmed => PastDecision::Approved,
-            Some(_) => PastDecision::Rejected,
+            Some(_) => PastDecision::Denied,
             None => PastDecision::Undecided,
         });
     }
@@ -231,7 +231,7 @@ fn past_decision(call: &Call, was_withdrawn: bool) -> Option<PastDecision> {
         {
             None
         }
-        Some(CallStatus::Denied) => Some(PastDecision::Denied),
+        Some(CallStatus::Denied) => Some(PastDecision::Refused),
         Some(CallStatus::Succeeded | CallStatus::Failed) => Some(PastDecision::Allowed),
         _ => None,
     }

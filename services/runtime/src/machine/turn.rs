@@ -26,7 +26,7 @@ impl Machine {
             conversation_id: self.state.conversation_id(&self.metadata).to_owned(),
             branch: if is_deferred { self.metadata.branch() } else { &self.state.spec.branch }
                 .to_owned(),
-            is_aside: is_deferred
+            aside: is_deferred
                 || self.metadata.parent_id().is_none()
                     && self.metadata.fork.as_ref().is_some_and(|it| it.is_aside),
             agent: agents.current.clone(),

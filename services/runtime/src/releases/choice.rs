@@ -94,7 +94,7 @@ impl Releases<'_> {
             agent: self.agent.into(),
             agent_version: version_in(&choice.definitions, self.agent),
             number: release.map_or(0, |release| release.number),
-            share: if is_drawn { number(&rollout.candidate) } else { 0 },
+            candidate: if is_drawn { number(&rollout.candidate) } else { 0 },
             pins,
         };
         Ok(Choice { release: Some(release), ..choice })
@@ -123,7 +123,7 @@ impl Releases<'_> {
             }
         };
         let Release { agent, agent_version, number, pins, .. } = release;
-        let release = Some(RunRelease { agent, agent_version, number, share: 0, pins });
+        let release = Some(RunRelease { agent, agent_version, number, candidate: 0, pins });
         Ok(Some(Choice { release, ..self.pinned(pins.unwrap_or_default()).await? }))
     }
 

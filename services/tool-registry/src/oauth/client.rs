@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use reins_catalog::{Report, destination, is_private};
-use reins_proto::v1::{ConsentNeeded, OAuth, OAuthFlow, Resource, ResourceKind};
+use reins_proto::v1::{ConsentNeeded, OAuth, OauthFlow, Resource, ResourceKind};
 use ring::digest::{SHA256, digest};
 use url::Url;
 
@@ -53,7 +53,7 @@ impl Client {
     ) -> Self {
         let (is_mcp, at) =
             (resource.kind() == ResourceKind::McpServer, |name: &str| format!("{field}.{name}"));
-        let is_for_users = spec.flow() != OAuthFlow::ClientCredentials;
+        let is_for_users = spec.flow() != OauthFlow::ClientCredentials;
         if !is_secure(&server) {
             report.invalid(
                 field,
@@ -132,7 +132,7 @@ impl Client {
     }
 
     pub fn is_for_users(&self) -> bool {
-        self.spec.flow() != OAuthFlow::ClientCredentials
+        self.spec.flow() != OauthFlow::ClientCredentials
     }
 
     pub fn consent_needed(&self) -> ConsentNeeded {
