@@ -145,7 +145,7 @@ fn about(command: &Command) -> String {
 fn spelling(arg: &Arg) -> String {
     let short = arg.get_short().map(|letter| format!("-{letter},"));
     let long = arg.get_long().map(|name| format!("--{name}"));
-    let value = arg.get_value_names().filter(|_| arg.get_action().takes_values());
+    let value = if arg.get_action().takes_values() { arg.get_value_names() } else { None };
     let words: Vec<_> =
         [short, long, value.map(|names| names[0].to_string())].into_iter().flatten().collect();
     format!("`{}`", words.join(" "))

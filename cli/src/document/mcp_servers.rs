@@ -205,10 +205,11 @@ impl Converted {
                 .checked_sub(1)
                 .map(|before| &*original[before])
                 .filter(|it| it.starts_with('-'));
-            let flag = word
-                .split_once('=')
-                .map(|(name, _)| name)
-                .or(flag.filter(|_| !word.starts_with('-')));
+            let flag = match word.split_once('=') {
+                Some((name, _)) => Some(name),
+                None if word.starts_with('-') => None,
+                None => flag,
+            };
             match &mut env.data {
                 Data::Map(variables)
                     if is_key(flag.unwrap_or_default(), word)

@@ -227,8 +227,8 @@ impl<'a> Arguments<'a> {
         if format != BodyFormat::Json {
             self.http.set_body_format(format);
         }
-        if let Some(object) =
-            self.plain_object(&media["schema"], 0)?.filter(|_| format != BodyFormat::Raw)
+        if let Some(object) = self.plain_object(&media["schema"], 0)?
+            && format != BodyFormat::Raw
         {
             let mut object = self.schemas.convert(&object)?;
             let properties =

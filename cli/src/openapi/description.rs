@@ -113,10 +113,10 @@ impl Description {
                 .map_or_else(|| variable["default"].to_string(), String::from);
             url = url.replace(&format!("{{{name}}}"), &default);
         }
-        super::parse_base_url(&url)
-            .ok()
-            .filter(|_| !url.contains('{'))
-            .ok_or_else(|| "`servers` has no absolute URL for it; give --base-url".into())
+        match super::parse_base_url(&url) {
+            Ok(base) if !url.contains('{') => Ok(base),
+            _ => Err("`servers` has no absolute URL for it; give --base-url".into()),
+        }
     }
 }
 

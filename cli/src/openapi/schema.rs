@@ -145,9 +145,10 @@ impl<'a> Schemas<'a> {
                     .filter(|it| it.to_string().len() <= MAX_INLINED_BYTES);
                 self.open.pop();
             }
-            let replacement = inlined
-                .filter(|_| !self.defined.contains_key(reference))
-                .unwrap_or_else(|| self.define(reference));
+            let replacement = match inlined {
+                Some(inlined) if !self.defined.contains_key(reference) => inlined,
+                _ => self.define(reference),
+            };
             self.replacements.insert(reference.into(), replacement);
         }
         let replacement = self.replacements[reference].clone();

@@ -31,7 +31,11 @@ pub fn apply(
             Err(why) => drop(problem.get_or_insert(why)),
         }
     }
-    problem.filter(|_| choices.iter().all(|it| !it.is_empty())).map_or(Ok(Vec::new()), Err)
+    let allows_anonymous = choices.iter().any(|it| it.is_empty());
+    match problem {
+        Some(problem) if !allows_anonymous => Err(problem),
+        _ => Ok(Vec::new()),
+    }
 }
 
 /// Many descriptions give their schemes the same names, and secrets are the whole tenant's.
@@ -123,6 +127,9 @@ impl Credentials<'_> {
 
 /// The flow and its endpoints, if Reins can use any of a scheme's.
 fn oauth(scheme: &Value, base: &Url) -> Option<OAuth> {
+    if !reins_tool_registry::is_secure(base) {
+        return None;
+    }
     let url = |value: &Value| {
         base.join(value.as_str()?).ok().filter(reins_tool_registry::is_secure).map(String::from)
     };
@@ -148,8 +155,5 @@ fn oauth(scheme: &Value, base: &Url) -> Option<OAuth> {
             .into();
         Some(OAuth { issuer, ..Default::default() })
     };
-    for_users()
-        .or_else(for_client)
-        .or_else(discovered)
-        .filter(|_| reins_tool_registry::is_secure(base))
+    for_users().or_else(for_client).or_else(discovered)
 }

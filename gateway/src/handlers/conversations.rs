@@ -41,5 +41,8 @@ pub(super) async fn messages(
             page.messages.extend(waiting.into_inner().messages);
         }
     }
-    missing.filter(|_| page.messages.is_empty()).map_or(Ok(page), Err)
+    match missing {
+        Some(not_found) if page.messages.is_empty() => Err(not_found),
+        _ => Ok(page),
+    }
 }

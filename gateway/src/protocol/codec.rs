@@ -31,13 +31,19 @@ impl Codec {
 
     /// A request's message as the pipeline takes it.
     pub fn request<P>(self, method: Option<&Method>, payload: P) -> Decoded<P> {
-        let json = method.filter(|_| self != Self::Proto).map(|method| method.descriptor.input());
+        let json = match method {
+            Some(method) if self != Self::Proto => Some(method.descriptor.input()),
+            _ => None,
+        };
         Decoded { payload, json }
     }
 
     /// A response's message as the client takes it.
     pub fn response(self, method: Option<&Method>, encoded: Bytes) -> Result<Bytes, Status> {
-        let Some(method) = method.filter(|_| self != Self::Proto) else { return Ok(encoded) };
+        let method = match method {
+            Some(method) if self != Self::Proto => method,
+            _ => return Ok(encoded),
+        };
         let is_compact = self == Self::Json;
         let options = SerializeOptions::new()
             .skip_default_fields(is_compact)
@@ -79,7 +85,10 @@ pub(super) struct Decoded<P> {
 impl<P: Payload + Send> Payload for Decoded<P> {
     async fn read(self, admission: &mut Admission) -> Result<Bytes, Status> {
         let bytes = self.payload.read(admission).await?;
-        let Some(descriptor) = self.json.filter(|_| !bytes.is_empty()) else { return Ok(bytes) };
+        let descriptor = match self.json {
+            Some(descriptor) if !bytes.is_empty() => descriptor,
+            _ => return Ok(bytes),
+        };
         let mut json = serde_json::Deserializer::from_slice(json_text(&bytes)?);
         let message = DynamicMessage::deserialize(descriptor, &mut json).map_err(malformed)?;
         json.end().map_err(malformed)?;

@@ -112,16 +112,13 @@ impl Visit<'_> {
 
     /// The run, if any, that keeps the schedule's times from starting another.
     async fn unfinished_run(&self) -> Result<Option<String>, Status> {
+        if self.schedule.may_overlap {
+            return Ok(None);
+        }
         let Standing { tenant, earlier_run_id, last, .. } = &*self.standing;
-        for id in [earlier_run_id, &last.run_id].into_iter().filter(|_| !self.schedule.may_overlap)
-        {
-            if self
-                .gateway
-                .backends
-                .run(tenant, id)
-                .await?
-                .is_some_and(|run| !run.state().is_final())
-            {
+        for id in [earlier_run_id, &last.run_id] {
+            let run = self.gateway.backends.run(tenant, id).await?;
+            if run.is_some_and(|run| !run.state().is_final()) {
                 return Ok(Some(id.clone()));
             }
         }

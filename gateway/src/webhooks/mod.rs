@@ -96,7 +96,7 @@ fn address(
         let wants = hook.wants(event, None);
         if wants != Some(false) {
             let receiver = &format!("Webhook/{}", entry.name());
-            let not_before = event.time.as_ref().filter(|_| is_notice).map(time::millis);
+            let not_before = if is_notice { event.time.as_ref().map(time::millis) } else { None };
             NewDelivery {
                 tenant,
                 receiver,

@@ -66,7 +66,7 @@ impl Webhooks {
                 return Ok(None);
             }
             delivery.set_state(DeliveryState::Pending);
-            if let Some(root) = root.filter(|_| has_content) {
+            if has_content && let Some(root) = root {
                 data["content"] = self.content(tenant, &delivery.receiver, &event, root).await?;
             }
         }

@@ -84,7 +84,10 @@ impl Webhooks {
             Err(status) => Err(status.message().to_owned().into()),
         };
         let failure = outcome.err();
-        let pause = failure.as_ref().and_then(|it| it.pause).filter(|_| age < GIVE_UP_AFTER);
+        let pause = match &failure {
+            Some(failure) if age < GIVE_UP_AFTER => failure.pause,
+            _ => None,
+        };
         match (&failure, pause) {
             (None, _) => delivery.set_state(DeliveryState::Delivered),
             (Some(_), None) => delivery.set_state(DeliveryState::Failed),

@@ -14,6 +14,7 @@ mod agent;
 mod api;
 mod attachments;
 mod budget;
+mod conversation;
 mod crash_loop;
 mod definitions;
 mod driver;

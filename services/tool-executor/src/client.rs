@@ -74,8 +74,10 @@ pub fn media_type(response: &Response) -> &str {
 
 /// How long a server that is overloaded asks to be left alone.
 pub fn pause_asked(response: &Response) -> Option<Duration> {
-    reins_address::retry_after(response.headers())
-        .filter(|_| matches!(response.status().as_u16(), 429 | 503))
+    match response.status().as_u16() {
+        429 | 503 => reins_address::retry_after(response.headers()),
+        _ => None,
+    }
 }
 
 /// The server's refusal of a credential, without its text.

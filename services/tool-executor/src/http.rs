@@ -115,7 +115,7 @@ pub async fn perform(
     }
     let verdict = verdict(call, response.status(), redirected);
     let pause = client::pause_asked(&response);
-    let challenge = client::challenge(&response).filter(|_| call.has_token && !redirected);
+    let challenge = if call.has_token && !redirected { client::challenge(&response) } else { None };
     let mut output =
         read(response, verdict, call, &tool.response.clone().unwrap_or_default()).await?;
     if let Some(challenge) = challenge {
@@ -225,7 +225,7 @@ async fn read(
         text if status.is_success() => text.into_owned(),
         text => format!("HTTP {status}: {text}"),
     };
-    let more = reply::more(&response, &text).filter(|_| status.is_success());
+    let more = if status.is_success() { reply::more(&response, &text) } else { None };
     if selects && text.len() > output::limit(call) {
         text.truncate(text.floor_char_boundary(output::limit(call)));
         truncated = true;

@@ -64,7 +64,8 @@ fn rule_on(tool: Arc<Tool>, RecordedCall { caller, invocation }: RecordedCall) -
         return ruling(RulingKind::NotRecorded, "the run had no variables".into());
     }
     let (source, mut found) = (call.rehearsal.unwrap_or_default(), Map::new());
-    for lookup in valid.tool.lookups.iter().filter(|_| policy.uses("lookups")) {
+    let needed = if policy.uses("lookups") { &valid.tool.lookups[..] } else { &[] };
+    for lookup in needed {
         match lookup
             .recorded(&caller, &valid, &source)
             .and_then(|it| serde_json::from_str(&it.output).ok())

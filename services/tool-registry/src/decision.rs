@@ -127,6 +127,11 @@ pub fn invalid(tool: &Tool, problem: &str) -> Held {
 }
 
 impl ValidCall {
+    /// The argument at a path such as `order.id`, or null if there is none.
+    pub fn argument(&self, path: &str) -> &Value {
+        path.split('.').fold(&self.arguments, |value, key| &value[key])
+    }
+
     /// What the rules make of the call, once its `lookups` are known.
     pub fn judge(
         &self,
@@ -199,7 +204,9 @@ impl Registry {
             Decision::Allow => None,
         };
         // Consent comes first, since the user may be gone by the time of an approval.
-        if let Some(client) = tool.oauth.as_ref().filter(|_| call.rehearsal.is_none()) {
+        if let Some(client) = &tool.oauth
+            && call.rehearsal.is_none()
+        {
             self.tokens.check_grant(client, caller).await?;
         }
         let is_approved = |role: &String| {

@@ -173,11 +173,11 @@ impl ToolSet<'_> {
 
     /// What the stored MCP server of a resource's name says of its tools, if that is a server's.
     pub async fn described_by(&self, resource: &Resource) -> Arc<[ProvidedTool]> {
-        match self.server(&resource.name).filter(|_| resource.kind() == ResourceKind::McpServer) {
-            Some(server) => {
+        match self.server(&resource.name) {
+            Some(server) if resource.kind() == ResourceKind::McpServer => {
                 self.provided.current(self.caller, Source::Server(server)).await.described.clone()
             }
-            None => Arc::default(),
+            _ => Arc::default(),
         }
     }
 

@@ -163,10 +163,7 @@ impl Registry {
         };
         read.tool.clone_from(&settle.read.tool);
         // Without one of its filters, the read would find other writes.
-        let is_absent = |path: &&str| {
-            path.split('.').fold(&write.arguments, |value, key| &value[key]).is_null()
-        };
-        if let Some(path) = settle.named_arguments().find(is_absent) {
+        if let Some(path) = settle.named_arguments().find(|path| write.argument(path).is_null()) {
             return Ok(Err(format!("the write has no `{path}` to look for")));
         }
         let key = match write.tool.request().is_some_and(|it| it.spec.idempotency_uuid) {
@@ -178,7 +175,10 @@ impl Registry {
             Ok(arguments) => self.read_for(&tool_set, &write, &read.tool, arguments, order).await?,
             Err(cause) => Err(cause),
         };
-        let Ok(answer) = answer else { return Ok(answer.map(|_| Finding::Unclear)) };
+        let answer = match answer {
+            Ok(answer) => answer,
+            Err(cause) => return Ok(Err(cause)),
+        };
         let finding = settle.judge(&answer, [&write.arguments, &write.variables, &key.into()]);
 
         let rules = self.filters.of(caller).await?;

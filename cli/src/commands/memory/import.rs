@@ -33,7 +33,8 @@ pub async fn run(
         document::report("nothing was imported", &problems)
     };
     let file = jsonl::parse(&read_text(path, FILE_MIB)?).map_err(refuse)?;
-    check_owners(&file.owners, cx.user.as_deref().filter(|_| !shared))
+    let user = if shared { None } else { cx.user.as_deref() };
+    check_owners(&file.owners, user)
         .map_err(|problem| BadInput(format!("nothing was imported: {name} {problem}")))?;
     if !file.unknown_keys.is_empty() {
         let keys = Vec::from_iter(file.unknown_keys).join(", ");

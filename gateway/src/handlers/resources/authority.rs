@@ -28,8 +28,9 @@ pub(super) async fn check(call: &Call, resources: &[Resource]) -> Result<(), Sta
         // The catalogue reports what is wrong with the resource itself.
         let mut report = Report::default();
         let definition = gateway.catalog.compiler().compile(resource, &mut report);
-        let Some(definition) = definition.filter(|_| report.violations().is_empty()) else {
-            continue;
+        let definition = match definition {
+            Some(definition) if report.violations().is_empty() => definition,
+            _ => continue,
         };
         match &definition {
             Definition::Schedule(schedule) => check_identity(call, resource, &schedule.run)?,

@@ -184,10 +184,8 @@ fn end_user(
         false => Ok(None),
     };
     let in_body = params.take::<String>("safety_identifier")?.or(params.take("user")?);
-    let hinted = text(OPEN_WEBUI_USER)?
-        .map(str::to_owned)
-        .or(in_body)
-        .filter(|_| holder.has_role(role::DELEGATE));
+    let hint = text(OPEN_WEBUI_USER)?.map(str::to_owned).or(in_body);
+    let hinted = if holder.has_role(role::DELEGATE) { hint } else { None };
     let roles = text("x-reins-roles")?.unwrap_or_default().split(',').map(str::trim);
     let roles = Vec::from_iter(roles.filter(|role| !role.is_empty()).map(str::to_owned));
     match text("x-reins-user")?.map(str::to_owned).or(hinted) {

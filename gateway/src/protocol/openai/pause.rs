@@ -112,10 +112,8 @@ impl Turn {
             return Ok(None);
         }
         check_results(&run_id, pause, &calls, |_| false)?;
-        let question = calls
-            .iter()
-            .find(|call| call.kind() == PendingKind::Answer)
-            .filter(|_| !new.text.is_empty());
+        let question =
+            calls.iter().find(|call| call.kind() == PendingKind::Answer && !new.text.is_empty());
         let given = match question {
             Some(call) => {
                 // A chat UI keeps an answer that did not fit, and sends it again before the next.

@@ -42,7 +42,7 @@ impl Transcript {
             previous.as_ref().map(ToString::to_string),
             BTreeMap::from_iter(&spec.variables),
             client.header("x-reins-roles"),
-            Some(&spec.instructions).filter(|_| !client.holder.is_application()),
+            (!client.holder.is_application()).then_some(&spec.instructions),
         ]);
         let mut digest = Context::new(&SHA256);
         digest.update(setting.to_string().as_bytes());

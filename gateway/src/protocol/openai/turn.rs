@@ -75,7 +75,8 @@ pub(super) async fn begin(client: Arc<Client>, request: Request) -> Result<Follo
         return turn.after_notice(id, spec).await;
     }
     // Callers who are not named may say the same words, and must not share a conversation for that.
-    if let Some(reply) = last_reply.filter(|_| !turn.client.is_anonymous())
+    if let Some(reply) = last_reply
+        && !turn.client.is_anonymous()
         && turn.client.idempotency_key().is_none()
         && let Some(run) = reply.run(&turn.client).await?
     {

@@ -83,7 +83,8 @@ pub fn difference(metric: &str, baseline: Side, candidate: Side) -> Difference {
     let (users, interval) =
         (baseline.users.min(candidate.users), stats::welch(sample(candidate), sample(baseline)));
     let margin = if is_rate { 0.1 } else { baseline.mean / 10.0 } + EPSILON;
-    let conclusion = match interval.filter(|_| users >= MIN_USERS) {
+    let trusted_interval = if users >= MIN_USERS { interval } else { None };
+    let conclusion = match trusted_interval {
         Some(_) if is_rate && is_below(metric, candidate, baseline) => Conclusion::Worse,
         Some(_) if is_rate && is_below(metric, baseline, candidate) => Conclusion::Better,
         Some((low, high, _)) if -low <= margin && high <= margin && users >= 30.0 => {

@@ -157,7 +157,7 @@ pub async fn insert(db: &Db, job: &Job, request: &Request) -> Result<(), Error> 
     params.push(Value::sealed(&job.filter_rules));
     params.push(Value::sealed(&job.experiment));
     params.push(Value::message(&request.spec));
-    let pins = job.experiment.pins.filter(|_| gate::counts(&request.spec));
+    let pins = if gate::counts(&request.spec) { job.experiment.pins } else { None };
     params.push(pins.as_ref().map(Value::message).into());
     db.execute(sql, params).await.map(drop)
 }

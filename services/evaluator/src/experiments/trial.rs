@@ -248,7 +248,10 @@ impl<'a> TrialRunner<'a> {
 
 /// What Reins had added to the turn that is under way, if it is the recorded one.
 fn recorded_turn<'a>(attempt: &Attempt<'a>) -> Option<&'a RecordedTurn> {
-    attempt.case.recording.as_ref()?.turn.as_ref().filter(|_| attempt.trace.turns.is_empty())
+    if !attempt.trace.turns.is_empty() {
+        return None;
+    }
+    attempt.case.recording.as_ref()?.turn.as_ref()
 }
 
 fn measured(

@@ -91,7 +91,7 @@ pub async fn review(
 ) -> Result<bool, Status> {
     let mut firing = find_alert(history).await?;
     let is_new = firing.is_none() && releases.candidate != 0;
-    if let Some(watch) = watch.filter(|_| is_new) {
+    if is_new && let Some(watch) = watch {
         raise_if_fallen(history, watch, releases).await?;
         firing = find_alert(history).await?;
     }

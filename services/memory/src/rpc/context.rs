@@ -47,7 +47,9 @@ impl Service {
         }
 
         let mut recalled = None;
-        if let Some(state) = state.filter(|_| !turn.is_replay) {
+        if let Some(state) = state
+            && !turn.is_replay
+        {
             let shown =
                 history.runs.iter().filter(|(_, start)| reference.layout.shows_from(*start));
             let occasion = Occasion {

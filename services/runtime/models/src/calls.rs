@@ -67,8 +67,11 @@ fn normalize(call: &mut ToolCall) {
 /// Some models write a list or an object as a string of JSON, and do so again when told of it. It
 /// is decoded where the schema wants exactly that type. The rest of the text is not touched.
 fn decode_members(call: &mut ToolCall, prompt: &Prompt<'_>) {
-    let (text, tool) = (&call.arguments, prompt.tools.iter().find(|tool| tool.name == call.name));
-    let Some(tool) = tool.filter(|_| text.contains("\"[") || text.contains("\"{")) else { return };
+    let text = &call.arguments;
+    if !text.contains("\"[") && !text.contains("\"{") {
+        return;
+    }
+    let Some(tool) = prompt.tools.iter().find(|tool| tool.name == call.name) else { return };
     let schema: Value = serde_json::from_str(&tool.parameters).unwrap_or_default();
     let members: HashMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
     let mut changes = Vec::from_iter(members.iter().filter_map(|(name, written)| {

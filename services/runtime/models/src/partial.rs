@@ -165,7 +165,8 @@ impl PartialReply {
         if let Err(mut fault) = received {
             // The registry checks the call too, and tells the model what is wrong with it.
             let Some(call) = fault.refused_call.take() else { return Err(fault) };
-            (self.calls, self.stop) = (vec![*call], Some(Stop::Finished));
+            self.calls = vec![*call];
+            self.stop = Some(Stop::Finished);
         }
         let ending = |kind, cause| Err(Fault::ending(kind, cause));
         match self.stop {

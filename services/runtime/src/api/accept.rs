@@ -6,7 +6,6 @@ use std::time::Duration;
 use reins_catalog::{Report, Snapshot};
 use reins_mesh::error::{self, invalid};
 use reins_proto::time;
-use reins_proto::v1::conversation_service_client::ConversationServiceClient;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{self, RunAccepted, RunState};
 use tonic::{Code, Status};
@@ -17,6 +16,7 @@ use super::start::{Start, check_models};
 use super::stream::Follower;
 use crate::agent::Agent;
 use crate::attachments::Checked;
+use crate::conversation;
 use crate::definitions::{self, Definition};
 use crate::journal::{Commit, Conversation};
 use crate::machine::Machine;
@@ -164,17 +164,15 @@ impl Api {
         {
             return None;
         }
-        let (conversation_id, branch) = (spec.conversation_id.clone(), spec.branch.clone());
-        let mut request = reins_mesh::request(
+        let found = conversation::get(
+            &self.runtime.memory,
             &start.caller,
-            v1::GetConversationRequest { conversation_id, branch, on_behalf_of: None },
-        );
-        request.set_timeout(LOOKUP_TIMEOUT);
-        let found = ConversationServiceClient::new(self.runtime.memory.clone())
-            .get_conversation(request)
-            .await;
-        let conversation =
-            found.ok()?.into_inner().conversation.filter(|it| it.addressed_agent == spec.agent)?;
+            &spec.conversation_id,
+            &spec.branch,
+            Some(LOOKUP_TIMEOUT),
+        )
+        .await;
+        let conversation = found.ok()?.filter(|it| it.addressed_agent == spec.agent)?;
         definitions::team_of(all, addressed).remove(&conversation.agent).map(|(holder, _)| holder)
     }
 

@@ -114,10 +114,10 @@ impl Api {
             let Some(circumstances) = known.remove(&call.id) else { continue };
             let Some(past) = past_decision(call, circumstances.was_withdrawn) else { continue };
             let is_by_person = matches!(past, PastDecision::Approved | PastDecision::Denied);
-            let decided_by = call
-                .answer(PendingKind::Approval)
-                .filter(|_| is_by_person)
-                .and_then(|it| it.by.clone());
+            let decided_by = match call.answer(PendingKind::Approval) {
+                Some(answer) if is_by_person => answer.by.clone(),
+                _ => None,
+            };
             let shown = BacktestedCall {
                 run_id: run.id.clone(),
                 call_id: call.id.clone(),

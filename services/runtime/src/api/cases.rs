@@ -60,10 +60,12 @@ impl Api {
         let mut history = self.context_of(run.clone(), state).await?;
         let request =
             history.iter().rposition(|it| it.role() == Role::User && it.text == spec.input);
-        if let Some(request) =
-            history.drain(request.unwrap_or(0)..).next().filter(|_| request.is_some())
-        {
-            turn.note = request.note;
+        match request {
+            Some(at) => {
+                turn.note = std::mem::take(&mut history[at].note);
+                history.truncate(at);
+            }
+            None => history.clear(),
         }
         Ok(Case {
             input: vec![spec.input],

@@ -71,7 +71,9 @@ impl Api {
         let (journal, mut turn, mut missed) =
             (&self.runtime.journal, Some(last.clone()), Vec::new());
         let mut is_forked = false;
-        while let Some(candidate) = turn.take().filter(|_| missed.len() <= MAX_MISSED) {
+        while let Some(candidate) = turn.take()
+            && missed.len() <= MAX_MISSED
+        {
             is_forked |= candidate.fork.is_some();
             let is_meant = match spec.branch.as_str() {
                 "" => !candidate.fork.as_ref().is_some_and(|fork| fork.is_aside),

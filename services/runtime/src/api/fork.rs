@@ -3,20 +3,21 @@
 use prost::Message as _;
 use reins_mesh::error::{self, invalid};
 use reins_proto::time;
-use reins_proto::v1::conversation_service_client::ConversationServiceClient;
 use reins_proto::v1::memory_service_client::MemoryServiceClient;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{
-    self, Caller, CreateBranchRequest, ForkRunRequest, Forked, GetConversationRequest,
-    MessageReceived, Origin, Role, RunEvent, RunSpec, Turn,
+    self, Caller, CreateBranchRequest, ForkRunRequest, Forked, MessageReceived, Origin, Role,
+    RunEvent, RunSpec, Turn,
 };
 use tonic::{Code, Status};
 
+use super::accept::LOOKUP_TIMEOUT;
 use super::elsewhere::{Elsewhere, MAX_MISSED};
 use super::start::{MAX_INPUT, Start};
 use super::step::Step;
 use super::stream::Follower;
 use super::{Api, check_length, require_application};
+use crate::conversation;
 use crate::metadata::{self, Fork, RunMetadata};
 use crate::state::State;
 
@@ -229,13 +230,7 @@ impl Api {
 
     /// A run outlasts its conversation, and a turn after it would then have no history.
     async fn check_not_deleted(&self, caller: &Caller, id: &str) -> Result<(), Status> {
-        let asked = GetConversationRequest { conversation_id: id.into(), ..Default::default() };
-        let mut request = reins_mesh::request(caller, asked);
-        request.set_timeout(super::accept::LOOKUP_TIMEOUT);
-        match ConversationServiceClient::new(self.runtime.memory.clone())
-            .get_conversation(request)
-            .await
-        {
+        match conversation::get(&self.runtime.memory, caller, id, "", Some(LOOKUP_TIMEOUT)).await {
             Err(status) if status.code() == Code::NotFound => Err(status),
             _ => Ok(()),
         }
@@ -264,20 +259,12 @@ impl Api {
         if ["", "main"].contains(&spec.branch.as_str()) {
             return Ok(());
         }
-        let (conversation_id, branch) = (spec.conversation_id.clone(), spec.branch.clone());
-        let request = reins_mesh::request(
-            caller,
-            GetConversationRequest { conversation_id, branch, on_behalf_of: None },
-        );
-        let found = ConversationServiceClient::new(self.runtime.memory.clone())
-            .get_conversation(request)
-            .await?;
-        found
-            .into_inner()
-            .conversation
-            .filter(|it| it.branch == spec.branch)
-            .map(drop)
-            .ok_or_else(no_branches)
+        let RunSpec { conversation_id, branch, .. } = spec;
+        match conversation::get(&self.runtime.memory, caller, conversation_id, branch, None).await?
+        {
+            Some(found) if found.branch == *branch => Ok(()),
+            _ => Err(no_branches()),
+        }
     }
 }
 

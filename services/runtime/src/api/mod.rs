@@ -5,6 +5,7 @@ mod attachments;
 mod backtest;
 mod cases;
 mod elsewhere;
+mod feedback;
 mod fork;
 mod history;
 mod internal;
@@ -12,6 +13,7 @@ mod messages;
 mod pending;
 mod prompt;
 mod releases;
+mod reply;
 mod runs;
 mod signing;
 mod start;
@@ -21,8 +23,9 @@ mod stream;
 mod usage;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use reins_mesh::{MAX_MESSAGE, error};
+use reins_mesh::{MAX_MESSAGE, error, retry};
 use reins_proto::role;
 use reins_proto::v1::erasure_service_server::ErasureServiceServer;
 use reins_proto::v1::release_service_server::ReleaseServiceServer;
@@ -38,6 +41,10 @@ use crate::journal::Record;
 use crate::metadata::RunMetadata;
 use crate::runtime::Runtime;
 use crate::worker::Worker;
+
+/// How long a method whose change is committed waits to see its effect.
+const EFFECT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_COMMENT: usize = 16 << 10;
 
 #[derive(Clone)]
 struct Api {
@@ -62,6 +69,15 @@ impl Api {
     async fn find(&self, caller: &Caller, id: &str) -> Result<Record, Status> {
         let record = self.runtime.journal.record(&caller.tenant, id).await?;
         record.filter(|record| may_see(caller, &record.metadata)).ok_or_else(|| no_such_run(id))
+    }
+
+    /// Waits until memory has a run's turn.
+    async fn until_retired(&self, id: &str) -> Result<(), Status> {
+        let mut backoff = retry::Backoff::default();
+        while !self.runtime.journal.is_retired(id).await? {
+            backoff.wait().await;
+        }
+        Ok(())
     }
 
     async fn describe(&self, record: Record) -> Result<Run, Status> {

@@ -1,31 +1,23 @@
 //! `RunService`: the public methods, as the gateway relays them.
 
-use std::time::Duration;
-
 use futures::stream::BoxStream;
 use prost::Message;
 use reins_catalog::Revealed;
-use reins_mesh::error::{self, invalid};
-use reins_mesh::{caller, page, retry};
+use reins_mesh::error::invalid;
+use reins_mesh::{caller, page};
 use reins_models::{Candidate, TextKind};
 use reins_proto::time;
-use reins_proto::v1::memory_service_client::MemoryServiceClient;
 use reins_proto::v1::run_service_server::RunService;
 use reins_proto::v1::*;
-use tonic::{Code, Request, Response, Status};
+use tonic::{Request, Response, Status};
 
 use super::start::{MAX_ID, MAX_INPUT, Start};
 use super::stream::{Follower, PAGE, Update, withhold_internals};
-use super::{Api, check_length, require_application};
+use super::{Api, EFFECT_TIMEOUT, MAX_COMMENT, check_length};
 use crate::attachments::Checked;
-use crate::metadata::RunMetadata;
 use crate::state::{self, wait};
 use crate::{definitions, effects};
 
-/// How long a method whose change is committed waits to see its effect.
-const EFFECT_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_AUTHOR: usize = 256;
-const MAX_COMMENT: usize = 16 << 10;
 /// Keeps a page of large items within what gRPC clients accept by default.
 const MAX_PAGE_BYTES: usize = 3 << 20;
 
@@ -128,7 +120,9 @@ impl RunService for Api {
             events.extend(more);
             events.iter_mut().for_each(withhold_internals);
             let fit = fitting(events.iter().map(Message::encoded_len));
-            size = if fit < events.len() { size.min(fit) } else { size };
+            if fit < events.len() {
+                size = size.min(fit);
+            }
         }
         let next_page_token = page::finish(&mut events, size, |event| event.sequence);
         Ok(Response::new(ListRunEventsResponse { events, next_page_token }))
@@ -242,38 +236,8 @@ impl RunService for Api {
 
     async fn add_reply(&self, request: Request<AddReplyRequest>) -> Reply<AddReplyResponse> {
         let (start, request) = (Start::of(&request)?, request.into_inner());
-        let AddReplyRequest { conversation_id, text, author, branch, request_id, .. } = request;
-        require_application(&start.caller, "adding a reply")?;
-        check_length("author", &author, MAX_AUTHOR)?;
-        check_length("text", &text, MAX_INPUT)?;
-        for (field, value) in
-            [("conversation_id", &conversation_id), ("text", &text), ("author", &author)]
-        {
-            if value.trim().is_empty() {
-                return Err(invalid(field, "must not be empty"));
-            }
-        }
-        let (caller, spec) = (
-            start.caller.clone(),
-            RunSpec { conversation_id, input: text, branch, ..RunSpec::default() },
-        );
-        let run =
-            self.start(Start { spec, author, request_id, ..start }).await?.until(|_| true).await?;
-        // Unless a turn holds it up, the reply is among the messages by the time this returns.
-        let _ = tokio::time::timeout(EFFECT_TIMEOUT, async {
-            let behind =
-                self.runtime.journal.conversation(&caller, &run.conversation_id).await?.unfinished;
-            if behind.iter().all(|turn| turn.id == run.id || turn.state().is_final()) {
-                self.until_retired(&run.id).await?;
-            }
-            Ok::<_, Status>(())
-        })
-        .await;
-        let run = self.describe(self.find(&caller, &run.id).await?).await?;
-        match run.warnings.first() {
-            Some(lost) => Err(error::status(Code::FailedPrecondition, "REPLY_NOT_STORED", lost)),
-            None => Ok(Response::new(AddReplyResponse { run: Some(run) })),
-        }
+        let run = self.reply(start, request).await?;
+        Ok(Response::new(AddReplyResponse { run: Some(run) }))
     }
 
     async fn fork_run(&self, request: Request<ForkRunRequest>) -> Reply<ForkRunResponse> {
@@ -341,27 +305,7 @@ impl RunService for Api {
         &self,
         request: Request<SubmitFeedbackRequest>,
     ) -> Reply<SubmitFeedbackResponse> {
-        let (caller, request) = (caller(&request)?, request.into_inner());
-        let given = request.feedback.ok_or_else(|| invalid("feedback", "is required"))?;
-        check_length("feedback.comment", &given.comment, MAX_COMMENT)?;
-        if !(0.0..=1.0).contains(&given.score) {
-            return Err(invalid("feedback.score", "must be from 0 to 1"));
-        }
-        let record = self.find(&caller, &request.run_id).await?;
-        let (metadata, mut run) = (record.metadata.clone(), self.describe(record).await?);
-        if !run.state().is_final() {
-            let message = "the run has not ended; give feedback once it has";
-            return Err(error::status(Code::FailedPrecondition, "RUN_NOT_ENDED", message));
-        }
-        let create_time = Some(time::timestamp(time::now()));
-        run.feedback = Some(Feedback { user: caller.user, create_time, ..given });
-        self.runtime.journal.rate(&metadata, &run).await?;
-
-        // The feedback is safe by now, and an episode can do without it.
-        let rated = tokio::time::timeout(EFFECT_TIMEOUT, self.rate_episode(&metadata, &run)).await;
-        if !matches!(rated, Ok(Ok(()))) {
-            run.warnings.push("memory is not available, so the episode lacks this feedback".into());
-        }
+        let run = self.record_feedback(caller(&request)?, request.into_inner()).await?;
         Ok(Response::new(SubmitFeedbackResponse { run: Some(run) }))
     }
 
@@ -396,25 +340,6 @@ impl RunService for Api {
         let report = runtime.models.probe(Candidate { model: &model, key }).await;
         runtime.spending.add(&tenant, report.usage.unwrap_or_default().into());
         Ok(Response::new(report))
-    }
-}
-
-impl Api {
-    /// Waits until memory has a run's turn.
-    async fn until_retired(&self, id: &str) -> Result<(), Status> {
-        let mut backoff = retry::Backoff::default();
-        while !self.runtime.journal.is_retired(id).await? {
-            backoff.wait().await;
-        }
-        Ok(())
-    }
-
-    async fn rate_episode(&self, metadata: &RunMetadata, run: &Run) -> Result<(), Status> {
-        // A run that has only just ended has no episode yet.
-        self.until_retired(&run.id).await?;
-        let rating = RateEpisodeRequest { run_id: run.id.clone(), feedback: run.feedback.clone() };
-        let rating = reins_mesh::request(&metadata.memory_caller(), rating);
-        MemoryServiceClient::new(self.runtime.memory.clone()).rate_episode(rating).await.map(drop)
     }
 }
 

@@ -57,8 +57,10 @@ impl Api {
         let message =
             Some(Message { role: Role::User.into(), text, attachments, ..Message::default() });
         let withdrawals = |state: &State| {
-            let calls = state.calls.open().filter(|_| withdraws);
-            Vec::from_iter(calls.flat_map(|(_, call)| withdraw(call, &person.user)))
+            if !withdraws {
+                return Vec::new();
+            }
+            Vec::from_iter(state.calls.open().flat_map(|(_, call)| withdraw(call, &person.user)))
         };
         // These are read first, so that a request that the message itself leads to is not withdrawn.
         let pending = match withdraws {

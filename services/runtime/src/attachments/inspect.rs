@@ -78,8 +78,9 @@ fn image_tokens(data: &[u8], media_type: &str) -> Result<usize, String> {
             .first_chunk()
             .is_some_and(|it| u32::from_le_bytes(*it) as usize + 8 <= data.len()),
     };
-    let Some(imagesize::ImageSize { width, height }) = size.filter(|_| is_whole) else {
-        return Err(format!("is {media_type} that is damaged or cut short"));
+    let imagesize::ImageSize { width, height } = match size {
+        Some(size) if is_whole => size,
+        _ => return Err(format!("is {media_type} that is damaged or cut short")),
     };
     if width.max(height) > MAX_PIXELS_A_SIDE {
         return Err(format!(

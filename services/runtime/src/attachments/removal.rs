@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use reins_mesh::Channel;
 use reins_proto::time;
-use reins_proto::v1::conversation_service_client::ConversationServiceClient;
-use reins_proto::v1::{Caller, GetConversationRequest};
+use reins_proto::v1::Caller;
 use reins_store::{Batch, Error, Row, params};
 use tonic::{Code, Status};
 
 use super::Attachments;
+use crate::conversation;
 
 const BATCH: i64 = 100;
 const MEMORY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -85,10 +85,7 @@ fn key(row: &Row) -> Result<Vec<reins_store::Value>, Error> {
 }
 
 async fn exists(memory: &Channel, owner: &Caller, id: &str) -> Result<bool, Status> {
-    let asked = GetConversationRequest { conversation_id: id.into(), ..Default::default() };
-    let mut request = reins_mesh::request(owner, asked);
-    request.set_timeout(MEMORY_TIMEOUT);
-    match ConversationServiceClient::new(memory.clone()).get_conversation(request).await {
+    match conversation::get(memory, owner, id, "", Some(MEMORY_TIMEOUT)).await {
         Err(status) if status.code() == Code::NotFound => Ok(false),
         found => found.map(|_| true),
     }

@@ -9,13 +9,14 @@ use reins_proto::v1::assemble_context_response::Result as Assembled;
 use reins_proto::v1::conversation_service_client::ConversationServiceClient;
 use reins_proto::v1::memory_service_client::MemoryServiceClient;
 use reins_proto::v1::{
-    AppendTurnRequest, AssembleContextRequest, Caller, ForgetRequest, GetConversationRequest,
-    Invocation, ModelTask, RecallRequest, RecallResponse, RememberRequest, StoreExtractionRequest,
-    StoreTurnRequest, Turn, UpdateConversationStateRequest,
+    AppendTurnRequest, AssembleContextRequest, Caller, ForgetRequest, Invocation, ModelTask,
+    RecallRequest, RecallResponse, RememberRequest, StoreExtractionRequest, StoreTurnRequest, Turn,
+    UpdateConversationStateRequest,
 };
 use tonic::{Code, Status};
 
-use super::request;
+use super::{RPC_TIMEOUT, request};
+use crate::conversation;
 use crate::metadata::RunMetadata;
 use crate::runtime::Runtime;
 
@@ -64,20 +65,21 @@ impl Memory {
             return Ok(self.recorded_holder.clone());
         }
         let Turn { conversation_id, branch, agent, .. } = turn;
-        let asked = GetConversationRequest { conversation_id, branch, on_behalf_of: None };
-        let get = || async {
-            let mut client = ConversationServiceClient::new(self.channel.clone());
-            client.get_conversation(request(&self.caller, asked.clone())).await
+        let get = || {
+            conversation::get(
+                &self.channel,
+                &self.caller,
+                &conversation_id,
+                &branch,
+                Some(RPC_TIMEOUT),
+            )
         };
         match retry_while_unavailable(get).await {
             Err(status) if status.code() == Code::NotFound => Ok(None),
             Err(status) if status.code() == Code::PermissionDenied => Err(Status::unimplemented(
                 "the memory service does not let the runtime call GetConversation, which `handoffs` needs",
             )),
-            found => {
-                let conversation = found?.into_inner().conversation;
-                Ok(conversation.filter(|it| it.addressed_agent == agent).map(|it| it.agent))
-            }
+            found => Ok(found?.filter(|it| it.addressed_agent == agent).map(|it| it.agent)),
         }
     }
 

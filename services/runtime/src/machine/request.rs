@@ -40,7 +40,7 @@ impl Machine {
         let (context, spec) = (&self.state.context, &self.state.spec);
         let offered = context.tools.as_ref().map(|tools| &tools.offered);
         // A replay begins with the tools that discovery chose for the real turn.
-        let recorded = self.metadata.recorded().filter(|_| self.state.history.steps == 0);
+        let recorded = if self.state.history.steps == 0 { self.metadata.recorded() } else { None };
         let request = ResolveToolsRequest {
             scope: Some(self.scope()),
             discovery: self.agent.spec.discovery,

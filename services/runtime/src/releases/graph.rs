@@ -121,10 +121,10 @@ impl Releases<'_> {
                     continue;
                 };
                 let is_other_agent = kind == ResourceKind::Agent && name != self.agent;
-                let entry = then
-                    .filter(|_| is_other_agent)
-                    .and_then(|it| it.get(kind, &name))
-                    .unwrap_or(present);
+                let entry = match then {
+                    Some(then) if is_other_agent => then.get(kind, &name).unwrap_or(present),
+                    _ => present,
+                };
                 if found.insert((kind, name), entry.clone()).is_none() {
                     unvisited
                         .extend(entry.references().map(|(kind, name)| (kind, name.to_owned())));

@@ -77,10 +77,10 @@ impl State {
             earlier_agents: self.agents.earlier.clone(),
             release: metadata.release.clone(),
             branch: self.spec.branch.clone(),
-            source_run_id: source
-                .filter(|_| metadata.parent_id().is_none())
-                .cloned()
-                .unwrap_or_default(),
+            source_run_id: match source {
+                Some(id) if metadata.parent_id().is_none() => id.clone(),
+                _ => String::new(),
+            },
             aside: metadata.fork.as_ref().is_some_and(|fork| fork.is_aside),
             tool: self.spec.tool.clone(),
             input: excerpt(&self.spec.input),

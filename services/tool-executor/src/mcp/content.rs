@@ -129,9 +129,8 @@ fn text(raw: &RawValue) -> String {
     let field = |of: &Value, name: &str| of[name].as_str().unwrap_or_default().to_owned();
     let (resource, media_type) = (&block["resource"], field(&block, "mimeType"));
     let is_text = block["type"] == "text" || block.as_object().is_some_and(|it| it.len() == 1);
-    if let Some(text) =
-        block.as_str().or(block["text"].as_str().filter(|_| is_text)).or(resource["text"].as_str())
-    {
+    let own_text = if is_text { block["text"].as_str() } else { None };
+    if let Some(text) = block.as_str().or(own_text).or(resource["text"].as_str()) {
         return text.to_owned();
     }
     match block["type"].as_str().unwrap_or_default() {

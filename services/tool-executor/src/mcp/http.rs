@@ -134,7 +134,10 @@ impl Http {
         let response = self.send(Method::GET, None, accept).await.ok()?;
         let (base, mut events) = (response.url().clone(), events(response).boxed());
         let first = events.try_next().await.ok()??;
-        let path = str::from_utf8(&first.data).ok().filter(|_| first.name == "endpoint")?;
+        if first.name != "endpoint" {
+            return None;
+        }
+        let path = str::from_utf8(&first.data).ok()?;
         let endpoint = base.join(path.trim());
         // The headers may hold a secret, which is for this server alone.
         self.target.lock().0 = endpoint.ok().filter(|url| url.origin() == base.origin())?;

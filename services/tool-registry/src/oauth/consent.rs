@@ -238,9 +238,8 @@ impl Tokens {
             grant: grant.map(|grant| grant.public(consent.grant_id.clone())),
         };
         if let Some(granted) = consent.granted {
-            return Ok(respond(
-                self.store.get(grant_key).await?.filter(|_| granted).map(|it| it.record),
-            ));
+            let grant = self.store.get(grant_key).await?.map(|it| it.record);
+            return Ok(respond(if granted { grant } else { None }));
         }
         let is_own = match (answer.get("iss"), &consent.issuer) {
             (Some(named), Some(issuer)) => named == issuer,

@@ -249,11 +249,10 @@ impl Tokens {
         let method = issued["token_endpoint_auth_method"].as_str().or(method);
         let credentials = Credentials {
             id: id.to_owned(),
-            secret: issued["client_secret"]
-                .as_str()
-                .filter(|_| method != Some("none"))
-                .unwrap_or_default()
-                .to_owned(),
+            secret: match method {
+                Some("none") => String::new(),
+                _ => issued["client_secret"].as_str().unwrap_or_default().to_owned(),
+            },
             secret_in_form: method == Some("client_secret_post"),
             issued_as: Some(name.clone()),
         };

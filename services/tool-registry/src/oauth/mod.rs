@@ -226,7 +226,9 @@ impl Tokens {
             }
             Err(refusal) => {
                 let mut batch = Store::delete(key, Some(&held));
-                if let Some(name) = issued_as.as_ref().filter(|_| refusal.0 == "invalid_client") {
+                if refusal.0 == "invalid_client"
+                    && let Some(name) = &issued_as
+                {
                     batch.append(Store::delete::<Credentials>(Key { user: "", name, ..key }, None));
                 }
                 self.store.commit(batch).await?;

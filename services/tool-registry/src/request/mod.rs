@@ -295,11 +295,13 @@ impl RequestTemplate {
     /// "delete". A null beside other arguments is only an option that the model has left out.
     pub fn check_filters_arrive(&self, arguments: &Value) -> Result<(), String> {
         let spec = &self.spec;
+        if spec.method != "DELETE" {
+            return Ok(());
+        }
         let is_in_body = |name: &String| {
             self.has_body() && (spec.body_arguments.contains(name) || spec.body == *name)
         };
-        let members =
-            || arguments.as_object().into_iter().flatten().filter(|_| spec.method == "DELETE");
+        let members = || arguments.as_object().into_iter().flatten();
         let only_nulls = members().all(|(_, value)| value.is_null());
         for (name, value) in members().filter(|(name, _)| !is_in_body(name)) {
             match value {

@@ -40,8 +40,9 @@ impl Search {
         }
         let ranking = self.rank(tenant, all.clone(), &request.query, limit, PATIENCE).await?;
         let hits = Tools::from_iter(ranking.hits.into_iter().map(|(tool, _)| tool));
-        let Some(previous) = request.previous_turn.as_ref().filter(|_| !kept.is_empty()) else {
-            return Ok(distinct(if hits.is_empty() { all } else { hits }, limit));
+        let previous = match &request.previous_turn {
+            Some(previous) if !kept.is_empty() => previous,
+            _ => return Ok(distinct(if hits.is_empty() { all } else { hits }, limit)),
         };
 
         let is_short = Query::new(&request.query).words() < FEW_WORDS;

@@ -154,8 +154,10 @@ impl Output {
 
     fn finish_call(&mut self, finished: CallFinished, is_own: bool) {
         let call = self.calls.remove(&finished.call_id);
-        let Some((CallOpened { tool: name, arguments, .. }, approval_id)) = call.filter(|_| is_own)
-        else {
+        if !is_own {
+            return;
+        }
+        let Some((CallOpened { tool: name, arguments, .. }, approval_id)) = call else {
             return;
         };
         self.usage += finished.usage.unwrap_or_default();

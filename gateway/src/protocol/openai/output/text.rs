@@ -35,7 +35,9 @@ impl Output {
             return;
         }
         let sent = self.sent().get(start..).unwrap_or_default();
-        if let Some(news) = delta.text.strip_prefix(sent).filter(|_| self.sent().len() >= start) {
+        if self.sent().len() >= start
+            && let Some(news) = delta.text.strip_prefix(sent)
+        {
             self.write(delta.step, news.to_owned());
         } else if !sent.starts_with(&delta.text) {
             self.close_message(Phase::Commentary);

@@ -49,11 +49,12 @@ impl Calls {
             None => {
                 // Without an id or an index of its own, it may only repeat the call that has them.
                 let same_index = self.0.iter().rposition(|slot| slot.index == piece.index);
-                let id = same_index
-                    .filter(|_| piece.id.is_empty())
-                    .map(|at| partial.calls[at].id.clone());
+                let id = match same_index {
+                    Some(at) if piece.id.is_empty() => partial.calls[at].id.clone(),
+                    _ => String::new(),
+                };
                 self.0.push(Slot { index: piece.index, ..Slot::default() });
-                partial.calls.push(ToolCall { id: id.unwrap_or_default(), ..ToolCall::default() });
+                partial.calls.push(ToolCall { id, ..ToolCall::default() });
                 self.0.len() - 1
             }
         };

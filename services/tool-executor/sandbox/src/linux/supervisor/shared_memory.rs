@@ -32,7 +32,10 @@ pub const OPENING: &[(c_long, usize)] = &[
 pub fn answer(call: &Notification, folder: &Path) -> Result<Reply> {
     let name = |argument| -> Option<OsString> {
         let path = call.path(argument).ok()?;
-        path.file_name().filter(|_| path.parent() == Some(Path::new("/dev/shm"))).map(Into::into)
+        if path.parent()? != Path::new("/dev/shm") {
+            return None;
+        }
+        path.file_name().map(Into::into)
     };
     if let Some((_, flags)) = OPENING.iter().find(|(number, _)| *number == call.number) {
         let Some(name) = name(flags - 1) else { return Ok(Reply::Continue) };

@@ -3,30 +3,28 @@
 //! A source is asked only when its list is needed and has aged. Nobody waits long for a source
 //! that has answered before, so a dead one costs an agent a warning and nothing else.
 
-use std::collections::{BTreeMap, HashMap};
+mod compile;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use prost::Message;
-use reins_catalog::{Catalog, Report};
+use reins_catalog::Catalog;
 use reins_proto::time;
 use reins_proto::v1::{
-    self, ApprovalPolicy, Caller, DescribeToolsRequest, DescribeToolsResponse, Effect, McpTarget,
-    ProvidedTool,
+    Caller, DescribeToolsRequest, DescribeToolsResponse, McpTarget, ProvidedTool,
 };
-use ring::digest::{SHA256, digest};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use crate::builtin;
+pub use self::compile::server_tool;
 use crate::decision::Held;
-use crate::definition::{self, Definitions};
+use crate::definition::Definitions;
 use crate::oauth::Tokens;
-use crate::policy::Policy;
 use crate::pool::Pools;
 use crate::target::Disclosed;
-use crate::tool::{Action, Performer, Server, Tool};
+use crate::tool::{Server, Tool};
 
 const DEFAULT_MAX_AGE: Duration = Duration::from_secs(10);
 const LONGEST_MAX_AGE: Duration = Duration::from_secs(3600);
@@ -36,8 +34,6 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// How long a source gets to answer when nothing is known of it, and when something is.
 const FIRST_WAIT: Duration = Duration::from_secs(15);
 const LATER_WAIT: Duration = Duration::from_millis(500);
-const MAX_TOOLS: usize = 10_000;
-const MAX_NAME_BYTES: usize = 256;
 
 #[derive(Clone)]
 pub enum Source {
@@ -107,7 +103,9 @@ impl Provided {
         let (state, now) = (self.state(source.key(caller)), Instant::now());
         let is_refresher = state.send_if_modified(|state| {
             let due = state.asking_since.is_none() && state.expires <= now;
-            state.asking_since = state.asking_since.or(due.then_some(now));
+            if due {
+                state.asking_since = Some(now);
+            }
             due
         });
         if is_refresher {
@@ -206,7 +204,9 @@ impl Provided {
             } else {
                 String::new()
             };
-            token.take().into_iter().for_each(|token| secrets.set_token(token));
+            if let Some(token) = token.take() {
+                secrets.set_token(token);
+            }
             let request = DescribeToolsRequest {
                 tenant: tenant.clone(),
                 mcp: Some(McpTarget { user, ..secrets.server(server) }),
@@ -219,7 +219,9 @@ impl Provided {
             let Some(challenge) = &response.challenge else {
                 return Ok(secrets.hide_in_list(response));
             };
-            if let Some(client) = server.oauth.as_ref().filter(|_| !secrets.token().is_empty()) {
+            if let Some(client) = &server.oauth
+                && !secrets.token().is_empty()
+            {
                 token = self
                     .tokens
                     .replace(client, caller, secrets.token(), challenge, is_second_try)
@@ -262,109 +264,4 @@ impl Source {
             Self::Server(server) => format!("the MCP server `{}`", server.name),
         }
     }
-
-    /// One bad tool costs its source nothing else.
-    fn compile(&self, described: Vec<ProvidedTool>) -> Listing {
-        let (mut tools, mut rejected) = (Vec::new(), Vec::new());
-        if described.len() > MAX_TOOLS {
-            rejected.push(format!("only the first {MAX_TOOLS} tools of {} count", self.title()));
-        }
-        for ProvidedTool { name, tool: spec } in described.iter().take(MAX_TOOLS) {
-            let (spec, mut report) = (spec.clone().unwrap_or_default(), Report::default());
-            let tool = match self {
-                Self::Pool(pool) => pool_tool(pool, name, spec, &mut report),
-                Self::Server(server) => server_tool(server, name, spec, &mut report),
-            };
-            let unfit = name.is_empty() || name.len() > MAX_NAME_BYTES;
-            if unfit || name.contains(char::is_control) || builtin::get(&tool.name).is_some() {
-                report.invalid("name", "is empty, too long, unprintable or reserved");
-            }
-            match report.violations().first() {
-                None => tools.push(Arc::new(tool)),
-                Some(wrong) => rejected.push(format!(
-                    "{} has a tool {:.80} that is left out: {}: {}",
-                    self.title(),
-                    format!("{name:?}"),
-                    wrong.field,
-                    wrong.message
-                )),
-            }
-        }
-        tools.sort_by(|a, b| a.name.cmp(&b.name));
-        Listing { tools: tools.into(), rejected, described: described.into(), ..Listing::default() }
-    }
-}
-
-/// The operator deployed the executor, so its definitions count as they are.
-fn pool_tool(pool: &str, name: &str, mut spec: v1::Tool, report: &mut Report) -> Tool {
-    // Maps have no fixed encoding, which the version needs, and these are ignored anyway.
-    spec.http = Default::default();
-    spec.env = Default::default();
-    let performer = Performer::Pool { pool: pool.into(), action: Action::Own };
-    definition::tool(name, version(&spec, 0), &spec, performer, report)
-}
-
-/// Of what a server says, only the description and the schema count, unless it is trusted.
-pub fn server_tool(
-    server: &Arc<Server>,
-    name: &str,
-    claimed: v1::Tool,
-    report: &mut Report,
-) -> Tool {
-    let settings = server.spec.tools.get(name).cloned().unwrap_or_default();
-    let effect = match settings.effect() {
-        Effect::Unspecified if server.spec.trusted => claimed.effect(),
-        effect => effect,
-    };
-    let approval = match settings.approval() {
-        ApprovalPolicy::Unspecified if effect != Effect::Read => server.spec.approval(),
-        approval => approval,
-    };
-    let spec = v1::Tool {
-        description: claimed.description,
-        parameters: json_schema(claimed.parameters),
-        effect: effect.into(),
-        approval: approval.into(),
-        timeout: server.spec.timeout,
-        trusted_output: server.spec.trusted_output,
-        bind: settings.bind,
-        lookups: settings.lookups,
-        settle: settings.settle,
-        defer_approval: settings.defer_approval,
-        ..Default::default()
-    };
-    let action = Action::Mcp { server: server.clone(), tool: name.into() };
-    let performer = Performer::Pool { pool: server.pool.clone(), action };
-    let name = format!("{}_{name}", server.name);
-    let tool = definition::tool(&name, version(&spec, server.version), &spec, performer, report);
-    let policy = Policy { approval: tool.policy.approval, ..server.policy.clone() };
-    Tool {
-        policy,
-        applied_by_operator: server.applied_by_operator,
-        oauth: server.oauth.clone(),
-        ..tool
-    }
-}
-
-/// Servers that wrap a REST API often pass its schemas on in OpenAPI's dialect.
-fn json_schema(claimed: String) -> String {
-    let Ok(mut schema) = serde_json::from_str(&claimed) else { return claimed };
-    reins_schema::from_openapi(&mut schema);
-    schema.to_string()
-}
-
-/// A digest of the definition, so that an approval does not survive a change to it. Every replica
-/// arrives at the same, and it is small enough for JavaScript.
-fn version(spec: &v1::Tool, source_version: i64) -> i64 {
-    // A map has no fixed encoding.
-    let mut defined =
-        v1::Tool { bind: HashMap::new(), lookups: HashMap::new(), ..spec.clone() }.encode_to_vec();
-    defined.extend(source_version.to_be_bytes());
-    for binding in BTreeMap::from_iter(&spec.bind) {
-        defined.extend(format!("{binding:?}").bytes());
-    }
-    for lookup in BTreeMap::from_iter(&spec.lookups) {
-        defined.extend(format!("{lookup:?}").bytes());
-    }
-    digest(&SHA256, &defined).as_ref()[..6].iter().fold(0, |sum, byte| sum << 8 | i64::from(*byte))
 }
