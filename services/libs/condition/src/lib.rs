@@ -48,6 +48,9 @@ pub struct Condition {
 impl Condition {
     /// Compiles an expression, or says where its syntax is wrong.
     pub fn compile(source: &str) -> Result<Self, String> {
+        if source.trim().is_empty() {
+            return Err("the condition is missing; write \"true\" for one that always holds".into());
+        }
         if source.len() > MAX_SOURCE_BYTES {
             return Err(format!("the condition is longer than {MAX_SOURCE_BYTES} bytes"));
         }
@@ -203,6 +206,11 @@ mod tests {
         assert_eq!(keys, ["a", "b", "c", "d", "e"]);
         let looping = Condition::compile("args.exists(k, k == 'f' || k in ['g', 'h'])").unwrap();
         assert_eq!(looping.keys(), ["f", "g", "h"]);
+    }
+
+    #[test]
+    fn a_missing_condition_is_named_as_such() {
+        assert!(Condition::compile(" ").is_err_and(|problem| problem.contains("is missing")));
     }
 
     #[test]
