@@ -94,7 +94,8 @@ impl Output {
             let agent = text_at(message, &["agent"]);
             let is_deferred = agent.is_none() && message.has_field_by_name("source_run_id");
             let has_many = is_deferred || message.has_field_by_name("earlier_agents");
-            self.rules.select(FilterStage::Output, agent.or(Some("")).filter(|_| !has_many))
+            let only_agent = if has_many { None } else { Some(agent.unwrap_or_default()) };
+            self.rules.select(FilterStage::Output, only_agent)
         } else {
             outer
         };
