@@ -32,6 +32,10 @@ definitions:
     approval: never
     http: {url: "http://witness:8080/write", secret: witness}
   - kind: Tool
+    name: write_if_approved
+    description: Adds one line to the witness's ledger, once a person has approved it
+    http: {url: "http://witness:8080/write", secret: witness}
+  - kind: Tool
     name: hold
     description: Answers only once the witness is told to release it
     effect: read
@@ -51,6 +55,10 @@ definitions:
           - calls: [{name: write, arguments: {key: held}}]
           - calls: [{name: hold, arguments: {key: held}}]
           - text: released
+      - input: ^approved$
+        replies:
+          - calls: [{name: write_if_approved, arguments: {key: approved}}]
+          - text: "{{result}}"
       - input: ^recall$
         replies:
           - text: "{{history}}"
@@ -61,5 +69,5 @@ definitions:
   - kind: Agent
     name: writer
     model: scripted
-    tools: [probe, write, hold]
+    tools: [probe, write, write_if_approved, hold]
     limits: {timeout: 10m}
