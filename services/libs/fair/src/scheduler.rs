@@ -4,13 +4,15 @@
 //! which they are written. So a flow with a thousand requests under way puts them all before each
 //! of another's, at every hop. The cure is to finish work before starting more. A few pieces of
 //! work start each time that Tokio has caught up, and the rest wait in a fair queue. Nothing is held
-//! while work waits for something else, so the processor never idles because of this.
+//! while work waits for something else, so one flow alone can use all of the processor.
 //!
 //! The kernel knows nothing of flows. A busy service would keep its core for a whole time slice, and
 //! another user's call would wait that long at each hop to a service that shares the core. So while
-//! users compete, the thread offers its core before each piece of a flow that has a queue.
+//! users compete, the thread leaves its core for a moment before each piece of a flow that has a
+//! queue. That costs such a flow some of its speed.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -18,6 +20,8 @@ use parking_lot::Mutex;
 use crate::{Contention, FairSemaphore, Flow};
 
 const STARTS_PER_THREAD: usize = 2;
+/// The thread sleeps, since the kernel may hand a core that is merely yielded straight back.
+const PAUSE: Duration = Duration::from_micros(20);
 
 static STARTS: LazyLock<FairSemaphore> = LazyLock::new(|| {
     FairSemaphore::new(
@@ -35,7 +39,7 @@ pub fn scheduled<F: Future>(flow: Flow, work: F) -> impl Future<Output = F::Outp
     let turn = async move {
         let _turn = STARTS.acquire(flow).await;
         if should_make_way(flow) {
-            std::thread::yield_now();
+            std::thread::sleep(PAUSE);
         }
         // This returns after the tasks that are ready have run, and the sockets have been looked at.
         tokio::task::yield_now().await;
