@@ -29,6 +29,7 @@ use reins_mesh::Node;
 use reins_search::{Embedder, EmbeddingArgs};
 use reins_store::{Db, Migrations};
 
+pub use crate::knowledge::split::passages as split_into_passages;
 use crate::partition::{Kind, Partitions};
 use crate::vectors::QdrantArgs;
 

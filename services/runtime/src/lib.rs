@@ -45,6 +45,7 @@ use reins_mesh::{Node, Service};
 
 use crate::admission::Admission;
 use crate::attachments::Attachments;
+pub use crate::attachments::inspect::data as inspect_attachment;
 use crate::budget::{Spending, UserSpending};
 use crate::crash_loop::CrashLoopLimiter;
 use crate::definitions::{Catalog, Checker};

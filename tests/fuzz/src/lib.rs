@@ -1,11 +1,13 @@
 //! What must hold for any input to the parsers. Each module has a [`Target`] that panics where it
 //! does not. The tests give the targets their seeds and past findings, and `./run` looks for more.
 
+pub mod attachment;
 pub mod condition;
 pub mod dataset;
 pub mod document;
 pub mod filter;
 pub mod openapi;
+pub mod passages;
 pub mod pattern;
 pub mod resource;
 pub mod schema;
@@ -13,7 +15,7 @@ pub mod stream;
 
 use fastrand::Rng;
 
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 11] = [
     stream::TARGET,
     document::TARGET,
     resource::TARGET,
@@ -23,6 +25,8 @@ pub const TARGETS: [Target; 9] = [
     openapi::TARGET,
     condition::TARGET,
     schema::TARGET,
+    attachment::TARGET,
+    passages::TARGET,
 ];
 
 pub struct Target {

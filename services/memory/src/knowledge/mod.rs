@@ -5,7 +5,7 @@ pub mod collections;
 pub mod documents;
 mod markdown;
 mod revise;
-mod split;
+pub mod split;
 
 use reins_proto::v1::{Collection, Passage};
 use reins_store::{Db, Result, params};

@@ -43,8 +43,8 @@ pub(super) fn all(
     documents.into_iter().enumerate().map(split).collect()
 }
 
-/// It stops once there are more than `most`.
-fn passages(text: &str, format: DocumentFormat, most: usize) -> Vec<Passage> {
+/// The passages of a text. It stops once there are more than `most`.
+pub fn passages(text: &str, format: DocumentFormat, most: usize) -> Vec<Passage> {
     let lines =
         text.trim_start_matches('\u{feff}').lines().map(|it| it.trim_end_matches([' ', '\t']));
     let text = Vec::from_iter(lines).join("\n").replace('\u{a0}', " ");

@@ -1,7 +1,7 @@
 //! Images and files. Their content is stored once for a tenant, and everything else refers to it.
 //! A reference belongs to its user, and the content goes with its last reference.
 
-mod inspect;
+pub mod inspect;
 mod removal;
 
 use std::sync::LazyLock;
