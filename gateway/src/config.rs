@@ -9,9 +9,6 @@ use http::HeaderValue;
 use reins_address::WebhookArgs;
 use reins_mesh::Node;
 
-/// The tenant of the first key. Its audit log also has the calls that no tenant can be found for.
-pub(crate) const DEFAULT_TENANT: &str = "default";
-
 /// The gateway's own flags.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Config {

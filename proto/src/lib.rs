@@ -15,6 +15,9 @@ mod word;
 pub use caller::role;
 pub use word::word;
 
+/// The tenant of the first key. Its audit log also has the calls that no tenant can be found for.
+pub const DEFAULT_TENANT: &str = "default";
+
 /// The package `reins.v1`.
 #[allow(clippy::all, unused_qualifications, reason = "generated code")]
 pub mod v1 {

@@ -3,8 +3,12 @@
 use prost::Message;
 use prost::bytes::Bytes;
 use reins_mesh::Encoded;
+use reins_proto::time;
+use reins_proto::v1::execute_tool_request::Target;
+use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::{
-    GetResourceRequest, GetResourceResponse, GetRunRequest, ResourceKind, RunState,
+    ExecuteToolRequest, ExecuteToolResponse, GetResourceRequest, GetResourceResponse,
+    GetRunRequest, HttpTool, ResourceKind, RunState,
 };
 use reins_store::{Db, Value, params};
 use serde_json::json;
@@ -21,14 +25,15 @@ fn with_newer(message: impl Message) -> Bytes {
     [&message.encode_to_vec(), NEWER].concat().into()
 }
 
-/// Calls a backend with the gateway's certificate. Without headers, that is what 0.1.0 does.
-async fn call_as_gateway(
+/// Calls a service with the certificate of `peer`. Without headers, that is what 0.1.0 does.
+async fn call_as(
     mesh: &Mesh,
+    peer: &str,
     (service, method): (&str, &str),
     headers: &[(&'static str, &str)],
     message: Bytes,
 ) -> Result<Bytes, Status> {
-    let read = |name| std::fs::read(mesh.certs("gateway").join(name)).unwrap();
+    let read = |name| std::fs::read(mesh.certs(peer).join(name)).unwrap();
     let tls = ClientTlsConfig::new()
         .ca_certificate(Certificate::from_pem(read("ca.crt")))
         .identity(Identity::from_pem(read("tls.crt"), read("tls.key")))
@@ -78,8 +83,14 @@ async fn a_backend_lets_through_nothing_that_it_or_an_old_gateway_would_misread(
         version: 0,
     };
     let call = async |headers, message| {
-        call_as_gateway(&mesh, ("tool-registry", "ResourceService/GetResource"), headers, message)
-            .await
+        call_as(
+            &mesh,
+            "gateway",
+            ("tool-registry", "ResourceService/GetResource"),
+            headers,
+            message,
+        )
+        .await
     };
 
     let old = call(&[], get("old").encode_to_vec().into()).await.unwrap();
@@ -93,6 +104,35 @@ async fn a_backend_lets_through_nothing_that_it_or_an_old_gateway_would_misread(
     assert!(call(from_newer, get("new").encode_to_vec().into()).await.is_ok());
     let refusal = call(from_newer, with_newer(get("old"))).await.unwrap_err();
     assert_eq!(refusal.code(), Code::Unimplemented);
+}
+
+#[tokio::test]
+async fn an_old_registry_s_tools_count_as_an_operator_s_only_in_the_first_tenant() {
+    let (fake, mesh) = (Fake::start().await, Mesh::start().await);
+    fake.on("/private", |_| Reply::status(200, "reached"));
+    for (tenant, applied_by_operator, is_reached) in
+        [("default", None, true), ("default", Some(false), false), ("other", None, false)]
+    {
+        let order = ExecuteToolRequest {
+            target: Some(Target::Http(HttpTool {
+                url: fake.url("/private"),
+                ..Default::default()
+            })),
+            arguments: "{}".into(),
+            deadline: Some(time::timestamp(time::now() + 60_000)),
+            max_output_bytes: 1000,
+            tenant: tenant.into(),
+            applied_by_operator,
+            ..Default::default()
+        };
+        let method = ("tool-executor", "ToolExecutorService/ExecuteTool");
+        let answer = call_as(&mesh, "tool-registry", method, &[], order.encode_to_vec().into());
+        match ExecuteToolResponse::decode(answer.await.unwrap()).unwrap().outcome.unwrap() {
+            Outcome::Output(text) if is_reached => assert_eq!(text, "reached"),
+            Outcome::Error(text) if !is_reached => assert!(text.contains("private address")),
+            outcome => panic!("{tenant}, {applied_by_operator:?}: {outcome:?}"),
+        }
+    }
 }
 
 #[tokio::test]

@@ -4,12 +4,11 @@ use std::mem;
 
 use prost_reflect::DynamicMessage;
 use reins_proto::v1::{AuditEntry, Caller, FilterHit};
-use reins_proto::{time, word};
+use reins_proto::{DEFAULT_TENANT, time, word};
 use reins_telemetry::metrics::Counter;
 use tonic::{Code, Status};
 
 use super::Log;
-use crate::config::DEFAULT_TENANT;
 use crate::message::text_at;
 
 static REFUSALS: Counter<1> = Counter::new(

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use reins_mesh::error::exhausted;
 use reins_proto::v1::{Caller, Key};
-use reins_proto::{role, time};
+use reins_proto::{DEFAULT_TENANT, role, time};
 use reins_store::{Batch, Db, Migrations, Row, Value, params};
 use ring::digest::{SHA256, digest};
 use tokio::sync::Semaphore;
@@ -19,7 +19,6 @@ use tonic::Status;
 
 use super::{Principal, refused};
 use crate::audit;
-use crate::config::DEFAULT_TENANT;
 use crate::random::random_hex;
 
 pub(crate) const TABLES: Migrations = Migrations {

@@ -17,7 +17,7 @@ const MAX_DISCARDED_BYTES: u64 = 64 << 20;
 
 pub async fn perform(sandbox: &Sandbox, tool: &CommandTarget, call: &ExecuteToolRequest) -> Answer {
     let grants = tool.sandbox.as_ref();
-    let mut program = program(&tool.command, &tool.env, grants, call.applied_by_operator);
+    let mut program = program(&tool.command, &tool.env, grants, call.applied_by_operator());
     let context = [
         ("REINS_TENANT", call.tenant.clone()),
         ("REINS_USER", call.user.clone()),

@@ -85,7 +85,7 @@ pub async fn perform(
         Effect::Read | Effect::IdempotentWrite => Connection::Pooled,
         Effect::Write | Effect::Unspecified => Connection::Fresh,
     };
-    let consent = Consent::of(call.applied_by_operator);
+    let consent = Consent::of(call.applied_by_operator());
     let (client, url) = clients.reaching(&tool.url, consent, connection).await?;
     let mut method = method_of(&tool)?;
     let mut request = client.request(method.clone(), url);

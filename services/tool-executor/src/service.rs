@@ -6,7 +6,6 @@ use std::time::Duration;
 use reins_address::Consent;
 use reins_fair::{FairSemaphore, Flow, Permit};
 use reins_mesh::error;
-use reins_proto::time;
 use reins_proto::v1::execute_tool_request::Target;
 use reins_proto::v1::execute_tool_response::Outcome;
 use reins_proto::v1::tool_executor_service_server::ToolExecutorService;
@@ -14,6 +13,7 @@ use reins_proto::v1::{
     DescribeToolsRequest, DescribeToolsResponse, EndSessionsRequest, EndSessionsResponse,
     ExecuteToolRequest, ExecuteToolResponse, SendRequestRequest, SendRequestResponse,
 };
+use reins_proto::{DEFAULT_TENANT, time};
 use reins_sandbox::Sandbox;
 use reins_telemetry::metrics::{Counter, Gauge};
 use tokio::time::{Instant, timeout_at};
@@ -109,6 +109,12 @@ impl Executor {
     }
 }
 
+/// A registry of 0.1.0 does not know who applied a tool. As for the resources that it has stored, the
+/// first tenant is taken to be the operator's own.
+fn infer_consent(applied_by_operator: &mut Option<bool>, tenant: &str) {
+    applied_by_operator.get_or_insert(tenant == DEFAULT_TENANT);
+}
+
 fn admit(slots: &FairSemaphore, call: &ExecuteToolRequest, flag: &str) -> Result<Permit, Outcome> {
     slots.try_acquire(Flow::new(&call.tenant, &call.user)).ok_or_else(|| {
         REJECTIONS.inc([]);
@@ -131,7 +137,10 @@ impl ToolExecutorService for Executor {
         &self,
         request: Request<DescribeToolsRequest>,
     ) -> Result<Response<DescribeToolsResponse>, Status> {
-        let DescribeToolsRequest { tenant, mcp } = request.into_inner();
+        let DescribeToolsRequest { tenant, mut mcp } = request.into_inner();
+        if let Some(target) = &mut mcp {
+            infer_consent(&mut target.applied_by_operator, &tenant);
+        }
         let (listing, max_age) = match mcp {
             Some(target) => match self.servers.tools(&tenant, &target).await {
                 Ok(listing) => (listing, MCP_TOOLS_MAX_AGE),
@@ -166,7 +175,11 @@ impl ToolExecutorService for Executor {
         &self,
         request: Request<ExecuteToolRequest>,
     ) -> Result<Response<ExecuteToolResponse>, Status> {
-        let call = request.into_inner();
+        let mut call = request.into_inner();
+        infer_consent(&mut call.applied_by_operator, &call.tenant);
+        if let Some(Target::Mcp(target)) = &mut call.target {
+            infer_consent(&mut target.applied_by_operator, &call.tenant);
+        }
         tracing::Span::current().record("tenant", &call.tenant).record("run_id", &call.run_id);
         let deadline = (call.deadline.as_ref().map(time::millis))
             .ok_or_else(|| error::invalid("deadline", "is required"))?;

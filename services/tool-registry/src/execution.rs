@@ -67,7 +67,7 @@ impl Registry {
             max_output_bytes: tool.max_output_bytes as i32,
             effect: tool.effect.into(),
             no_effect_statuses: tool.no_effect_statuses.clone(),
-            applied_by_operator: tool.applied_by_operator,
+            applied_by_operator: Some(tool.applied_by_operator),
             has_token: tool.oauth.is_some(),
             ..order
         };

@@ -101,7 +101,7 @@ impl Disclosed {
         McpTarget {
             name: name.clone(),
             server,
-            applied_by_operator: *applied_by_operator,
+            applied_by_operator: Some(*applied_by_operator),
             access_token: self.token.clone(),
             user: String::new(),
         }

@@ -39,7 +39,8 @@ impl Connector {
         target: McpTarget,
         token: Token,
     ) -> Result<Arc<Session>, Outcome> {
-        let (server, by_operator) = (target.server.unwrap_or_default(), target.applied_by_operator);
+        let by_operator = target.applied_by_operator();
+        let server = target.server.unwrap_or_default();
         let opening = async {
             let peer = match server.url.is_empty() {
                 true => Peer::greet(self.start(key, &server, by_operator)?).await,
