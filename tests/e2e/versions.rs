@@ -6,9 +6,10 @@ use reins_mesh::Encoded;
 use reins_proto::time;
 use reins_proto::v1::execute_tool_request::Target;
 use reins_proto::v1::execute_tool_response::Outcome;
+use reins_proto::v1::resource_service_client::ResourceServiceClient;
 use reins_proto::v1::{
-    ExecuteToolRequest, ExecuteToolResponse, GetResourceRequest, GetResourceResponse,
-    GetRunRequest, HttpTool, ResourceKind, RunState,
+    DescribeToolsRequest, ExecuteToolRequest, ExecuteToolResponse, GetResourceRequest,
+    GetResourceResponse, GetRunRequest, HttpTool, McpServer, McpTarget, ResourceKind, RunState,
 };
 use reins_store::{Db, Value, params};
 use serde_json::json;
@@ -132,6 +133,39 @@ async fn an_old_registry_s_tools_count_as_an_operator_s_only_in_the_first_tenant
             Outcome::Error(text) if !is_reached => assert!(text.contains("private address")),
             outcome => panic!("{tenant}, {applied_by_operator:?}: {outcome:?}"),
         }
+
+        // This is no MCP server, so both calls fail. What counts is why.
+        let server = McpServer { url: fake.url("/private"), ..Default::default() };
+        let mcp = McpTarget { server: Some(server), applied_by_operator, ..Default::default() };
+        let order = ExecuteToolRequest { target: Some(Target::Mcp(mcp.clone())), ..order };
+        let listing = DescribeToolsRequest { tenant: tenant.into(), mcp: Some(mcp) };
+        for (method, message) in [
+            ("ToolExecutorService/ExecuteTool", order.encode_to_vec()),
+            ("ToolExecutorService/DescribeTools", listing.encode_to_vec()),
+        ] {
+            let method = ("tool-executor", method);
+            let answer = call_as(&mesh, "tool-registry", method, &[], message.into()).await;
+            let answer = format!("{answer:?}");
+            assert_eq!(answer.contains("private address"), !is_reached, "{tenant}: {answer}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn so_do_the_tools_that_an_old_registry_stores_during_an_upgrade() {
+    let (fake, mesh) = (Fake::start().await, Mesh::start().await);
+    mesh.apply(&fake.tool("send", "write")).await;
+    let db = database(&mesh, "tool-registry").await;
+    let copy = "INSERT INTO resources (tenant, kind, name, version, added, retired, resource)
+                SELECT $1, kind, name, 7, 0, 0, resource FROM resources WHERE version = 1";
+    for (tenant, expected) in [("default", true), ("other", false)] {
+        db.execute(copy, params![tenant]).await.unwrap();
+        let key = mesh.create_key(tenant, "root", &["admin"]).await;
+        let request =
+            GetResourceRequest { kind: ResourceKind::Tool.into(), name: "send".into(), version: 7 };
+        let mut resources = ResourceServiceClient::new(mesh.connect_as(&key).await);
+        let stored = resources.get_resource(request).await.unwrap().into_inner().resource;
+        assert_eq!(stored.unwrap().applied_by_operator, expected, "{tenant}");
     }
 }
 

@@ -9,6 +9,7 @@
 
 use std::collections::HashMap;
 
+use reins_proto::DEFAULT_TENANT;
 use reins_proto::time;
 use reins_proto::v1::{Resource, ResourceKind};
 use reins_store::{Batch, Db, Migrations, Result, Row, Value, params};
@@ -38,10 +39,8 @@ pub const MIGRATIONS: Migrations = Migrations {
             sealed BLOB NOT NULL,
             PRIMARY KEY (tenant, name)
         )",
-        // Who applied the earlier resources is not known. The first tenant is the operator's own.
-        "
-        ALTER TABLE resources ADD applied_by_operator BOOLEAN NOT NULL DEFAULT FALSE;
-        UPDATE resources SET applied_by_operator = TRUE WHERE tenant = 'default'",
+        // It is null where Reins 0.1.0 stored the row, also during an upgrade.
+        "ALTER TABLE resources ADD applied_by_operator BOOLEAN",
         // A draft is `pending` until a later version is stored, or its name is deleted.
         "
         ALTER TABLE resources ADD pending BOOLEAN NOT NULL DEFAULT FALSE;
@@ -76,7 +75,7 @@ pub(crate) async fn difference(
     absent: i64,
 ) -> Result<Vec<Resource>> {
     let sql =
-        "SELECT resource, applied_by_operator, added = retired FROM resources WHERE tenant = $1
+        "SELECT resource, applied_by_operator, added = retired, tenant FROM resources WHERE tenant = $1
                AND added <= $2 AND retired > $2 AND (added > $3 OR retired <= $3)";
     resources(db.query(sql, params![tenant, present, absent]).await?)
 }
@@ -95,7 +94,7 @@ pub(crate) async fn version(
     (kind, name): Key<'_>,
     version: i64,
 ) -> Result<Option<Resource>> {
-    let sql = "SELECT resource, applied_by_operator, added = retired FROM resources
+    let sql = "SELECT resource, applied_by_operator, added = retired, tenant FROM resources
                WHERE tenant = $1 AND kind = $2 AND name = $3 AND version = $4";
     let row = db.first(sql, params![tenant, kind as i32, name, version]).await?;
     row.map(resource).transpose()
@@ -109,7 +108,7 @@ pub(crate) async fn page(
     limit: usize,
     drafts: bool,
 ) -> Result<Vec<Resource>> {
-    let sql = "SELECT resource, applied_by_operator, added = retired FROM resources
+    let sql = "SELECT resource, applied_by_operator, added = retired, tenant FROM resources
                WHERE tenant = $1 AND kind = $2 AND name > $3
         AND CASE WHEN $6 THEN pending ELSE retired = $4 END
                ORDER BY name LIMIT $5";
@@ -120,7 +119,7 @@ pub(crate) async fn page(
 
 /// The drafts that are newer than what is applied.
 pub(crate) async fn pending(db: &Db, tenant: &str) -> Result<Vec<Resource>> {
-    let sql = "SELECT resource, applied_by_operator, added = retired FROM resources WHERE tenant = $1 AND pending";
+    let sql = "SELECT resource, applied_by_operator, added = retired, tenant FROM resources WHERE tenant = $1 AND pending";
     resources(db.query(sql, params![tenant]).await?)
 }
 
@@ -155,7 +154,10 @@ fn resources(rows: Vec<Row>) -> Result<Vec<Resource>> {
 }
 
 fn resource(row: Row) -> Result<Resource> {
-    Ok(Resource { applied_by_operator: row.get(1)?, draft: row.get(2)?, ..row.sealed(0)? })
+    // Where it is not known who applied a resource, the first tenant is taken to be the operator's.
+    let is_first_tenant = row.get::<&str>(3)? == DEFAULT_TENANT;
+    let applied_by_operator = row.get::<Option<bool>>(1)?.unwrap_or(is_first_tenant);
+    Ok(Resource { applied_by_operator, draft: row.get(2)?, ..row.sealed(0)? })
 }
 
 /// The step from one revision to the next. It conflicts if another writer took that step first.
