@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use reins_catalog::{Compiler, Report};
 use reins_mesh::error::invalid;
-use reins_proto::v1::{self, BacktestCallsRequest, RecordedCall, Ruling, RulingKind};
+use reins_proto::v1::{self, BacktestCallsRequest, RecordedCall, RuleDecision, RuleDecisionKind};
 use serde_json::Map;
 use tonic::Status;
 
@@ -19,7 +19,7 @@ use crate::tool::{Server, Tool};
 pub fn judge(
     request: BacktestCallsRequest,
     listed: &[v1::ProvidedTool],
-) -> Result<Vec<Ruling>, Status> {
+) -> Result<Vec<RuleDecision>, Status> {
     let mut report = Report::default();
     let definition =
         Definitions::default().compile(&request.resource.unwrap_or_default(), &mut report);
@@ -48,20 +48,21 @@ fn tool_of(server: &Arc<Server>, name: &str, listed: &[v1::ProvidedTool]) -> Arc
     Arc::new(server_tool(server, name, claimed.unwrap_or_default(), &mut Report::default()))
 }
 
-fn rule_on(tool: Arc<Tool>, RecordedCall { caller, invocation }: RecordedCall) -> Ruling {
-    let ruling = |kind: RulingKind, reason: String| Ruling { kind: kind.into(), reason };
+fn rule_on(tool: Arc<Tool>, RecordedCall { caller, invocation }: RecordedCall) -> RuleDecision {
+    let decision =
+        |kind: RuleDecisionKind, reason: String| RuleDecision { kind: kind.into(), reason };
     let (caller, call) = (caller.unwrap_or_default(), invocation.unwrap_or_default());
     let valid = match validate(&caller, tool, &call) {
         Ok(valid) => valid,
         Err(Held::Refused("variable", result)) => {
-            return ruling(RulingKind::NotRecorded, result.output);
+            return decision(RuleDecisionKind::NotRecorded, result.output);
         }
-        Err(Held::Refused(_, result)) => return ruling(RulingKind::Deny, result.output),
+        Err(Held::Refused(_, result)) => return decision(RuleDecisionKind::Deny, result.output),
         Err(_) => unreachable!("validation asks nobody"),
     };
     let policy = &valid.tool.policy;
     if policy.uses("vars") && call.variables.is_empty() {
-        return ruling(RulingKind::NotRecorded, "the run had no variables".into());
+        return decision(RuleDecisionKind::NotRecorded, "the run had no variables".into());
     }
     let (source, mut found) = (call.rehearsal.unwrap_or_default(), Map::new());
     let needed = if policy.uses("lookups") { &valid.tool.lookups[..] } else { &[] };
@@ -72,8 +73,8 @@ fn rule_on(tool: Arc<Tool>, RecordedCall { caller, invocation }: RecordedCall) -
         {
             Some(value) => drop(found.insert(lookup.name.clone(), value)),
             None => {
-                return ruling(
-                    RulingKind::NotRecorded,
+                return decision(
+                    RuleDecisionKind::NotRecorded,
                     format!("the lookup `{}` was not recorded", lookup.name),
                 );
             }
@@ -81,8 +82,8 @@ fn rule_on(tool: Arc<Tool>, RecordedCall { caller, invocation }: RecordedCall) -
     }
     match valid.judge(&caller, &call.scope.unwrap_or_default().agent, call.untrusted, &found.into())
     {
-        Decision::Allow => ruling(RulingKind::Allow, String::new()),
-        Decision::Ask { reason, .. } => ruling(RulingKind::Ask, reason),
-        Decision::Deny(reason) => ruling(RulingKind::Deny, reason),
+        Decision::Allow => decision(RuleDecisionKind::Allow, String::new()),
+        Decision::Ask { reason, .. } => decision(RuleDecisionKind::Ask, reason),
+        Decision::Deny(reason) => decision(RuleDecisionKind::Deny, reason),
     }
 }

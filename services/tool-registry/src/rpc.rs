@@ -113,9 +113,9 @@ impl ToolRegistryService for Registry {
             .await?
             .described_by(request.resource.get_or_insert_default())
             .await;
-        let rulings = tokio::task::spawn_blocking(move || backtest::judge(request, &listed));
+        let decisions = tokio::task::spawn_blocking(move || backtest::judge(request, &listed));
         Ok(Response::new(BacktestCallsResponse {
-            rulings: rulings.await.map_err(|error| Status::internal(error.to_string()))??,
+            decisions: decisions.await.map_err(|error| Status::internal(error.to_string()))??,
         }))
     }
 

@@ -79,7 +79,7 @@ pub async fn judge(
     let failed = accounts.len() - count("ENDING_ANSWERED") - count("WAITING");
     assert!(failed * 50 <= accounts.len(), "{figures:?}");
     // Faults that hit no run would prove nothing.
-    let findings = [FOUND, NOT_FOUND].into_iter().filter(|_| has_settle);
+    let findings = if has_settle { vec![FOUND, NOT_FOUND] } else { Vec::new() };
     for name in ["client retries", "model retries", "takeovers", "unknown outcomes"]
         .into_iter()
         .chain(findings)

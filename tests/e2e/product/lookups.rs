@@ -164,27 +164,27 @@ async fn a_backtest_shows_where_new_rules_would_go_against_people() {
         shop.mesh.cli(["tools", "backtest", "-f", "-"]).stdin(resource)
     });
     let rules = RULES.replace("50", "100") + "  - {when: 'args.amount > 150', action: deny}\n";
-    let rulings = |report: Value| {
+    let decisions = |report: Value| {
         Vec::from_iter(
             report["calls"]
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|it| format!("{} {}", text(&it["past"]), text(&it["ruling"]["kind"]))),
+                .map(|it| format!("{} {}", text(&it["past"]), text(&it["decision"]["kind"]))),
         )
     };
     assert_eq!(
-        rulings(backtest(refund(&shop, &rules)).json().await)
+        decisions(backtest(refund(&shop, &rules)).json().await)
             .join(", ")
             .replace("PAST_DECISION_", "")
-            .replace("RULING_KIND_", ""),
+            .replace("RULE_DECISION_KIND_", ""),
         "APPROVED DENY, DENIED ALLOW, ALLOWED ALLOW, REFUSED DENY"
     );
     assert!(
         backtest(refund(&shop, &rules)).await.ok().contains("against what a person decided: 2")
     );
     let other = refund(&shop, &rules).replace("{{args.order}}", "latest");
-    assert!(rulings(backtest(other).json().await).iter().all(|it| it.ends_with("NOT_RECORDED")));
+    assert!(decisions(backtest(other).json().await).iter().all(|it| it.ends_with("NOT_RECORDED")));
     assert_eq!(requests(), before);
     let stranger = shop.mesh.create_key("other", "root", &["admin"]).await;
     assert_eq!(backtest(refund(&shop, &rules)).key(&stranger).json().await["calls"], json!([]));

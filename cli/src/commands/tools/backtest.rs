@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use reins_proto::v1::{
     BacktestRulesRequest, BacktestRulesResponse, BacktestedCall, PastDecision, ResourceKind,
-    RulingKind,
+    RuleDecisionKind,
 };
 
 use crate::client::{Context, pages};
@@ -17,7 +17,8 @@ use crate::follow;
 use crate::output::{self, Table, enum_word};
 
 const SHOWN_DIFFERENCES: usize = 50;
-const RULINGS: [RulingKind; 3] = [RulingKind::Allow, RulingKind::Ask, RulingKind::Deny];
+const DECISIONS: [RuleDecisionKind; 3] =
+    [RuleDecisionKind::Allow, RuleDecisionKind::Ask, RuleDecisionKind::Deny];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,40 +63,47 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     Ok(())
 }
 
-fn ruling(call: &BacktestedCall) -> RulingKind {
-    call.ruling.as_ref().map(|ruling| ruling.kind()).unwrap_or_default()
+fn decision(call: &BacktestedCall) -> RuleDecisionKind {
+    call.decision.as_ref().map(|decision| decision.kind()).unwrap_or_default()
 }
 
 fn summarize(calls: &[BacktestedCall]) {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     calls
         .iter()
-        .for_each(|call| groups.entry((&call.tool, call.past())).or_default().push(ruling(call)));
+        .for_each(|call| groups.entry((&call.tool, call.past())).or_default().push(decision(call)));
     let mut table =
         Table::new(["TOOL", "WAS", "WOULD ALLOW", "WOULD ASK", "WOULD DENY", "NOT RECORDED"]);
-    for ((tool, past), rulings) in groups {
-        let count = |kind| rulings.iter().filter(|it| **it == kind).count().to_string();
-        let [allow, ask, deny] = RULINGS.map(count);
-        table.row([tool, &enum_word(past), &allow, &ask, &deny, &count(RulingKind::NotRecorded)]);
+    for ((tool, past), decisions) in groups {
+        let count = |kind| decisions.iter().filter(|it| **it == kind).count().to_string();
+        let [allow, ask, deny] = DECISIONS.map(count);
+        table.row([
+            tool,
+            &enum_word(past),
+            &allow,
+            &ask,
+            &deny,
+            &count(RuleDecisionKind::NotRecorded),
+        ]);
     }
     table.print("No calls in that period.");
 }
 
 /// Where the rules would go against a person first, and then where they would go against the old ones.
 fn list_differences(calls: &[BacktestedCall]) {
-    let rank = |call: &BacktestedCall| match (call.past(), ruling(call)) {
-        (PastDecision::Denied, RulingKind::Allow) => Some(0),
-        (PastDecision::Approved, RulingKind::Deny) => Some(1),
-        (PastDecision::Refused, RulingKind::Allow | RulingKind::Ask)
-        | (PastDecision::Allowed, RulingKind::Ask | RulingKind::Deny) => Some(2),
+    let rank = |call: &BacktestedCall| match (call.past(), decision(call)) {
+        (PastDecision::Denied, RuleDecisionKind::Allow) => Some(0),
+        (PastDecision::Approved, RuleDecisionKind::Deny) => Some(1),
+        (PastDecision::Refused, RuleDecisionKind::Allow | RuleDecisionKind::Ask)
+        | (PastDecision::Allowed, RuleDecisionKind::Ask | RuleDecisionKind::Deny) => Some(2),
         _ => None,
     };
     let mut differences = Vec::from_iter(calls.iter().filter(|call| rank(call).is_some()));
     differences.sort_by_key(|call| rank(call));
     let mut table = Table::new(["RUN", "TOOL", "WAS", "BY", "WOULD", "ARGUMENTS", "REASON"]);
     for call in differences.iter().take(SHOWN_DIFFERENCES) {
-        let reason = output::line(call.ruling.as_ref().map_or("", |it| &it.reason), 40);
-        let (past, would) = (enum_word(call.past()), enum_word(ruling(call)));
+        let reason = output::line(call.decision.as_ref().map_or("", |it| &it.reason), 40);
+        let (past, would) = (enum_word(call.past()), enum_word(decision(call)));
         table.row([
             &call.run_id,
             &call.tool,

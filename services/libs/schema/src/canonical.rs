@@ -14,7 +14,7 @@ pub fn canonical(arguments: &str) -> String {
                 unvisited.extend(members.values_mut());
             }
             Value::Array(items) => unvisited.extend(items),
-            Value::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
+            Value::Number(number) if number.is_f64() => match number.as_f64() {
                 // Parsing has rounded a number that is this long, so only its digits tell.
                 Some(float) if float.abs() >= 1e15 => return written.to_owned(),
                 Some(float) if float.fract() == 0.0 => *number = (float as i64).into(),

@@ -129,7 +129,7 @@ impl Api {
                 },
                 past: past.into(),
                 decided_by: decided_by.unwrap_or_default(),
-                ruling: None,
+                decision: None,
             };
             let invocation = Invocation {
                 tool: call.tool.clone(),
@@ -195,7 +195,7 @@ impl Api {
             admin,
             BacktestCallsRequest { resource: Some(resource.clone()), calls },
         );
-        let rulings = match ToolRegistryServiceClient::new(self.runtime.registry.clone())
+        let decisions = match ToolRegistryServiceClient::new(self.runtime.registry.clone())
             .backtest_calls(request)
             .await
         {
@@ -205,12 +205,12 @@ impl Api {
                 let message = "the tool registry does not serve ToolRegistryService.BacktestCalls, which a backtest needs";
                 return Err(error::status(Code::Unimplemented, "BACKTESTS_UNSUPPORTED", message));
             }
-            response => response?.into_inner().rulings,
+            response => response?.into_inner().decisions,
         };
         Ok(shown
             .into_iter()
-            .zip(rulings)
-            .map(|(call, ruling)| BacktestedCall { ruling: Some(ruling), ..call })
+            .zip(decisions)
+            .map(|(call, decision)| BacktestedCall { decision: Some(decision), ..call })
             .collect())
     }
 }
