@@ -116,6 +116,7 @@ async fn an_old_registry_s_tools_count_as_an_operator_s_only_in_the_first_tenant
     {
         let order = ExecuteToolRequest {
             target: Some(Target::Http(HttpTool {
+                method: "POST".into(),
                 url: fake.url("/private"),
                 ..Default::default()
             })),
