@@ -22,13 +22,18 @@ fn run(input: &[u8]) {
 /// A response means the same in any chunks, and gives a usable reply or a safe explanation.
 pub fn check(api: ModelApi, status: u16, body: &[u8]) -> Replay {
     let whole = read(api, &[], status, [body]);
+    // Text that has been streamed may turn out to be commentary. The reply then follows it.
+    let may_retract =
+        api == ModelApi::OpenaiResponses && String::from_utf8_lossy(body).contains("commentary");
     let mut rest = body;
     let pieces =
         piece_sizes(body.len()).map_while(|size| rest.split_off(..size.min(rest.len()).max(1)));
     for cut in [read(api, &[], status, body.chunks(1)), read(api, &[], status, pieces)] {
         assert_eq!((&cut.outcome, cut.usage), (&whole.outcome, whole.usage), "chunks matter");
         if let Ok(reply) = &cut.outcome {
-            assert_eq!(cut.streamed, reply.text, "the deltas do not add up to the reply");
+            let before = cut.streamed.strip_suffix(&reply.text);
+            let adds_up = before.is_some_and(|before| before.is_empty() || may_retract);
+            assert!(adds_up, "the deltas {:?} do not add up to {:?}", cut.streamed, reply.text);
         }
     }
     assert!(whole.usage.input_tokens >= 0 && whole.usage.output_tokens >= 0, "{:?}", whole.usage);

@@ -20,6 +20,21 @@ fn a_space_before_the_first_event_is_ignored_in_any_chunks() {
 }
 
 #[test]
+fn commentary_that_differs_from_its_deltas_is_streamed_again_whole() {
+    let events = [
+        r#"{"type":"response.output_text.delta","delta":"a"}"#,
+        r#"{"type":"response.output_item.done","item":{"type":"message","phase":"commentary","content":[{"text":"b"}]}}"#,
+        r#"{"type":"response.output_item.done","item":{"type":"function_call","call_id":"c","name":"f","arguments":"{}"}}"#,
+        r#"{"type":"response.completed","response":{}}"#,
+    ];
+    let body = events.map(|event| format!("data: {event}\n\n")).concat();
+    assert_eq!(
+        stream::check(ModelApi::OpenaiResponses, 200, body.as_bytes()).outcome.unwrap().text,
+        "b"
+    );
+}
+
+#[test]
 fn text_for_an_earlier_block_is_echoed_once() {
     let events = [
         r#"{"type":"content_block_start","index":0,"content_block":{"type":"text","text":"a"}}"#,
