@@ -18,6 +18,12 @@ pub use word::word;
 /// The tenant of the first key. Its audit log also has the calls that no tenant can be found for.
 pub const DEFAULT_TENANT: &str = "default";
 
+/// Whether the operator applied a resource of `tenant`. Reins 0.1.0 does not record that, so where
+/// it is not `known`, the first tenant is taken to be the operator's own.
+pub fn is_applied_by_operator(known: Option<bool>, tenant: &str) -> bool {
+    known.unwrap_or(tenant == DEFAULT_TENANT)
+}
+
 /// The package `reins.v1`.
 #[allow(clippy::all, unused_qualifications, reason = "generated code")]
 pub mod v1 {

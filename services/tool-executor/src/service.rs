@@ -13,7 +13,7 @@ use reins_proto::v1::{
     DescribeToolsRequest, DescribeToolsResponse, EndSessionsRequest, EndSessionsResponse,
     ExecuteToolRequest, ExecuteToolResponse, SendRequestRequest, SendRequestResponse,
 };
-use reins_proto::{DEFAULT_TENANT, time};
+use reins_proto::{is_applied_by_operator, time};
 use reins_sandbox::Sandbox;
 use reins_telemetry::metrics::{Counter, Gauge};
 use tokio::time::{Instant, timeout_at};
@@ -109,10 +109,9 @@ impl Executor {
     }
 }
 
-/// A registry of 0.1.0 does not know who applied a tool. As for the resources that it has stored, the
-/// first tenant is taken to be the operator's own.
+/// A registry of 0.1.0 does not say who applied a tool.
 fn infer_consent(applied_by_operator: &mut Option<bool>, tenant: &str) {
-    applied_by_operator.get_or_insert(tenant == DEFAULT_TENANT);
+    *applied_by_operator = Some(is_applied_by_operator(*applied_by_operator, tenant));
 }
 
 fn admit(slots: &FairSemaphore, call: &ExecuteToolRequest, flag: &str) -> Result<Permit, Outcome> {

@@ -9,7 +9,7 @@
 
 use std::collections::HashMap;
 
-use reins_proto::DEFAULT_TENANT;
+use reins_proto::is_applied_by_operator;
 use reins_proto::time;
 use reins_proto::v1::{Resource, ResourceKind};
 use reins_store::{Batch, Db, Migrations, Result, Row, Value, params};
@@ -55,6 +55,8 @@ pub const MIGRATIONS: Migrations = Migrations {
 const FIRST_REVISION: i64 = 1;
 /// `retired` of a current version.
 const NEVER: i64 = i64::MAX;
+/// The resources of the tenant `$1`, as [`resource`] reads them.
+const SELECT: &str = "SELECT resource, applied_by_operator, added = retired, tenant FROM resources WHERE tenant = $1";
 
 pub(crate) async fn revision(db: &Db, tenant: &str) -> Result<i64> {
     let sql = "SELECT revision FROM catalog_revisions WHERE tenant = $1";
@@ -75,8 +77,7 @@ pub(crate) async fn difference(
     absent: i64,
 ) -> Result<Vec<Resource>> {
     let sql =
-        "SELECT resource, applied_by_operator, added = retired, tenant FROM resources WHERE tenant = $1
-               AND added <= $2 AND retired > $2 AND (added > $3 OR retired <= $3)";
+        format!("{SELECT} AND added <= $2 AND retired > $2 AND (added > $3 OR retired <= $3)");
     resources(db.query(sql, params![tenant, present, absent]).await?)
 }
 
@@ -94,8 +95,7 @@ pub(crate) async fn version(
     (kind, name): Key<'_>,
     version: i64,
 ) -> Result<Option<Resource>> {
-    let sql = "SELECT resource, applied_by_operator, added = retired, tenant FROM resources
-               WHERE tenant = $1 AND kind = $2 AND name = $3 AND version = $4";
+    let sql = format!("{SELECT} AND kind = $2 AND name = $3 AND version = $4");
     let row = db.first(sql, params![tenant, kind as i32, name, version]).await?;
     row.map(resource).transpose()
 }
@@ -108,10 +108,10 @@ pub(crate) async fn page(
     limit: usize,
     drafts: bool,
 ) -> Result<Vec<Resource>> {
-    let sql = "SELECT resource, applied_by_operator, added = retired, tenant FROM resources
-               WHERE tenant = $1 AND kind = $2 AND name > $3
-        AND CASE WHEN $6 THEN pending ELSE retired = $4 END
-               ORDER BY name LIMIT $5";
+    let sql = format!(
+        "{SELECT} AND kind = $2 AND name > $3
+             AND CASE WHEN $6 THEN pending ELSE retired = $4 END ORDER BY name LIMIT $5"
+    );
     resources(
         db.query(sql, params![tenant, kind as i32, after, NEVER, limit as i64, drafts]).await?,
     )
@@ -119,7 +119,7 @@ pub(crate) async fn page(
 
 /// The drafts that are newer than what is applied.
 pub(crate) async fn pending(db: &Db, tenant: &str) -> Result<Vec<Resource>> {
-    let sql = "SELECT resource, applied_by_operator, added = retired, tenant FROM resources WHERE tenant = $1 AND pending";
+    let sql = format!("{SELECT} AND pending");
     resources(db.query(sql, params![tenant]).await?)
 }
 
@@ -154,9 +154,7 @@ fn resources(rows: Vec<Row>) -> Result<Vec<Resource>> {
 }
 
 fn resource(row: Row) -> Result<Resource> {
-    // Where it is not known who applied a resource, the first tenant is taken to be the operator's.
-    let is_first_tenant = row.get::<&str>(3)? == DEFAULT_TENANT;
-    let applied_by_operator = row.get::<Option<bool>>(1)?.unwrap_or(is_first_tenant);
+    let applied_by_operator = is_applied_by_operator(row.get(1)?, row.get(3)?);
     Ok(Resource { applied_by_operator, draft: row.get(2)?, ..row.sealed(0)? })
 }
 
