@@ -203,16 +203,20 @@ test("a message reaches a run that waits, and can withdraw its request", async (
   assert.equal(shop.refunds.length, 0);
 });
 
-test("editing and regenerating make versions, and each goes on by itself", async () => {
-  const questions = async (expected) => until(async () => String(await page.locator(".question").allInnerTexts()) === expected);
+async function editSecondOfThree(edited) {
   await openChat();
   for (const [at, text] of ["Echo one", "Echo two", "Echo three"].entries()) {
     await say(text);
     await hasEnded(at + 1);
   }
   await button("Edit").nth(1).click();
-  await page.getByLabel("Edited message").fill("Echo deux");
+  await page.getByLabel("Edited message").fill(edited);
   await button("Send as a new version").click();
+}
+
+test("editing and regenerating make versions, and each goes on by itself", async () => {
+  const questions = async (expected) => until(async () => String(await page.locator(".question").allInnerTexts()) === expected);
+  await editSecondOfThree("Echo deux");
   await page.getByText("Version 2 of 2").waitFor();
   await questions("Echo one,Echo deux");
   await button("Regenerate").nth(1).click();
@@ -231,14 +235,7 @@ test("editing and regenerating make versions, and each goes on by itself", async
 });
 
 test("a new version that has not ended shows none of the turns that it replaces", async () => {
-  await openChat();
-  for (const [at, text] of ["Echo one", "Echo two", "Echo three"].entries()) {
-    await say(text);
-    await hasEnded(at + 1);
-  }
-  await button("Edit").nth(1).click();
-  await page.getByLabel("Edited message").fill("Pay Yan");
-  await button("Send as a new version").click();
+  await editSecondOfThree("Pay Yan");
   await button("Approve").waitFor();
   assert.deepEqual(await page.locator(".question").allInnerTexts(), ["Echo one", "Pay Yan"]);
   await button("Stop").click();
