@@ -32,15 +32,20 @@ mod webhooks;
 
 use std::sync::Arc;
 
-use reins_mesh::Node;
+use reins_mesh::{Node, Serving};
 
 pub use crate::config::Config;
 use crate::gateway::Gateway;
 pub use crate::identity::generate_key;
 use crate::protocol::console;
+pub use crate::protocol::read_openai_body;
 
 /// Runs the gateway until the node shuts down.
-pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
+pub fn serve(node: Node, config: Config) -> Serving {
+    Box::pin(run(node, config))
+}
+
+async fn run(node: Node, config: Config) -> anyhow::Result<()> {
     let backends = backend::Backends::new(&node)?;
     let tables = [
         identity::TABLES,
@@ -103,7 +108,7 @@ pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
     });
 
     let routes = protocol::start(gateway.clone(), &config).await?;
-    node.serve_public(routes.into(), config.public_tls_dir.as_deref()).await?;
+    node.serve_public(routes.into(), config.public_tls_dir).await?;
     gateway.audit.close().await;
     Ok(())
 }

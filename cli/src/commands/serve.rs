@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 
 use anyhow::Result;
-use reins_mesh::{Node, NodeArgs, Service};
+use reins_mesh::{Node, NodeArgs, Service, Serving};
 use tokio::runtime::Builder;
 
 /// Beyond this, more replicas do better than more threads.
@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 impl<C: clap::Args> Settings<C> {
-    fn run(self, service: Service, serve: impl AsyncFnOnce(Node, C) -> Result<()>) -> Result<()> {
+    fn run(self, service: Service, serve: fn(Node, C) -> Serving) -> Result<()> {
         if self.supervised {
             exit_with_the_launcher()?;
         }

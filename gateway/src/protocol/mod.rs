@@ -22,6 +22,7 @@ use http::header::CONTENT_TYPE;
 use http::{Method, StatusCode};
 
 use self::loopback::Transport;
+pub use self::openai::read_openai_body;
 use crate::config::Config;
 use crate::gateway::Gateway;
 

@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use reins_address::WebhookArgs;
 use reins_catalog::Catalog;
-use reins_mesh::{MAX_MESSAGE, Node};
+use reins_mesh::{MAX_MESSAGE, Node, Serving};
 use reins_proto::v1::alert_feed_service_server::AlertFeedServiceServer;
 use reins_proto::v1::erasure_service_server::ErasureServiceServer;
 use reins_proto::v1::evaluation_service_server::EvaluationServiceServer;
@@ -77,7 +77,11 @@ struct Evaluator {
 }
 
 /// Serves until the node shuts down.
-pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
+pub fn serve(node: Node, config: Config) -> Serving {
+    Box::pin(run(node, config))
+}
+
+async fn run(node: Node, config: Config) -> anyhow::Result<()> {
     let db = node.database(&[reins_catalog::MIGRATIONS, MIGRATIONS]).await?;
     let monitors = Monitors { addresses: config.webhooks.rules() };
     let evaluator = Arc::new(Evaluator {

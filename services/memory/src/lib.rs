@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use reins_mesh::Node;
+use reins_mesh::{Node, Serving};
 use reins_search::{Embedder, EmbeddingArgs};
 use reins_store::{Db, Migrations};
 
@@ -82,7 +82,11 @@ struct Service {
 }
 
 /// Serves until shutdown.
-pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
+pub fn serve(node: Node, config: Config) -> Serving {
+    Box::pin(run(node, config))
+}
+
+async fn run(node: Node, config: Config) -> anyhow::Result<()> {
     let db = node.database(&[MIGRATIONS]).await?;
     let sqlite = node.args().database.as_deref().filter(|url| !reins_store::is_postgres(url));
     let beside = |url: &str| Path::new(url.trim_start_matches("sqlite:")).with_file_name("vectors");

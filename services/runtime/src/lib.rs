@@ -41,7 +41,7 @@ use anyhow::ensure;
 use reins_address::{AddressRules, NetworkArgs};
 use reins_catalog::SecretConfig;
 use reins_fair::FairSemaphore;
-use reins_mesh::{Node, Service};
+use reins_mesh::{Node, Service, Serving};
 
 use crate::admission::Admission;
 use crate::attachments::Attachments;
@@ -77,7 +77,12 @@ pub struct Config {
     restored: Option<String>,
 }
 
-pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
+/// Serves until shutdown, then hands its runs over.
+pub fn serve(node: Node, config: Config) -> Serving {
+    Box::pin(run(node, config))
+}
+
+async fn run(node: Node, config: Config) -> anyhow::Result<()> {
     ensure!(config.lease.as_secs() >= 1, "--lease must be at least 1s");
     let db = node
         .database(&[reins_catalog::MIGRATIONS, journal::MIGRATIONS, releases::MIGRATIONS])

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use reins_address::{AddressRules, NetworkArgs};
-use reins_mesh::{MAX_MESSAGE, Node};
+use reins_mesh::{MAX_MESSAGE, Node, Serving};
 use reins_proto::v1::tool_executor_service_server::ToolExecutorServiceServer;
 use reins_sandbox::Sandbox;
 use tonic::service::Routes;
@@ -77,7 +77,11 @@ pub struct Config {
 }
 
 /// Serves calls until shutdown, then finishes those in progress.
-pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
+pub fn serve(node: Node, config: Config) -> Serving {
+    Box::pin(run(node, config))
+}
+
+async fn run(node: Node, config: Config) -> anyhow::Result<()> {
     let sandbox = Arc::new(Sandbox::new(sandbox_options(&config, &node.args().tls_dir)));
     if let Some(reason) = sandbox.unavailable() {
         let fate = if config.allow_unsandboxed { "run without a sandbox" } else { "are refused" };

@@ -40,7 +40,7 @@ use std::sync::Arc;
 
 use reins_address::{AddressRules, NetworkArgs};
 use reins_catalog::{Catalog, Compiler, Report, SecretConfig};
-use reins_mesh::{MAX_MESSAGE, Node};
+use reins_mesh::{MAX_MESSAGE, Node, Serving};
 use reins_proto::v1::Resource;
 use reins_proto::v1::erasure_service_server::ErasureServiceServer;
 use reins_proto::v1::grant_service_server::GrantServiceServer;
@@ -58,7 +58,7 @@ use crate::filters::Filters;
 use crate::inventory::Inventory;
 use crate::lease::Leases;
 use crate::oauth::Tokens;
-pub use crate::oauth::is_secure;
+pub use crate::oauth::{challenge_parameter, is_secure};
 use crate::pool::Pools;
 use crate::search::Search;
 
@@ -134,7 +134,11 @@ pub fn check(resource: &Resource) -> Report {
 }
 
 /// Serves the registry until shutdown.
-pub async fn serve(node: Node, config: Config) -> anyhow::Result<()> {
+pub fn serve(node: Node, config: Config) -> Serving {
+    Box::pin(run(node, config))
+}
+
+async fn run(node: Node, config: Config) -> anyhow::Result<()> {
     decision::register_metrics();
     let db = node.database(&[reins_catalog::MIGRATIONS, MIGRATIONS]).await?;
     let pools = Arc::new(Pools::new(&node, &config.pools)?);

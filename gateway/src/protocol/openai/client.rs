@@ -85,6 +85,10 @@ impl Client {
         }
     }
 
+    pub fn headers(&self) -> &http::HeaderMap {
+        &self.head.headers
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         header::text(&self.head.headers, name)
     }

@@ -45,25 +45,8 @@ impl Messages {
         input: Vec<Input>,
         start: Transcript,
     ) -> Result<Self, Status> {
-        let mut read = Reading::default();
-        for input in resolve(client, input).await? {
-            match input {
-                Input::Message(message) => read.add(message),
-                Input::Approval { id, approve, reason } => {
-                    let unknown = || {
-                        invalid(
-                            "spec.input",
-                            "has an `approval_request_id` that Reins did not give",
-                        )
-                    };
-                    let id = PendingId::parse(PendingId::APPROVAL, &id).ok_or_else(unknown)?;
-                    read.answers.push((id, Answer::Decision { approve, reason }));
-                }
-                Input::Reference(_) => unreachable!("references have been resolved"),
-            }
-        }
-        let Reading { mut history, answers, waiting, waited } = read;
-        make_calls_plain(&mut history);
+        let Reading { mut history, answers, waiting, waited } =
+            Reading::of(resolve(client, input).await?)?;
         let transcript = start.clone().with(&history);
         let earlier =
             history.iter().rposition(|it| it.role() != Role::User).map_or(0, |last| last + 1);
@@ -78,10 +61,10 @@ impl Messages {
     }
 }
 
-/// The input as far as it has been read.
+/// A request's input, before its new message is told apart from its history.
 #[derive(Default)]
-struct Reading {
-    history: Vec<EarlierMessage>,
+pub(super) struct Reading {
+    pub history: Vec<EarlierMessage>,
     answers: Vec<(PendingId, Answer)>,
     /// The responses that the last reply names, and the one before it.
     waiting: Option<ResponseId>,
@@ -89,6 +72,25 @@ struct Reading {
 }
 
 impl Reading {
+    /// A reference that has not been resolved adds nothing.
+    pub fn of(input: Vec<Input>) -> Result<Self, Status> {
+        let unknown =
+            || invalid("spec.input", "has an `approval_request_id` that Reins did not give");
+        let mut read = Self::default();
+        for input in input {
+            match input {
+                Input::Message(message) => read.add(message),
+                Input::Approval { id, approve, reason } => {
+                    let id = PendingId::parse(PendingId::APPROVAL, &id).ok_or_else(unknown)?;
+                    read.answers.push((id, Answer::Decision { approve, reason }));
+                }
+                Input::Reference(_) => {}
+            }
+        }
+        make_calls_plain(&mut read.history);
+        Ok(read)
+    }
+
     fn add(&mut self, mut message: EarlierMessage) {
         match message.role() {
             Role::Assistant => {
@@ -128,6 +130,7 @@ fn make_calls_plain(history: &mut [EarlierMessage]) {
         String::from_iter(text.chars().take(64).map(keep))
     };
     let (mut taken, mut renamed) = (HashSet::new(), HashMap::new());
+    let mut spare_ids = (0_u64..).map(|number| format!("renamed_{number}"));
     for message in history {
         if let Some(id) = renamed.remove(&message.call_id) {
             message.call_id = id;
@@ -135,7 +138,7 @@ fn make_calls_plain(history: &mut [EarlierMessage]) {
         for call in &mut message.tool_calls {
             call.name = plain(&call.name);
             if plain(&call.id) != call.id || taken.contains(&call.id) {
-                let id = format!("renamed_{}", taken.len());
+                let id = spare_ids.find(|id| !taken.contains(id)).expect("there is no last number");
                 renamed.insert(std::mem::replace(&mut call.id, id.clone()), id);
             }
             taken.insert(call.id.clone());

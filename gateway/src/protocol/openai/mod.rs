@@ -31,6 +31,7 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::{MethodFilter, MethodRouter, any, on};
 use reins_mesh::Served;
+use reins_proto::v1::EarlierMessage;
 use tonic::{Code, Status};
 use tracing::Instrument;
 
@@ -51,6 +52,13 @@ pub(super) fn routes() -> Router<Arc<Gateway>> {
         .route("/v1/models", route(M::GET, "openai.models.list", models::list))
         .route("/v1/models/{*id}", route(M::GET, "openai.models.get", models::retrieve))
         .route("/v1/{*rest}", any(no_such_route))
+}
+
+/// The messages in a body for Chat Completions, or else for Responses, as a run would get them.
+pub fn read_openai_body(body: &[u8], is_chat: bool) -> Result<Vec<EarlierMessage>, Status> {
+    let read = if is_chat { chat::read } else { responses::read };
+    let request = read(&http::HeaderMap::new(), Params::parse(body)?)?;
+    Ok(history::Reading::of(request.input)?.history)
 }
 
 /// `name` stands for the request in metrics and, unless it gets as far as an RPC, in the audit log.

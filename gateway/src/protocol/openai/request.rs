@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use http::HeaderMap;
 use reins_mesh::error::invalid;
 use reins_proto::time;
 use reins_proto::v1::{ClientTool, EarlierMessage, Effect, Role, RunSpec, Sampling, ToolCall};
 use serde_json::{Map, Value, json};
 use tonic::Status;
 
-use super::client::Client;
 use super::content::{Content, append};
 use super::ids::ResponseId;
 use super::params::Params;
+use crate::protocol::header;
 
 /// OpenAI's calls never lapse, so these wait for as long as Reins lets them.
 const FUNCTION_TIMEOUT: Duration = Duration::from_hours(24);
@@ -33,6 +34,8 @@ pub(super) struct Request {
     pub input: Vec<Input>,
     pub previous: Option<ResponseId>,
     pub is_streamed: bool,
+    /// Whether a stream of chat chunks ends with the usage.
+    pub streams_usage: bool,
     pub is_background: bool,
 }
 
@@ -49,23 +52,23 @@ pub(super) enum Input {
 
 impl Request {
     /// Takes the common parameters. Chat Completions puts a function under the key `function`.
-    pub fn take(client: &Client, params: &mut Params) -> Result<Self, Status> {
-        let ignored = client.header("x-reins-ignore").unwrap_or_default().split(',').map(str::trim);
+    pub fn take(headers: &HeaderMap, params: &mut Params) -> Result<Self, Status> {
+        let ignored =
+            header::text(headers, "x-reins-ignore").unwrap_or_default().split(',').map(str::trim);
         ignored.chain(WITHOUT_EFFECT).for_each(|name| drop(params.value(name)));
         params.allow_only("parallel_tool_calls", &[json!(true)])?;
         params.allow_only("top_logprobs", &[json!(0)])?;
         let mut spec = RunSpec {
             agent: params.require("model")?,
             labels: params.take("metadata")?.unwrap_or_default(),
-            variables: variables(client, params)?,
-            time_zone: client.header("x-reins-time-zone").unwrap_or_default().into(),
+            variables: variables(headers, params)?,
+            time_zone: header::text(headers, "x-reins-time-zone").unwrap_or_default().into(),
             client_tools: params
                 .objects("tools")?
                 .into_iter()
                 .map(function)
                 .collect::<Result<_, _>>()?,
             sampling: sampling(params)?,
-            without_memory: client.is_anonymous(),
             ..RunSpec::default()
         };
         spec.without_tools = match params.value("tool_choice").as_ref().map(Value::as_str) {
@@ -78,13 +81,6 @@ impl Request {
                 ));
             }
         };
-        if client.is_task() {
-            spec.without_tools = true;
-            spec.without_memory = true;
-        }
-        if spec.without_tools {
-            spec.client_tools.clear();
-        }
         Ok(Self { spec, is_streamed: params.take("stream")?.unwrap_or(false), ..Self::default() })
     }
 
@@ -202,10 +198,10 @@ fn sampling(params: &mut Params) -> Result<Option<Sampling>, Status> {
 }
 
 /// The header is set by whoever configures a client, and so goes before the body.
-fn variables(client: &Client, params: &mut Params) -> Result<HashMap<String, String>, Status> {
+fn variables(headers: &HeaderMap, params: &mut Params) -> Result<HashMap<String, String>, Status> {
     const HEADER: &str = "x-reins-variables";
     let mut values: Map<String, Value> = params.take("variables")?.unwrap_or_default();
-    if let Some(json) = client.header(HEADER) {
+    if let Some(json) = header::text(headers, HEADER) {
         let more: Map<_, _> =
             serde_json::from_str(json).map_err(|_| invalid(HEADER, "must be a JSON object"))?;
         values.extend(more);

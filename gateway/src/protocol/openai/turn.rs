@@ -35,7 +35,12 @@ pub(super) struct Turn {
 /// Returns the request's response, which has begun.
 pub(super) async fn begin(client: Arc<Client>, request: Request) -> Result<Follower, Status> {
     let start = Transcript::new(&client, &request);
-    let Request { mut spec, input, previous, is_streamed, is_background } = request;
+    let Request { mut spec, input, previous, is_streamed, is_background, .. } = request;
+    spec.without_memory = client.is_anonymous() || client.is_task();
+    spec.without_tools |= client.is_task();
+    if spec.without_tools {
+        spec.client_tools.clear();
+    }
     let Messages { history, answers, new, last_text, waiting, transcript, last_reply } =
         Messages::sort(&client, input, start).await?;
     let turn = Turn { client, new, last_text, transcript, is_streamed, is_background };

@@ -27,7 +27,7 @@ pub use caller::{CALLER_METADATA, caller, flow, peer, request};
 pub use channel::{Channel, grpc_timeout, never_sent};
 pub use codec::Encoded;
 pub use monitoring::MetricsArgs;
-pub use node::{Listen, Node, NodeArgs};
+pub use node::{Listen, Node, NodeArgs, Serving};
 pub use rpc_telemetry::{Served, is_grpc};
 pub use server::RemoteAddr;
 pub use service::Service;

@@ -2,12 +2,13 @@
 
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::future::{BoxFuture, LocalBoxFuture};
 use reins_store::{Db, Migrations};
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpSocket};
@@ -20,6 +21,13 @@ use crate::readiness::Readiness;
 use crate::server::{Listener, Server};
 use crate::tls::{self, Credentials};
 use crate::{Channel, MetricsArgs, Service, monitoring};
+
+/// A service at work, until it has shut down.
+///
+/// An `async fn` is compiled in each crate that awaits it, with all that it spawns, and at that
+/// crate's level of optimisation. A boxed future is compiled once, in the crate that boxes it. So
+/// a crate boxes the large futures that it offers to others.
+pub type Serving = LocalBoxFuture<'static, Result<()>>;
 
 /// The settings that every service takes.
 #[derive(Clone, Debug, clap::Args)]
@@ -179,20 +187,27 @@ impl Node {
     }
 
     /// Serves the callers of the access table over mutual TLS, until shutdown.
-    pub async fn serve(&self, routes: Routes) -> Result<()> {
+    pub fn serve(&self, routes: Routes) -> BoxFuture<'_, Result<()>> {
         let (kind, tls) = (Listener::Internal(self.0.service), self.0.credentials.clone());
-        self.listen(kind, routes, tls, |credentials| credentials.internal.clone()).await
+        Box::pin(self.listen(kind, routes, tls, |credentials| credentials.internal.clone()))
     }
 
     /// Serves anyone over TLS, until shutdown. `certificate` is a folder with a `tls.crt` and a
     /// `tls.key` to present in place of the mesh's own.
-    pub async fn serve_public(&self, routes: Routes, certificate: Option<&Path>) -> Result<()> {
-        if let Some(folder) = certificate {
-            let tls = tls::follow(folder.to_owned(), tls::read_public)?;
-            return self.listen(Listener::Public, routes, tls, Arc::clone).await;
-        }
-        let tls = self.0.credentials.clone();
-        self.listen(Listener::Public, routes, tls, |credentials| credentials.public.clone()).await
+    pub fn serve_public(
+        &self,
+        routes: Routes,
+        certificate: Option<PathBuf>,
+    ) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            if let Some(folder) = certificate {
+                let tls = tls::follow(folder, tls::read_public)?;
+                return self.listen(Listener::Public, routes, tls, Arc::clone).await;
+            }
+            let tls = self.0.credentials.clone();
+            self.listen(Listener::Public, routes, tls, |credentials| credentials.public.clone())
+                .await
+        })
     }
 
     async fn listen<T: Send + Sync + 'static>(

@@ -38,7 +38,7 @@ pub struct Credentials {
     pub client: Arc<ClientConfig>,
     /// Demands a certificate from those CAs.
     pub(crate) internal: Arc<ServerConfig>,
-    /// Demands none: the gateway's front kind.
+    /// Demands none: it is for the gateway's public listener.
     pub(crate) public: Arc<ServerConfig>,
     leaf: CertificateDer<'static>,
 }

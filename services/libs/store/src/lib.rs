@@ -33,6 +33,7 @@ mod value;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use reins_fair::Flow;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
@@ -67,24 +68,35 @@ impl Db {
     /// Opens a `postgres://` URL or a SQLite path, and brings it up to date.
     ///
     /// On PostgreSQL the tables live in `schema`. Replicas may call this at the same time.
-    pub async fn open(url: &str, schema: &str, migrations: &[Migrations]) -> Result<Self> {
-        let (writer, jobs) = mpsc::channel(QUEUE);
-        let readers = if is_postgres(url) {
-            Readers::Postgres(postgres::open(url, schema, migrations, jobs).await?)
-        } else {
-            let path = url.strip_prefix("sqlite:").unwrap_or(url);
-            Readers::Sqlite(sqlite::open(path.as_ref(), migrations, jobs).await?)
-        };
-        Ok(Self { readers: Arc::new(readers), writer })
+    pub fn open<'a>(
+        url: &'a str,
+        schema: &'a str,
+        migrations: &'a [Migrations],
+    ) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let (writer, jobs) = mpsc::channel(QUEUE);
+            let readers = if is_postgres(url) {
+                Readers::Postgres(postgres::open(url, schema, migrations, jobs).await?)
+            } else {
+                let path = url.strip_prefix("sqlite:").unwrap_or(url);
+                Readers::Sqlite(sqlite::open(path.as_ref(), migrations, jobs).await?)
+            };
+            Ok(Self { readers: Arc::new(readers), writer })
+        })
     }
 
     /// Reads rows. It sees every commit that has been acknowledged, on any replica.
     pub async fn query(&self, sql: impl Into<Sql>, params: Vec<Value>) -> Result<Vec<Row>> {
         let statement = Statement { sql: sql.into(), params, required: false };
         statement.check()?;
+        self.read(statement).await
+    }
+
+    /// Boxed, or the future of whatever reads would have room for a log-in to PostgreSQL.
+    fn read(&self, statement: Statement) -> BoxFuture<'_, Result<Vec<Row>>> {
         match &*self.readers {
-            Readers::Sqlite(readers) => readers.query(statement).await,
-            Readers::Postgres(readers) => readers.query(&statement).await,
+            Readers::Sqlite(readers) => Box::pin(readers.query(statement)),
+            Readers::Postgres(readers) => Box::pin(readers.query(statement)),
         }
     }
 

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use tonic::Status;
 
 pub use self::client::{Client, is_secure};
-use self::discovery::challenge_parameter;
+pub use self::discovery::challenge_parameter;
 use self::endpoint::{Credentials, Issued, Registration, words};
 use self::store::{Key, NEVER, Record, Store, Stored};
 use crate::decision::Held;

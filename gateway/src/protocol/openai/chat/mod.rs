@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
+use http::HeaderMap;
 use serde_json::json;
 use tonic::Status;
 
@@ -15,14 +16,25 @@ use super::params::Params;
 use super::request::Request;
 use super::{sse, turn};
 
-pub(super) async fn create(client: Arc<Client>, mut params: Params) -> Result<Response, Status> {
-    let mut request = Request::take(&client, &mut params)?;
+pub(super) async fn create(client: Arc<Client>, params: Params) -> Result<Response, Status> {
+    let request = read(client.headers(), params)?;
+    let (is_streamed, streams_usage) = (request.is_streamed, request.streams_usage);
+    let follower = turn::begin(client, request).await?;
+    if is_streamed {
+        return Ok(sse::stream(follower, body::Chunks::new(streams_usage)));
+    }
+    Ok(Json(body::completion(&follower.finish().await?)?).into_response())
+}
+
+pub(super) fn read(headers: &HeaderMap, mut params: Params) -> Result<Request, Status> {
+    let mut request = Request::take(headers, &mut params)?;
     request.set_format(params.object("response_format")?)?;
     for message in params.objects("messages")? {
         add(&mut request, message)?;
     }
     let options = params.object("stream_options")?;
-    let has_usage = options.map_or(Ok(None), |mut it| it.take("include_usage"))?.unwrap_or(false);
+    request.streams_usage =
+        options.map_or(Ok(None), |mut it| it.take("include_usage"))?.unwrap_or(false);
     params.allow_only("n", &[json!(1)])?;
     params.allow_only("logprobs", &[json!(false)])?;
     params.allow_only("logit_bias", &[json!({})])?;
@@ -30,13 +42,7 @@ pub(super) async fn create(client: Arc<Client>, mut params: Params) -> Result<Re
     params.allow_only("modalities", &[json!(["text"])])?;
     params.allow_only("verbosity", &[json!("medium")])?;
     params.finish()?;
-
-    let is_streamed = request.is_streamed;
-    let follower = turn::begin(client, request).await?;
-    if is_streamed {
-        return Ok(sse::stream(follower, body::Chunks::new(has_usage)));
-    }
-    Ok(Json(body::completion(&follower.finish().await?)?).into_response())
+    Ok(request)
 }
 
 fn add(request: &mut Request, mut message: Params) -> Result<(), Status> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::Query;
 use axum::response::{IntoResponse, Response};
+use http::HeaderMap;
 use reins_mesh::error::{self, invalid};
 use reins_proto::v1::{CancelRunRequest, CancelRunResponse, EarlierMessage, Role};
 use serde::Deserialize;
@@ -26,7 +27,7 @@ use super::sse;
 use super::turn::{self, PREVIOUS_LABEL};
 
 pub(super) async fn create(client: Arc<Client>, params: Params) -> Result<Response, Status> {
-    let request = read(&client, params)?;
+    let request = read(client.headers(), params)?;
     let (is_streamed, is_background, previous) =
         (request.is_streamed, request.is_background, request.previous.clone());
     let mut follower = turn::begin(client, request).await?;
@@ -91,8 +92,8 @@ fn no_such_response() -> Status {
     error::status(Code::NotFound, "RESPONSE_NOT_FOUND", message)
 }
 
-fn read(client: &Client, mut params: Params) -> Result<Request, Status> {
-    let mut request = Request::take(client, &mut params)?;
+pub(super) fn read(headers: &HeaderMap, mut params: Params) -> Result<Request, Status> {
+    let mut request = Request::take(headers, &mut params)?;
     request.spec.instructions = params.take("instructions")?.unwrap_or_default();
     request.is_background = params.take("background")?.unwrap_or(false);
     if let Some(id) = params.take::<String>("previous_response_id")? {

@@ -101,7 +101,7 @@ pub(crate) fn storage_id() -> Batch {
 }
 
 impl Readers {
-    pub async fn query(&self, statement: &Statement) -> Result<Vec<Row>> {
+    pub async fn query(&self, statement: Statement) -> Result<Vec<Row>> {
         let (slot, idle) = self.pool.take().await;
         let query = async {
             let mut connection = match idle {
@@ -109,7 +109,7 @@ impl Readers {
                 _ => self.server.connect(READER).await?,
             };
             let prepared = connection.prepare(&statement.sql).await?;
-            let (rows, _) = connection.run(&prepared, statement).await?;
+            let (rows, _) = connection.run(&prepared, &statement).await?;
             self.pool.put_back(connection);
             drop(slot);
             Ok(rows)
