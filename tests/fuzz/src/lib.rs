@@ -2,20 +2,24 @@
 //! does not. The tests give the targets their seeds and past findings, and `./run` looks for more.
 
 pub mod attachment;
+pub mod challenge;
 pub mod condition;
 pub mod dataset;
 pub mod document;
 pub mod filter;
+pub mod html;
+pub mod openai;
 pub mod openapi;
 pub mod passages;
 pub mod pattern;
+pub mod pdf;
 pub mod resource;
 pub mod schema;
 pub mod stream;
 
 use fastrand::Rng;
 
-pub const TARGETS: [Target; 11] = [
+pub const TARGETS: [Target; 15] = [
     stream::TARGET,
     document::TARGET,
     resource::TARGET,
@@ -27,6 +31,10 @@ pub const TARGETS: [Target; 11] = [
     schema::TARGET,
     attachment::TARGET,
     passages::TARGET,
+    html::TARGET,
+    pdf::TARGET,
+    openai::TARGET,
+    challenge::TARGET,
 ];
 
 pub struct Target {

@@ -1,7 +1,7 @@
 //! The seeds of each target, and the inputs on which a parser once failed. Each `check` also
 //! asserts all that its target does.
 
-use reins_fuzz::{TARGETS, dataset, document, filter, resource, stream};
+use reins_fuzz::{TARGETS, dataset, document, filter, openai, pdf, resource, stream};
 use reins_proto::v1::ModelApi;
 
 #[test]
@@ -114,4 +114,20 @@ fn a_key_that_is_cut_inside_an_escape_is_not_settled() {
     let text = r"use sk-0123456789abcdefghi\u006a";
     assert_eq!(filter::check(&filter::REDACTING, text), "use [REDACTED:credentials]");
     assert_eq!(filter::REDACTING.safe_prefix_len(&text[..text.len() - 2]), "use ".len());
+}
+
+#[test]
+fn a_renamed_call_takes_no_id_that_the_client_has_used() {
+    let call =
+        |id| format!(r#"{{"type":"function_call","call_id":"{id}","name":"f","arguments":""}}"#);
+    for first in ["renamed_0", "renamed_1"] {
+        let body = format!(r#"{{"model":"m","input":[{},{}]}}"#, call(first), call("f:0"));
+        assert_eq!(openai::check(body.as_bytes(), false).unwrap()[0].tool_calls.len(), 2);
+    }
+}
+
+#[test]
+fn the_pdf_around_the_drawn_pages_can_be_read() {
+    let text = pdf::check("BT /F 10 Tf 72 400 Td (Returns are free.) Tj ET").unwrap();
+    assert_eq!(text.trim(), "Returns are free.");
 }
