@@ -5,7 +5,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, ReflectMessage, Value};
 
-use super::node::DEEPEST;
+use super::parse::DEEPEST;
 use super::{DURATION, Data, Entry, Node, TIMESTAMP, descriptor_of, holds_json, word_of};
 
 /// The fields of `message` that are set.

@@ -6,8 +6,10 @@
 
 mod decode;
 mod encode;
+mod json;
 mod mcp_servers;
 mod node;
+mod parse;
 #[cfg(test)]
 pub(crate) mod reference;
 pub mod resource;
