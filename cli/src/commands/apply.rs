@@ -78,17 +78,10 @@ async fn apply_with_secrets(
     send(connection, files, request).await
 }
 
-pub async fn apply(
-    connection: Connection,
-    files: &Files,
-    validate_only: bool,
-) -> Result<ApplyResourcesResponse> {
-    send(
-        connection,
-        files,
-        ApplyResourcesRequest { resources: files.resources.clone(), validate_only, draft: false },
-    )
-    .await
+/// Applies the files' resources at once, for the commands that start a mesh.
+pub async fn apply(connection: Connection, files: &Files) -> Result<ApplyResourcesResponse> {
+    let resources = files.resources.clone();
+    send(connection, files, ApplyResourcesRequest { resources, ..Default::default() }).await
 }
 
 async fn send(

@@ -86,8 +86,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
 fn read_client_tools(path: &Path) -> Result<Vec<ClientTool>> {
     let name = path.display().to_string();
     let refuse = |problems: Vec<Problem>| {
-        let lines = Vec::from_iter(problems.iter().map(|problem| problem.at(&name)));
-        document::report("the client tools are invalid:", &lines)
+        document::report_in(&name, "the client tools are invalid:", &problems)
     };
     let mut tools = Vec::new();
     for list in Node::parse(&read_text(path, 1)?).map_err(|problem| refuse(vec![problem]))? {

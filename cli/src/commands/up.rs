@@ -29,7 +29,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let serve = async {
         mesh.ready().await?;
         if let Some(files) = &files {
-            let applied = apply::apply(mesh.admin()?.connect().await?, files, false).await?;
+            let applied = apply::apply(mesh.admin()?.connect().await?, files).await?;
             if !cx.json {
                 apply::print(&applied, false);
             }

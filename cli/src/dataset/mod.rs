@@ -71,11 +71,9 @@ pub fn read(path: &Path, options: &ReadOptions) -> Result<CaseFile, BadInput> {
     if guessed {
         output::note(Style::Faint, &format!("{name} is not UTF-8, so it is read as GBK"));
     }
-    let file =
-        parse(&text, &extension(path)).and_then(|file| attach(file, path)).map_err(|problems| {
-            let problems: Vec<_> = problems.iter().map(|problem| problem.at(&name)).collect();
-            document::report("the dataset cannot be read", &problems)
-        })?;
+    let file = parse(&text, &extension(path))
+        .and_then(|file| attach(file, path))
+        .map_err(|problems| document::report_in(&name, "the dataset cannot be read", &problems))?;
     Ok(CaseFile { name, ..file })
 }
 

@@ -56,6 +56,11 @@ pub fn report(headline: &str, problems: &[String]) -> BadInput {
     BadInput(lines.join("\n"))
 }
 
+/// As [`report`], for problems that are all in one file.
+pub fn report_in(file: &str, headline: &str, problems: &[Problem]) -> BadInput {
+    report(headline, &Vec::from_iter(problems.iter().map(|problem| problem.at(file))))
+}
+
 /// The complaint about an unknown `what`, with the nearest valid one, or else all of them.
 pub fn unknown(what: &str, given: &str, valid: &[impl AsRef<str>]) -> String {
     let valid: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();

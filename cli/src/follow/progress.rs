@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use reins_proto::time;
 use reins_proto::v1::run_event::Kind;
 use reins_proto::v1::{CallFinished, CallStatus, RunState};
 
@@ -91,7 +90,7 @@ impl Progress {
 
     fn call_finished(&mut self, call: &CallFinished) {
         let tool = self.tools.remove(&call.call_id).unwrap_or_default();
-        let took = output::duration(time::duration(call.duration).unwrap_or_default());
+        let took = output::took(call.duration);
         let result = unescape(&call.output);
         match call.status() {
             CallStatus::Succeeded => {

@@ -5,7 +5,7 @@ use reins_proto::v1::{BodyFormat, HttpArgument, HttpPlace, HttpStyle, HttpTool};
 use serde_json::{Map, Value, json};
 
 use super::names::Names;
-use super::schema::Schemas;
+use super::schema::{MAX_DESCRIPTION_CHARS, Schemas};
 use super::security::{secret_name, sets_authorization};
 use super::{Description, Operation, shorten};
 
@@ -184,7 +184,7 @@ impl<'a> Arguments<'a> {
         if let (Some(text), Value::Object(keywords)) =
             (parameter["description"].as_str(), &mut schema)
         {
-            keywords.insert("description".into(), shorten(text, 600).into());
+            keywords.insert("description".into(), shorten(text, MAX_DESCRIPTION_CHARS).into());
         }
         let usual =
             if ["path", "header"].contains(&place) { HttpStyle::Simple } else { HttpStyle::Form };
@@ -253,7 +253,7 @@ impl<'a> Arguments<'a> {
             return Err("its multipart body has files, and is not a plain object".into());
         }
         if let (Some(text), Value::Object(keywords)) = (body["description"].as_str(), &mut schema) {
-            keywords.entry("description").or_insert(shorten(text, 600).into());
+            keywords.entry("description").or_insert(shorten(text, MAX_DESCRIPTION_CHARS).into());
         }
         self.http.body = self.add("body", "body", schema, is_required, HttpArgument::default());
         Ok(())

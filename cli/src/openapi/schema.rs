@@ -16,7 +16,7 @@ const MAX_INLINED_BYTES: usize = 2048;
 const MAX_INLINED_DEPTH: usize = 8;
 /// How much of the description one operation may draw on.
 const MAX_BYTES: usize = 4 << 20;
-const MAX_DESCRIPTION_CHARS: usize = 600;
+pub const MAX_DESCRIPTION_CHARS: usize = 600;
 /// These say nothing that a model needs, or would change what references mean.
 const DROPPED: [&str; 12] = [
     "$comment",

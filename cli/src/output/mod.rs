@@ -12,10 +12,12 @@ mod text;
 use std::io::{self, IsTerminal, Write};
 use std::{env, process};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
 pub use escapes::unescape;
 pub use json::{descriptors, json, json_line, print_json, print_json_text, to_json};
 pub use table::Table;
-pub use text::{duration, enum_word, is_deceptive, line, safe, time};
+pub use text::{duration, enum_word, is_deceptive, line, safe, time, took};
 
 /// Prints a line of the command's result, with control characters made visible.
 #[macro_export]
@@ -76,6 +78,14 @@ pub fn warn(warnings: &[String]) {
 pub fn prompt(style: Style, text: &str) {
     // There is nowhere left to report a failure to write here.
     let _ = io::stderr().write_all(style.paint(text, &io::stderr()).as_bytes());
+}
+
+/// A bar on standard error, which is drawn only on a terminal and is cleared when it is dropped.
+pub fn progress_bar(length: usize, unit: &str) -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template(&format!(
+        "{{bar:30}} {{human_pos}}/{{human_len}} {unit}, {{eta}} left"
+    ))?;
+    Ok(ProgressBar::new(length as u64).with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
 /// Writes bytes to standard output as they are, for exports that a program will read.

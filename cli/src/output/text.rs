@@ -62,6 +62,11 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
+/// The same for a protobuf field, which counts as zero if it is absent.
+pub fn took(field: Option<prost_types::Duration>) -> String {
+    duration(reins_proto::time::duration(field).unwrap_or_default())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

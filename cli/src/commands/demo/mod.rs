@@ -132,7 +132,7 @@ async fn furnish(admin: &Context, model: &model::Choice, office: SocketAddr) -> 
     let resources = RESOURCES.replace(OFFICE, &office.to_string());
     let mut files = Files::parse([("scheduler.yaml", resources.as_str())])?;
     files.resources.push(model.resource.clone());
-    apply::apply(connection.clone(), &files, false).await?;
+    apply::apply(connection.clone(), &files).await?;
 
     let mut memories = Vec::new();
     for line in MEMORIES.lines() {

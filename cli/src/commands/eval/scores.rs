@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use reins_proto::time;
 use reins_proto::v1::{GetRunRecordRequest, Grade, RunRecord};
 use tonic::{Code, Status};
 
@@ -21,7 +20,7 @@ pub async fn run(run_id: &str, cx: &Context) -> Result<()> {
     if cx.json {
         return output::json(&record);
     }
-    let duration = output::duration(time::duration(record.duration).unwrap_or_default());
+    let duration = output::took(record.duration);
     let (turns, tokens) = (count(record.turns, "turn"), record.usage.unwrap_or_default().tokens());
     outln!("{}: {turns}, {tokens} tokens, {duration}", output::enum_word(record.ending()));
     if record.scores.is_empty() && !record.scoring {

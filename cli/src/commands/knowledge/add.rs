@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use encoding_rs::Encoding;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use reins_proto::v1::{
     Document, GetCollectionRequest, PutDocumentsRequest, Readers, SetCollectionRequest,
 };
@@ -89,7 +89,7 @@ pub async fn run(args: Args, client: Client, cx: &Context) -> Result<()> {
         found.settle_names(&known).iter(),
     );
 
-    let progress = progress_bar(found.files.len(), "files")?;
+    let progress = output::progress_bar(found.files.len(), "files")?;
     let mut upload = Upload { client: &client, args: &args, progress, outcome: Outcome::default() };
     found.failures.iter().for_each(|(path, cause)| upload.fail(path, cause));
     upload
@@ -202,7 +202,7 @@ impl Upload<'_> {
 
 /// The server embeds in the background, and goes on if this is interrupted.
 async fn await_embedding(client: &Client, name: &str) -> Result<()> {
-    let progress = progress_bar(0, "passages embedded")?;
+    let progress = output::progress_bar(0, "passages embedded")?;
     loop {
         let request = GetCollectionRequest { name: name.into() };
         let status =
@@ -220,13 +220,6 @@ async fn await_embedding(client: &Client, name: &str) -> Result<()> {
         progress.set_position(total - left);
         tokio::time::sleep(POLL.max(progress.elapsed() / 50).min(POLL * 25)).await;
     }
-}
-
-fn progress_bar(length: usize, unit: &str) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template(&format!(
-        "{{bar:30}} {{human_pos}}/{{human_len}} {unit}, {{eta}} left"
-    ))?;
-    Ok(ProgressBar::new(length as u64).with_style(style).with_finish(ProgressFinish::AndClear))
 }
 
 fn note_some(predicate: &str, names: impl Iterator<Item = impl ToString>) {

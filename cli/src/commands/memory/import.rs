@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use reins_proto::v1::long_term_memory_service_client::LongTermMemoryServiceClient;
 use reins_proto::v1::{ImportMemoriesRequest, ImportMemoriesResponse};
 use tonic::Status;
@@ -28,10 +27,8 @@ pub async fn run(
     cx: &Context,
 ) -> Result<()> {
     let name = path.display().to_string();
-    let refuse = |problems: Vec<Problem>| {
-        let problems: Vec<_> = problems.iter().map(|problem| problem.at(&name)).collect();
-        document::report("nothing was imported", &problems)
-    };
+    let refuse =
+        |problems: Vec<Problem>| document::report_in(&name, "nothing was imported", &problems);
     let file = jsonl::parse(&read_text(path, FILE_MIB)?).map_err(refuse)?;
     let user = if shared { None } else { cx.user.as_deref() };
     check_owners(&file.owners, user)
@@ -60,10 +57,7 @@ pub async fn run(
         }
     }
 
-    let style =
-        ProgressStyle::with_template("{bar:30} {human_pos}/{human_len} memories, {eta} left")?;
-    let progress = ProgressBar::new(file.lines.len() as u64).with_style(style);
-    let progress = progress.with_finish(ProgressFinish::AndClear);
+    let progress = output::progress_bar(file.lines.len(), "memories")?;
     let mut total = ImportMemoriesResponse::default();
     progress.tick();
     for lines in file.lines.chunks(BATCH) {

@@ -10,7 +10,7 @@ use reins_proto::v1::{
 };
 
 use crate::attachment;
-use crate::output::{self, Style, enum_word, unescape};
+use crate::output::{self, Style, enum_word, took, unescape};
 
 const WIDTH: usize = 100;
 
@@ -342,10 +342,6 @@ fn context_of(report: &ContextReport) -> Branch {
         text.extend((count > 0).then(|| format!(", {what}: {count}")));
     }
     Branch::new(Style::Plain, text)
-}
-
-fn took(duration: Option<prost_types::Duration>) -> String {
-    output::duration(time::duration(duration).unwrap_or_default())
 }
 
 fn usage(usage: Option<Usage>) -> String {

@@ -11,7 +11,7 @@ use crate::error::BadInput;
 use crate::follow::pending::shell_word;
 use crate::openapi::{self, Description, Imported, Options};
 use crate::output::{self, Style};
-use crate::text_file::{decode_unicode, read_bytes};
+use crate::text_file::read_text;
 
 const MOST_MIB: u64 = 96;
 
@@ -26,7 +26,7 @@ pub struct Args {
 
 pub fn run(Args { file, options }: &Args, cx: &Context) -> Result<()> {
     let name = file.display().to_string();
-    let text = decode_unicode(&name, &read_bytes(file, MOST_MIB)?)?;
+    let text = read_text(file, MOST_MIB)?;
     let description = Description::parse(&text).map_err(|problem| BadInput(problem.at(&name)))?;
     let Imported { tools, skipped, secrets } =
         openapi::import(&description, options).map_err(BadInput)?;
