@@ -24,7 +24,7 @@ impl Caller {
         self.roles.iter().any(|held| held == role)
     }
 
-    /// The values of a pending call's `approver_role` that let the caller decide it, whosever it is.
+    /// The values of a pending call's `approver_role` that let the caller decide it for any user.
     pub fn approver_roles(&self) -> impl Iterator<Item = &str> {
         // An approver decides the calls that name no role.
         self.roles.iter().map(String::as_str).chain(self.has_role(role::APPROVER).then_some(""))

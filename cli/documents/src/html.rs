@@ -63,7 +63,7 @@ fn table(handlers: &dyn Handlers, table: &Element) -> Option<HandlerResult> {
     Some(format!("\n\n{}\n\n", lines.join("\n")).into())
 }
 
-/// An image's address may be the whole image.
+/// Keeps only an image's description, since a `data:` address holds the whole image.
 fn image(_: &dyn Handlers, image: &Element) -> Option<HandlerResult> {
     image.node.attr("alt").map(|description| description.to_string().into())
 }

@@ -48,7 +48,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// Checks the resources without the files' own secrets first, so that a bad file replaces none.
+/// Checks the resources without the files' own secrets first, so a bad file replaces no secret.
 async fn apply_with_secrets(
     connection: Connection,
     files: &Files,

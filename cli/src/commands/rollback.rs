@@ -31,7 +31,7 @@ pub async fn run(Args { agent, version, reason }: Args, cx: &Context) -> Result<
         ..Default::default()
     };
     let response = match release::client(connection.clone()).roll_back(request).await {
-        // Such a runtime has neither releases nor drafts.
+        // Reins 0.1.0 has neither releases nor drafts.
         Err(status) if status.code() == Code::Unimplemented => {
             let current = get(connection.clone(), ResourceKind::Agent, &agent, 0).await?.version;
             return apply_again(connection, &agent, version.unwrap_or(current - 1), cx).await;

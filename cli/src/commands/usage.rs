@@ -127,7 +127,7 @@ fn print_table(args: &Args, rows: &[UsageRow], total: &UsageRow) {
     table.print("No run ended in that period.");
 }
 
-/// It has no row of totals, which a spreadsheet would add to its sums.
+/// The CSV has no row of totals, which a spreadsheet would add to its sums.
 fn print_csv(args: &Args, rows: &[UsageRow]) -> Result<()> {
     const COUNTS: [&str; 6] = [
         "runs",
@@ -169,7 +169,7 @@ fn print_csv(args: &Args, rows: &[UsageRow]) -> Result<()> {
     sheet::print([header.collect()].into_iter().chain(lines))
 }
 
-/// Keeps the cost of a single cheap run, and drops the noise of a long sum.
+/// Rounds to nine decimals, which show one cheap run and hide the rounding errors of a long sum.
 fn cost(amount: f64) -> String {
     format!("{amount:.9}").trim_end_matches('0').trim_end_matches('.').to_owned()
 }

@@ -96,7 +96,7 @@ fn columns(header: &Row) -> Result<Vec<Option<Column<'_>>>, Vec<Problem>> {
             Key::Foreign(_) => Some((cell, "")),
             Key::Note => None,
             Key::Unknown if cell.is_empty() => None,
-            // It may hold checks, and without them a wrong answer would pass.
+            // An unknown column may hold checks, and without them a wrong answer would pass.
             Key::Unknown => {
                 let unknown = case::unknown("column", cell);
                 return refuse(format!(
@@ -152,7 +152,7 @@ fn past_closing_quote<'a>(inside: &'a str, cell: &str) -> Option<&'a str> {
     Some(rest.trim_start_matches(' ').strip_prefix('"')?.trim_start_matches(' '))
 }
 
-/// A space before an opening quote hides it from the reader.
+/// Trims a cell, and removes the quotes that the CSV reader keeps if a space comes before them.
 fn tidy(cell: &str) -> String {
     let trimmed = cell.trim();
     let quoted = trimmed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));

@@ -40,7 +40,7 @@ fn data(field: &FieldDescriptor, value: &Value) -> Data {
         }
         (Value::String(text), _) => {
             let json = holds_json(field).then(|| Node::parse(text).ok()?.pop()).flatten();
-            // Within the document it might be too deep to read back, which as text it is not.
+            // Deeply nested JSON stays text, or the whole document might be too deep to read back.
             let json = json.filter(|node| !text.starts_with('{') || node.depth() <= DEEPEST / 2);
             json.map_or_else(|| Data::Text(text.clone()), |node| node.data)
         }

@@ -22,7 +22,8 @@ pub enum Edit {
 impl Answer {
     pub fn add(&mut self, delta: &TextDelta) -> Edit {
         let attempt = Some((delta.step, delta.attempt));
-        if std::mem::replace(&mut self.attempt, attempt) != attempt {
+        if self.attempt != attempt {
+            self.attempt = attempt;
             self.received.clear();
         }
         self.received += &delta.text;

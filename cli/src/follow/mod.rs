@@ -130,8 +130,8 @@ impl<'a> Follower<'a> {
     /// Returns the run when it has ended or, unless told to `wait`, when it needs a decision that
     /// cannot be had at this terminal. It may be called again, or dropped and called again.
     pub async fn until_stopped(&mut self, wait: bool) -> Result<Run> {
-        // A pause in the journal may be long over. Only the run's present state tells, and it is
-        // acted on once the events up to it have been shown.
+        // A `RunPaused` event may be from a pause that is over, so the run itself is fetched. If the
+        // run is ahead of the stream, it is fetched again when the stream reaches event `look_at`.
         let mut look_at = None;
         loop {
             let update = self.stream.next().await?;

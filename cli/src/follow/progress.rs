@@ -26,11 +26,12 @@ pub struct Progress {
 impl Progress {
     pub fn show(&mut self, update: &Update) {
         let is_reasoning = matches!(update, Update::Reasoning(_));
-        if std::mem::replace(&mut self.is_reasoning, is_reasoning) && !is_reasoning {
+        if self.is_reasoning && !is_reasoning {
             output::note(Style::Plain, "");
         }
+        self.is_reasoning = is_reasoning;
         match update {
-            // Its last words may be held back by the filter until after the answer has begun.
+            // The filter may hold back the end of the reasoning until the answer has begun.
             Update::Reasoning(delta) => {
                 self.end_line();
                 output::prompt(Style::Faint, &delta.text);

@@ -19,7 +19,7 @@ use crate::output::{self, Style};
 /// How long the gateway may stay out of reach. It outlasts a restart and a takeover.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A shorter outage is not worth a word, and a stream that lasts longer was a success.
+/// An outage is reported once it has lasted this long. A stream that stays open this long ends it.
 const MOMENT: Duration = Duration::from_secs(2);
 
 pub enum Update {
@@ -148,7 +148,8 @@ impl<'a> RunStream<'a> {
         }
         let outage = self.outage.get_or_insert(Outage { start: Instant::now(), reported: false });
         let broken_for = outage.start.elapsed();
-        if broken_for > MOMENT && !std::mem::replace(&mut outage.reported, true) {
+        if broken_for > MOMENT && !outage.reported {
+            outage.reported = true;
             output::note(Style::Attention, &format!("\ntrying again: {}", status.message()));
         }
         if broken_for > PATIENCE {

@@ -43,7 +43,7 @@ async fn check(admin: &Context) -> Result<()> {
     let unready = |service: &Service| {
         status.services.iter().find(|it| it.name == service.name() && !it.ready)
     };
-    // One that only waits for another is not the obstacle.
+    // A service that only waits for another service is not the obstacle.
     let waits = |service: &Service| service.needs().iter().any(|peer| unready(peer).is_some());
     match Service::ALL.iter().filter(|service| !waits(service)).find_map(unready) {
         Some(service) => bail!("the {} is not ready: {}", service.name, service.detail),

@@ -22,7 +22,7 @@ use crate::output::{self, Style};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// A process that lived this long did not fail for the way it was started.
+/// A process that ran this long had started well, so the backoff begins again when it exits.
 const STABLE_AFTER: Duration = Duration::from_secs(2);
 
 type Exits = mpsc::UnboundedSender<(Service, Result<ExitStatus>)>;

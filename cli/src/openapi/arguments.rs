@@ -48,7 +48,7 @@ impl<'a> Arguments<'a> {
 
     /// The tool's schema, and its request without the URL.
     pub fn finish(mut self) -> Result<(Value, HttpTool), String> {
-        // The parameters read best before the body, and were named after it so that its names stay.
+        // The body's fields were added first, to keep their names. Parameters are listed first.
         let is_in_body =
             |name: &String| self.http.body == *name || self.http.body_arguments.contains(name);
         let (body, parameters): (Vec<_>, Vec<_>) =
@@ -148,7 +148,7 @@ impl<'a> Arguments<'a> {
         Ok(path)
     }
 
-    /// Heeds the parameter of a header that no argument sets.
+    /// Configures a header that the description declares but that the model may not set.
     fn fix_header(&mut self, header: &str, parameter: &Value) -> Result<(), String> {
         let schema = self.description.resolve(&parameter["schema"])?;
         let value = match header {

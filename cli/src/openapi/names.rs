@@ -38,7 +38,7 @@ impl Names {
         self.claim(&if is_unfit { format!("{}_{name}", operation.method) } else { name })
     }
 
-    /// `place` tells it from an argument that has its name already.
+    /// If another argument has the name already, `place` is added to it, as in `id_in_path`.
     pub fn of_argument(&mut self, name: &str, place: &str) -> String {
         let words = name
             .split(|c: char| !c.is_alphanumeric() && !"_.-".contains(c))
@@ -55,7 +55,7 @@ impl Names {
             let suffix = if number == 1 { String::new() } else { format!("_{number}") };
             format!("{}{suffix}", &wanted[..wanted.floor_char_boundary(MAX_BYTES - suffix.len())])
         };
-        // After a few tries the count of all names is free, which keeps a flood of equal ones cheap.
+        // After nine tries the number jumps to the count of names, so many equal names stay cheap.
         let name = (1..10)
             .chain(self.0.len().max(10)..)
             .map(numbered)

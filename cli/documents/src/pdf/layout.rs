@@ -48,9 +48,10 @@ pub(super) fn markdown(pages: &[Page]) -> String {
 }
 
 fn paragraphs(page: &Page) -> Vec<Paragraph> {
-    let is_read = page.problem().is_none();
-    let lines =
-        Vec::from_iter(page.lines.iter().filter(|line| is_read && !line.text.trim().is_empty()));
+    if page.problem().is_some() {
+        return Vec::new();
+    }
+    let lines = Vec::from_iter(page.lines.iter().filter(|line| !line.text.trim().is_empty()));
     let width = |line: &Line| line.start.distance(line.end);
     let widest = lines.iter().map(|line| width(line)).fold(0.0, f64::max);
     let half_points = |line: &Line| (line.size * 2.0).round() as u32;

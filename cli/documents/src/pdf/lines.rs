@@ -91,7 +91,7 @@ impl Page {
 }
 
 impl Line {
-    /// Boyer and Moore's vote for the majority.
+    /// Keeps `self.size` at the size of most glyphs, by the Boyer-Moore majority vote.
     fn count(&mut self, size: f64) {
         if self.lead == 0 {
             self.size = size;

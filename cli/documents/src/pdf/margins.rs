@@ -7,7 +7,7 @@ use super::lines::{Line, Page};
 /// The share of a page's height, at its top and at its bottom, where such lines stand.
 const MARGIN: f64 = 0.09;
 
-/// A line goes if most pages have it in a margin, apart from the page's number.
+/// A line is removed if most pages have it in a margin, apart from the page's number.
 pub(super) fn remove_running_lines(pages: &mut [Page]) {
     let mut counts = HashMap::<String, usize>::new();
     for (number, page) in (1..).zip(&*pages) {

@@ -36,8 +36,8 @@ pub fn pdf(bytes: Vec<u8>) -> Result<Converted> {
         pages.push(read);
     }
 
-    let (mut warnings, has_text) =
-        (Vec::new(), pages.iter().any(|page| page.problem().is_none() && page.has_text()));
+    let has_text = pages.iter().any(|page| page.problem().is_none() && page.has_text());
+    let mut warnings = Vec::new();
     for problem in Problem::ALL {
         let numbers = (1..).zip(&pages).filter(|(_, page)| page.problem() == Some(problem));
         let numbers = Vec::from_iter(numbers.map(|(number, _): (u32, _)| number.to_string()));
@@ -51,7 +51,7 @@ pub fn pdf(bytes: Vec<u8>) -> Result<Converted> {
     Ok(Converted { markdown: layout::markdown(&pages), warnings })
 }
 
-/// Why the text of a page cannot be had.
+/// Why the text of a page cannot be read.
 #[derive(Clone, Copy, PartialEq)]
 enum Problem {
     Scanned,

@@ -73,7 +73,7 @@ pub async fn run(args: Args, cx: &Context) -> Result<()> {
     let show = async {
         mesh.ready().await?;
         let admin = Context { json: cx.json, ..mesh.admin()? };
-        furnish(&admin, &model, office).await?;
+        set_up(&admin, &model, office).await?;
         tour::give(&admin, &model.introduction, args.question).await?;
         if args.keep {
             mesh.publish()?;
@@ -123,8 +123,8 @@ fn borrow_authority(lender: &Home, demo: &Home) -> Result<()> {
     Ok(())
 }
 
-/// Does what the example's README has a user do.
-async fn furnish(admin: &Context, model: &model::Choice, office: SocketAddr) -> Result<()> {
+/// Stores the demo's secret, resources and memories, as the example's README tells a user to.
+async fn set_up(admin: &Context, model: &model::Choice, office: SocketAddr) -> Result<()> {
     let connection = admin.connect().await?;
     if let Some(secret) = &model.secret {
         SecretServiceClient::new(connection.clone()).set_secret(secret.clone()).await?;

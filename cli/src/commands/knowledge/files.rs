@@ -86,8 +86,8 @@ impl Found {
         self.files.push(File { path, origin, name, format, folder: Some(absolute.into()) });
     }
 
-    /// Gives each file the name of its document, or one that no other file's has. It returns the
-    /// longer names that this took.
+    /// Gives each file the name of its existing document, or else a name that is free. Returns the
+    /// names that had to be made longer.
     pub fn settle_names(&mut self, known: &[Document]) -> Vec<String> {
         let by_origin = HashMap::<_, _>::from_iter(known.iter().map(|it| (&*it.origin, &it.name)));
         let by_name = HashMap::<_, _>::from_iter(known.iter().map(|it| (&*it.name, it)));
@@ -107,7 +107,7 @@ impl Found {
             let is_free =
                 |name: &str| !taken.contains(name) && by_name.get(name).is_none_or(is_replaced);
             if !is_free(&file.name) {
-                // Ever more of the path tells two files apart.
+                // Parent folders are added to the name, one at a time, until it is free.
                 let ends = file.origin.rmatch_indices('/').map(|(at, _)| &file.origin[at + 1..]);
                 let longer = ends.filter(|it| it.len() > file.name.len()).find(|it| is_free(it));
                 file.name = longer.unwrap_or(&file.origin).to_owned();

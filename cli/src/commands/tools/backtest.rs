@@ -89,7 +89,7 @@ fn summarize(calls: &[BacktestedCall]) {
     table.print("No calls in that period.");
 }
 
-/// Where the rules would go against a person first, and then where they would go against the old ones.
+/// Lists the calls that the rules would decide differently, first those that a person decided.
 fn list_differences(calls: &[BacktestedCall]) {
     let rank = |call: &BacktestedCall| match (call.past(), decision(call)) {
         (PastDecision::Denied, RuleDecisionKind::Allow) => Some(0),

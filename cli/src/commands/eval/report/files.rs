@@ -19,7 +19,7 @@ pub struct Reports {
 }
 
 impl Reports {
-    /// Finds a wrong path before the experiment is paid for.
+    /// Writes empty reports, so that a wrong path is found before the experiment is paid for.
     pub fn check(&self) -> Result<()> {
         self.save(String::new, |_| {})
     }

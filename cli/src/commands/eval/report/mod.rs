@@ -30,7 +30,7 @@ impl Report {
         Ok(report)
     }
 
-    /// Whoever reads this may never see the log, where the warnings were printed.
+    /// Adds the warnings to the report, since its reader may never see the command's output.
     pub fn markdown(&self, page: &mut Markdown) {
         self.write(page);
         if !self.experiment.warnings.is_empty() {
