@@ -33,7 +33,7 @@ const BASELINE_WINDOWS: usize = 10;
 /// Under load, the runs of this long share one review.
 const PAUSE: Duration = Duration::from_secs(1);
 /// Spelled out, since only a literal lets the database use the partial index.
-pub(super) const FIRING: &str = "state = 1";
+const FIRING: &str = "state = 1";
 
 static FIRING_ALERTS: Gauge<0> =
     Gauge::new("reins_evaluation_alerts_firing", "Quality alerts that are firing.", []);
@@ -98,12 +98,7 @@ pub async fn review(
     let History { db, tenant, agent } = history;
     let (mut batch, newest) = (Batch::new(), live_version.unwrap_or(i64::MAX));
     for series in SERIES {
-        let sql = format!(
-            "SELECT body, webhook_error FROM alerts
-             WHERE {FIRING} AND tenant = $1 AND agent = $2 AND metric = $3"
-        );
-        let firing = db.first(sql, params![tenant, agent, series.metric]).await?;
-        let mut firing = firing.as_ref().map(alert).transpose()?;
+        let mut firing = find_firing(history, series.metric).await?;
         let Some(trigger) = trigger else {
             firing.into_iter().for_each(|alert| end(&mut batch, alert, AlertState::Superseded));
             continue;
@@ -144,12 +139,7 @@ pub async fn review(
                     create_time: Some(time::timestamp(time::now())),
                     ..Default::default()
                 };
-                batch.execute(
-                    "INSERT INTO alerts (id, tenant, agent, version, metric, state, body, notify_time)
-                     VALUES ($1, $2, $3, $4, $5, $6, $7, 0) ON CONFLICT DO NOTHING",
-                    params![&alert.id, tenant, agent, version, metric, alert.state, Value::message(&alert)],
-                );
-                tracing::warn!(tenant, "{}", alert.summary);
+                raise(&mut batch, tenant, metric, &alert, true);
             }
             _ => {}
         }
@@ -165,6 +155,36 @@ pub fn has_fallen(window: &[f64], baseline: &[f64], trigger: Trigger, runs: usiz
     let windows = runs.div_ceil(trigger.window).clamp(1, COUNTED_WINDOWS);
     mean(baseline) - mean(window) > trigger.max_drop - EPSILON
         && stats::p_unpaired_fall(window, baseline) < SIGNIFICANCE / windows.pow(2) as f64
+}
+
+/// The firing alert that is stored under `key`, which is a metric or the key of a share.
+pub(super) async fn find_firing(
+    History { db, tenant, agent }: History<'_>,
+    key: &str,
+) -> Result<Option<QualityAlert>, Error> {
+    let sql = format!(
+        "SELECT body, webhook_error FROM alerts
+         WHERE {FIRING} AND tenant = $1 AND agent = $2 AND metric = $3"
+    );
+    db.first(sql, params![tenant, agent, key]).await?.as_ref().map(alert).transpose()
+}
+
+/// Stores a new alert under `key`, unless one is firing there already.
+pub(super) fn raise(
+    batch: &mut Batch,
+    tenant: &str,
+    key: &str,
+    alert: &QualityAlert,
+    notify: bool,
+) {
+    tracing::warn!(tenant, "{}", alert.summary);
+    let QualityAlert { id, agent, agent_version, state, .. } = alert;
+    let notify_time = notify.then_some(0_i64);
+    batch.execute(
+        "INSERT INTO alerts (id, tenant, agent, version, metric, state, body, notify_time)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING",
+        params![id, tenant, agent, *agent_version, key, *state, Value::message(alert), notify_time],
+    );
 }
 
 pub(super) fn end(batch: &mut Batch, mut alert: QualityAlert, state: AlertState) {
@@ -246,7 +266,7 @@ async fn first_full(
     Ok(None)
 }
 
-pub(super) fn alert(row: &Row) -> Result<QualityAlert, Error> {
+fn alert(row: &Row) -> Result<QualityAlert, Error> {
     Ok(QualityAlert { webhook_error: row.get(1)?, ..row.message(0)? })
 }
 

@@ -4,10 +4,10 @@ use reins_proto::v1::{
     AlertState, Caller, CompareShareResponse, ListReleasesResponse, QualityAlert, RollBackRequest,
 };
 use reins_proto::{role, time};
-use reins_store::{Batch, Error, Value, params};
+use reins_store::{Batch, Error, params};
 use tonic::{Code, Status};
 
-use super::alerts::{self, FIRING};
+use super::alerts;
 use super::monitor::Watch;
 use super::quality::{History, SERIES};
 use crate::analysis::sides::{self, Side};
@@ -89,11 +89,11 @@ pub async fn review(
     watch: Option<&Watch>,
     releases: &ListReleasesResponse,
 ) -> Result<bool, Status> {
-    let mut firing = find_alert(history).await?;
+    let mut firing = alerts::find_firing(history, ALERT_KEY).await?;
     let is_new = firing.is_none() && releases.candidate != 0;
     if is_new && let Some(watch) = watch {
         raise_if_fallen(history, watch, releases).await?;
-        firing = find_alert(history).await?;
+        firing = alerts::find_firing(history, ALERT_KEY).await?;
     }
     let Some(alert) = firing else { return Ok(false) };
     let state = match watch {
@@ -108,15 +108,6 @@ pub async fn review(
     alerts::end(&mut batch, alert, state);
     history.db.commit(batch).await?;
     Ok(true)
-}
-
-async fn find_alert(
-    History { db, tenant, agent }: History<'_>,
-) -> Result<Option<QualityAlert>, Error> {
-    let sql = format!(
-        "SELECT body, webhook_error FROM alerts WHERE {FIRING} AND tenant = $1 AND agent = $2 AND metric = $3"
-    );
-    db.first(sql, params![tenant, agent, ALERT_KEY]).await?.as_ref().map(alerts::alert).transpose()
 }
 
 async fn raise_if_fallen(
@@ -151,16 +142,10 @@ async fn raise_if_fallen(
             release,
             ..Default::default()
         };
-        tracing::warn!(tenant, "{}", alert.summary);
+        let mut batch = Batch::new();
         // If a rollback follows, the webhook is told only of that.
-        let notify_time = (!watch.rolls_back).then_some(0);
-        let (version, body) = (alert.agent_version, Value::message(&alert));
-        let sql =
-            "INSERT INTO alerts (id, tenant, agent, version, metric, state, body, notify_time)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING";
-        let params =
-            params![&alert.id, tenant, agent, version, ALERT_KEY, alert.state, body, notify_time];
-        return db.execute(sql, params).await.map(drop);
+        alerts::raise(&mut batch, tenant, ALERT_KEY, &alert, !watch.rolls_back);
+        return db.commit(batch).await.map(drop);
     }
     Ok(())
 }
