@@ -15,9 +15,9 @@ const SIGNIFICANCE: f64 = 0.05;
 /// Fewer changed cases than this can all fall the same way by chance more than 5% of the time.
 const MIN_CHANGED: usize = 5;
 /// A difference within this share is of no practical interest.
-const MARGIN: f64 = 0.1;
+pub(super) const MARGIN: f64 = 0.1;
 /// Even with no change seen, fewer cases than this leave room for one in ten to differ.
-const MIN_CASES_FOR_SIMILAR: usize = 30;
+pub(super) const MIN_CASES_FOR_SIMILAR: usize = 30;
 
 /// What an experiment achieved on each case, in the dataset's order.
 #[derive(Default)]

@@ -8,6 +8,7 @@
 
 use reins_proto::v1::{Conclusion, Difference};
 
+use super::comparison::{MARGIN, MIN_CASES_FOR_SIMILAR};
 use super::stats::{self, EPSILON};
 
 /// The falls that the ratio is tuned to, as ratios of the odds of success. From 60% to 40% is
@@ -80,14 +81,15 @@ fn likelihood_ratio(lower: Side, higher: Side) -> f64 {
 pub fn difference(metric: &str, baseline: Side, candidate: Side) -> Difference {
     let is_rate = !metric.starts_with("mean_");
     let sample = |side: Side| if is_rate { side.padded().sample() } else { side.sample() };
-    let (users, interval) =
-        (baseline.users.min(candidate.users), stats::welch(sample(candidate), sample(baseline)));
-    let margin = if is_rate { 0.1 } else { baseline.mean / 10.0 } + EPSILON;
+    let users = baseline.users.min(candidate.users);
+    let interval = stats::welch(sample(candidate), sample(baseline));
+    let margin = if is_rate { MARGIN } else { MARGIN * baseline.mean } + EPSILON;
+    let has_enough_users = users >= MIN_CASES_FOR_SIMILAR as f64;
     let trusted_interval = if users >= MIN_USERS { interval } else { None };
     let conclusion = match trusted_interval {
         Some(_) if is_rate && is_below(metric, candidate, baseline) => Conclusion::Worse,
         Some(_) if is_rate && is_below(metric, baseline, candidate) => Conclusion::Better,
-        Some((low, high, _)) if -low <= margin && high <= margin && users >= 30.0 => {
+        Some((low, high, _)) if -low <= margin && high <= margin && has_enough_users => {
             Conclusion::Similar
         }
         Some((low, ..)) if !is_rate && low > EPSILON => Conclusion::Worse,

@@ -62,6 +62,13 @@ impl Estimate {
         Some(Self { mean, variance: squares / freedom / count, freedom })
     }
 
+    /// The difference between the means of two independent samples, with Welch's degrees of freedom.
+    fn minus(&self, other: &Self) -> Self {
+        let variance = self.variance + other.variance;
+        let spread = self.variance.powi(2) / self.freedom + other.variance.powi(2) / other.freedom;
+        Self { mean: self.mean - other.mean, variance, freedom: variance.powi(2) / spread }
+    }
+
     /// The chance of a mean this low or lower, if the true one is zero.
     fn p_below_zero(&self) -> Option<f64> {
         if self.variance == 0.0 {
@@ -88,17 +95,21 @@ pub fn shown_interval(interval: Option<(f64, f64)>, conclusion: Conclusion) -> O
 /// The 95% interval of the mean of `a` minus that of `b`, by Welch's t, and the one-sided p-value
 /// for a difference that far in its direction. Each sample is its size, mean and variance.
 pub fn welch(a: (f64, f64, f64), b: (f64, f64, f64)) -> Option<(f64, f64, f64)> {
-    let (difference, errors) = (a.1 - b.1, [a.2 / a.0, b.2 / b.0]);
-    let variance = errors[0] + errors[1];
     if a.0.min(b.0) < 2.0 {
         return None;
-    } else if variance == 0.0 {
-        return Some((difference, difference, f64::from(difference.abs() < EPSILON)));
     }
-    let spread = errors[0].powi(2) / (a.0 - 1.0) + errors[1].powi(2) / (b.0 - 1.0);
-    let t = StudentsT::new(0.0, 1.0, variance.powi(2) / spread).ok()?;
+    let estimate = |(size, mean, variance): (f64, f64, f64)| Estimate {
+        mean,
+        variance: variance / size,
+        freedom: size - 1.0,
+    };
+    let Estimate { mean, variance, freedom } = estimate(a).minus(&estimate(b));
+    if variance == 0.0 {
+        return Some((mean, mean, f64::from(mean.abs() < EPSILON)));
+    }
+    let t = StudentsT::new(0.0, 1.0, freedom).ok()?;
     let margin = t.inverse_cdf(0.975) * variance.sqrt();
-    Some((difference - margin, difference + margin, t.cdf(-difference.abs() / variance.sqrt())))
+    Some((mean - margin, mean + margin, t.cdf(-mean.abs() / variance.sqrt())))
 }
 
 /// The one-sided p-value for a fall in paired differences.
@@ -129,13 +140,8 @@ pub fn p_unpaired_fall(recent: &[f64], baseline: &[f64]) -> f64 {
         let ways = |k| ln_binomial(passes, k) + ln_binomial(all - passes, drawn - k);
         return (0..=passed).map(|k| (ways(k) - ln_binomial(all, drawn)).exp()).sum();
     }
-    let welch = Estimate::of(recent).zip(Estimate::of(baseline)).and_then(|(a, b)| {
-        let variance = a.variance + b.variance;
-        let spread = a.variance.powi(2) / a.freedom + b.variance.powi(2) / b.freedom;
-        Estimate { mean: a.mean - b.mean, variance, freedom: variance.powi(2) / spread }
-            .p_below_zero()
-    });
-    welch.unwrap_or(1.0)
+    let samples = Estimate::of(recent).zip(Estimate::of(baseline));
+    samples.and_then(|(a, b)| a.minus(&b).p_below_zero()).unwrap_or(1.0)
 }
 
 /// The expected values are from SciPy 1.17 and NumPy, by the calls in the comments.
