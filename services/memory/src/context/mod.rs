@@ -118,7 +118,8 @@ impl Assembly {
         if has_failed {
             self.reference.warn("old messages are left out, with no summary so far".into());
         }
-        if has_failed && fits {
+        let keeps_layout = has_failed && fits;
+        if keeps_layout {
             compaction.keep_layout();
         }
         let part =
@@ -136,10 +137,10 @@ impl Assembly {
                 .warn("the summary of old messages was too long, and has lost its end".into());
         }
         self.reference.layout = compaction.apply(part.zip(summary));
-        if !(has_failed && fits) {
+        if !keeps_layout {
             recalled::restore_held(&mut self.reference, &self.thread);
         }
-        self.finish(counter, !(has_failed && fits))
+        self.finish(counter, !keeps_layout)
     }
 
     fn policy(&self) -> MemoryPolicy {
@@ -172,12 +173,7 @@ impl Assembly {
     fn calibrate(&mut self) {
         let layout = &self.reference.layout;
         if layout.reported_tokens > 0 && layout.reported_until >= layout.compacted_at {
-            let until = layout.reported_until as usize;
-            let messages = self.thread.show(&self.reference).take_while(|(at, _)| *at < until);
-            let counted = self.setup(Counter::Exact)
-                + messages
-                    .map(|(at, it)| self.thread.tokens(Counter::Exact, at, &it))
-                    .sum::<usize>();
+            let counted = self.tokens_before(Counter::Exact, layout.reported_until as usize);
             // In a short prompt, the difference is mostly the provider's fixed overhead.
             let excess =
                 (layout.reported_tokens as f32 - counted as f32) / counted.max(1000) as f32;
@@ -190,7 +186,12 @@ impl Assembly {
     }
 
     fn total(&self, counter: Counter) -> usize {
-        let messages = self.thread.show(&self.reference);
+        self.tokens_before(counter, usize::MAX)
+    }
+
+    /// The tokens of the prompt up to the message at the position `until`.
+    fn tokens_before(&self, counter: Counter, until: usize) -> usize {
+        let messages = self.thread.show(&self.reference).take_while(|(at, _)| *at < until);
         self.setup(counter)
             + messages.map(|(at, it)| self.thread.tokens(counter, at, &it)).sum::<usize>()
     }

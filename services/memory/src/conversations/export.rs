@@ -6,7 +6,7 @@ use reins_proto::v1::user_record::Kind;
 use reins_proto::v1::{Conversation, ConversationMessage, Message, UserRecord};
 use reins_store::{Result, Row};
 
-use super::{Body, State};
+use super::{Body, OUTLINE, State, outline};
 use crate::context::Layout;
 
 pub fn sections() -> [Section; 3] {
@@ -14,9 +14,9 @@ pub fn sections() -> [Section; 3] {
         format!("SELECT {columns} FROM {table} WHERE tenant = $1 AND owner = $2")
     };
     let turn = "until AS n, conversation, run_id, started_at, body";
-    let head = "id AS a, created_at AS n, agent, turns, updated_at, title, layout, state";
+    let head = format!("{OUTLINE}, state");
     [
-        Section { sql: of(head, "conversations"), rows: 100, read: conversation },
+        Section { sql: of(&head, "conversations"), rows: 100, read: conversation },
         Section {
             sql: of(&format!("conversation AS a, {turn}, ''"), "turns"),
             rows: 8,
@@ -31,19 +31,12 @@ pub fn sections() -> [Section; 3] {
 }
 
 fn conversation(row: &Row) -> Result<Vec<UserRecord>> {
-    let Layout { summary, untrusted, addressed_agent, .. } = row.message(6)?;
+    let Layout { summary, addressed_agent, .. } = row.message(6)?;
     Ok(record(Kind::Conversation(Conversation {
-        id: row.get(0)?,
-        create_time: Some(timestamp(row.get(1)?)),
-        agent: row.get(2)?,
-        turns: row.get(3)?,
-        update_time: Some(timestamp(row.get(4)?)),
-        title: String::from_utf8_lossy(row.get(5)?).into_owned(),
         state: row.message::<State>(7)?.values.into_iter().collect(),
         summary,
-        untrusted,
         addressed_agent,
-        ..Default::default()
+        ..outline(row)?
     })))
 }
 

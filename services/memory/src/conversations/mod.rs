@@ -21,6 +21,8 @@ use crate::text::{clip, hash};
 
 /// The tables whose rows go with their conversation.
 const PARTS: [&str; 3] = ["turns", "branches", "branch_turns"];
+/// What [`outline`] reads. An export pages by the first two columns, under these aliases.
+const OUTLINE: &str = "id AS a, created_at AS n, agent, turns, updated_at, title, layout";
 /// The most bytes of messages in a page, unless it has only one.
 const PAGE_BYTES: usize = 2 << 20;
 /// How long a deletion is remembered. A run may wait for a person many times over.
@@ -179,8 +181,9 @@ impl Stored<'_> {
 
     /// The conversation as a branch has it, or `None` if either does not exist.
     pub async fn get(self, branch: &str) -> Result<Option<Conversation>> {
-        let sql = "SELECT id, agent, turns, created_at, updated_at, title, layout
-            FROM conversations WHERE tenant = $1 AND owner = $2 AND id = $3";
+        let sql = format!(
+            "SELECT {OUTLINE} FROM conversations WHERE tenant = $1 AND owner = $2 AND id = $3"
+        );
         let Some(row) = self.db.first(sql, self.key(vec![])).await? else { return Ok(None) };
         let Some(head) = self.head_of(branch).await? else { return Ok(None) };
         let branches = self.branches(&head.current).await?;
@@ -202,16 +205,10 @@ impl Stored<'_> {
     pub async fn page(self, branch: &str, from: i64, size: usize) -> Result<Page> {
         let (mut found, mut bytes, mut next) = (Page::default(), 0, from);
         let stretches = self.stretches(branch).await?;
-        while let Some(stretch) = stretches.iter().find(|stretch| stretch.until > next)
-            && let Some(row) = (self.select(
-                "until, run_id, started_at, body",
-                stretch,
-                next,
-                "ORDER BY until LIMIT 1",
-            ))
-            .await?
-            .pop()
-        {
+        while let Some(stretch) = stretches.iter().find(|stretch| stretch.until > next) {
+            let columns = "until, run_id, started_at, body";
+            let mut rows = self.select(columns, stretch, next, "ORDER BY until LIMIT 1").await?;
+            let Some(row) = rows.pop() else { break };
             let Body { mut messages, memory_ids } = row.message(3)?;
             found.memory_ids.extend(memory_ids);
             let wanted = (row.get::<i64>(0)? - next) as usize;
@@ -333,9 +330,11 @@ pub async fn list(
     size: usize,
 ) -> Result<(Vec<Conversation>, String)> {
     let Cursor(time, id) = after.unwrap_or(Cursor(i64::MAX, String::new()));
-    let sql = "SELECT id, agent, turns, created_at, updated_at, title, layout FROM conversations
-               WHERE tenant = $1 AND owner = $2 AND (updated_at, id) < ($3, $4)
-               ORDER BY updated_at DESC, id DESC LIMIT $5";
+    let sql = format!(
+        "SELECT {OUTLINE} FROM conversations
+         WHERE tenant = $1 AND owner = $2 AND (updated_at, id) < ($3, $4)
+         ORDER BY updated_at DESC, id DESC LIMIT $5"
+    );
     let rows = db.query(sql, params![&caller.tenant, &caller.user, time, id, size as i64 + 1]);
     let mut found = rows.await?.iter().map(outline).collect::<Result<Vec<_>>>()?;
     let token = page::finish(&mut found, size, |last| {
@@ -359,9 +358,9 @@ pub fn erase(batch: &mut Batch, tenant: &str, user: &str) {
 fn outline(row: &Row) -> Result<Conversation> {
     Ok(Conversation {
         id: row.get(0)?,
-        agent: row.get(1)?,
-        turns: row.get(2)?,
-        create_time: Some(timestamp(row.get(3)?)),
+        create_time: Some(timestamp(row.get(1)?)),
+        agent: row.get(2)?,
+        turns: row.get(3)?,
         update_time: Some(timestamp(row.get(4)?)),
         title: String::from_utf8_lossy(row.get(5)?).into_owned(),
         untrusted: row.message::<Layout>(6)?.untrusted,
