@@ -10,8 +10,9 @@ use std::ops::Range;
 
 use reins_proto::v1::{ModelTask, Role, SummaryWritten};
 
-use super::layout::{Layout, Thread};
+use super::layout::Layout;
 use super::summary;
+use super::thread::Thread;
 use super::tokens::Counter::Exact;
 
 /// The most tokens and bytes of a summary. It travels in the reference, which has 64 KiB.

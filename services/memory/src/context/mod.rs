@@ -9,6 +9,7 @@ mod recalled;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod thread;
 mod tokens;
 
 use prost::Message as _;
@@ -20,8 +21,9 @@ use reins_proto::v1::{
 use tonic::{Code, Status};
 
 use self::compaction::Compaction;
-pub use self::layout::{Layout, Reference, Thread};
+pub use self::layout::{Layout, Reference};
 pub use self::recalled::Recalled;
+pub use self::thread::Thread;
 use self::tokens::Counter;
 
 /// Tokens for the lines that introduce a summary, or say that messages are missing.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use reins_proto::v1::Passage;
 
-use super::layout::{Reference, Thread};
+use super::layout::Reference;
+use super::thread::Thread;
 use super::tokens::Counter;
 use crate::note::{self, FRAME_BYTES, FRAME_TOKENS, Item, Note, Section};
 use crate::recall::Candidate;
