@@ -48,7 +48,7 @@ async fn run(evaluator: &Evaluator, id: &str) -> Result<(), Status> {
     };
     tokio::select! {
         finished = finish => finished,
-        () = hold(&runner) => Ok(()),
+        () = renew_until_ended(&runner) => Ok(()),
     }
 }
 
@@ -93,7 +93,7 @@ async fn make_trial(
 
 /// Renews the lease until the experiment is ended from outside, and then stops its runs. It
 /// returns only if the trials in flight do not end by themselves.
-async fn hold(runner: &TrialRunner<'_>) {
+async fn renew_until_ended(runner: &TrialRunner<'_>) {
     let (db, id) = (&runner.evaluator.db, &runner.job.experiment.id);
     let renew = async {
         sleep(RENEWAL).await;

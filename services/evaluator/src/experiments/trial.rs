@@ -85,9 +85,9 @@ impl<'a> TrialRunner<'a> {
             attachments: case.attachments.clone(),
             run_ids: Vec::new(),
         };
-        let conversed = permanent(self.converse(&mut attempt).await)?;
+        let conversed = split_transient(self.converse(&mut attempt).await)?;
         if let Err(cause) =
-            permanent(self.evaluator.peers.drop_scratch(&attempt.caller, &attempt.key).await)?
+            split_transient(self.evaluator.peers.drop_scratch(&attempt.caller, &attempt.key).await)?
         {
             tracing::warn!(cause, "a scratch memory is left behind");
         }
@@ -275,7 +275,7 @@ fn measured(
 }
 
 /// Separates the failures that are worth another try, outside, from those that are not.
-fn permanent<T>(result: Result<T, Status>) -> Result<Result<T, String>, Status> {
+fn split_transient<T>(result: Result<T, Status>) -> Result<Result<T, String>, Status> {
     match result {
         Err(status) if is_transient(&status) => Err(status),
         outcome => Ok(outcome.map_err(|status| status.message().to_owned())),

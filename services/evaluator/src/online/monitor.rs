@@ -47,8 +47,8 @@ impl Default for Trigger {
 impl Watch {
     /// The choice depends on the id alone, so every replica and every delivery makes the same.
     pub fn samples(&self, run_id: &str) -> bool {
-        let lot = digest([run_id]).first_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes));
-        f64::from(lot) < self.sample_rate * 2f64.powi(32)
+        let draw = digest([run_id]).first_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes));
+        f64::from(draw) < self.sample_rate * 2f64.powi(32)
     }
 
     pub fn compile(monitor: &Monitor) -> Result<Self, String> {
@@ -122,15 +122,15 @@ impl Evaluator {
 
     /// What would keep a Monitor from ever noticing anything. It needs other services, so it is
     /// no reason to refuse one.
-    async fn doubts(&self, caller: &Caller, agent: &str, monitor: &Monitor) -> Vec<String> {
-        let mut doubts = Vec::new();
+    async fn warnings(&self, caller: &Caller, agent: &str, monitor: &Monitor) -> Vec<String> {
+        let mut warnings = Vec::new();
         let judge = monitor.scoring.as_ref().map_or("", |scoring| &scoring.judge_model);
         for (kind, name) in [(ResourceKind::Agent, agent), (ResourceKind::Model, judge)] {
             if !name.is_empty()
                 && let Err(status) = self.peers.resource(caller, kind, name, 0).await
                 && status.code() == Code::NotFound
             {
-                doubts.push(format!("it can score nothing, since {}", status.message()));
+                warnings.push(format!("it can score nothing, since {}", status.message()));
             }
         }
         for action in &monitor.forbidden_actions {
@@ -141,12 +141,13 @@ impl Evaluator {
                 .await
                 .is_ok_and(|found| !found.tools.iter().any(|tool| names.contains(&tool.name)))
             {
-                doubts.push(format!("the forbidden action {} names no known tool", quote(action)));
+                warnings
+                    .push(format!("the forbidden action {} names no known tool", quote(action)));
             }
         }
         let scorers = monitor.scoring.as_ref().map_or(&[][..], |scoring| &scoring.scorers);
-        doubts.extend(unfit_scorers(&self.peers, caller, scorers).await.unwrap_or_default());
-        doubts
+        warnings.extend(unfit_scorers(&self.peers, caller, scorers).await.unwrap_or_default());
+        warnings
     }
 }
 
@@ -165,7 +166,7 @@ impl ResourceService for Evaluator {
             for (resource, result) in applied.resources.iter().zip(&mut response.get_mut().results)
             {
                 if let Some(Spec::Monitor(monitor)) = &resource.spec {
-                    result.warnings.extend(self.doubts(&caller, &resource.name, monitor).await);
+                    result.warnings.extend(self.warnings(&caller, &resource.name, monitor).await);
                     self.reviews.request(&caller.tenant, &resource.name);
                 }
             }

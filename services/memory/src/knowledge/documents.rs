@@ -58,13 +58,13 @@ pub async fn put(
             outcome => outcome?,
         };
         drop(lock);
-        partitions.withdrawn();
+        partitions.request_discard();
         match last_seq - state.last_seq {
             0 => {}
             count @ ..=EMBEDDED_AT_ONCE => {
-                partitions.written(&partition, last_seq, count as usize).await
+                partitions.embed_written(&partition, last_seq, count as usize).await
             }
-            _ => partitions.written_in_bulk(),
+            _ => partitions.request_embedding(),
         }
         return Ok(counts);
     }
@@ -96,7 +96,7 @@ pub async fn delete(
             Err(Error::Conflict) => continue,
             outcome => outcome?,
         };
-        partitions.withdrawn();
+        partitions.request_discard();
         return Ok(());
     }
     Err(Error::Conflict.into())

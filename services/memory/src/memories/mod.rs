@@ -157,6 +157,6 @@ pub async fn forget(
     let mut batch = Batch::new();
     partition.delete(&mut batch, history, params![entry.seq]);
     partitions.db.commit(batch).await?;
-    partitions.withdrawn();
+    partitions.request_discard();
     Ok(())
 }

@@ -47,9 +47,9 @@ pub async fn write(
         };
         drop(lock);
         if withdraws {
-            partitions.withdrawn();
+            partitions.request_discard();
         }
-        partitions.written(partition, last_seq, additions.len()).await;
+        partitions.embed_written(partition, last_seq, additions.len()).await;
         return Ok(written);
     }
     Err(Error::Conflict.into())

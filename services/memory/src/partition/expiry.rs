@@ -37,7 +37,7 @@ impl Partitions {
                 params![first, last, now],
             );
             self.db.commit(batch).await?;
-            self.withdrawn();
+            self.request_discard();
         }
         Ok(!rows.is_empty())
     }

@@ -22,12 +22,12 @@ const CHECK_PAUSE: Duration = Duration::from_millis(250);
 pub(super) struct Health {
     /// Why the latest check failed. While this is set, requests go without vectors.
     failure: Mutex<Option<String>>,
-    doubt: Notify,
+    check_requested: Notify,
 }
 
 impl Indexer {
     /// Why vectors cannot be used just now, although there is meant to be a model.
-    pub fn obstacle(&self) -> Option<String> {
+    pub fn why_unavailable(&self) -> Option<String> {
         let embedder = self.embedder.as_ref()?;
         if !embedder.is_ready() {
             return Some(embedder.to_string());
@@ -42,22 +42,22 @@ impl Indexer {
         limit: Duration,
         work: impl Future<Output = Result<T>>,
     ) -> Option<T> {
-        if self.obstacle().is_some() {
+        if self.why_unavailable().is_some() {
             return None;
         }
-        within(limit, work).await.inspect_err(|error| self.doubt(error)).ok()
+        within(limit, work).await.inspect_err(|error| self.request_check(error)).ok()
     }
 
     /// Has the model and the index checked, since they have failed someone.
-    pub fn doubt(&self, error: &anyhow::Error) {
+    pub fn request_check(&self, error: &anyhow::Error) {
         tracing::debug!(cause = format!("{error:#}"), "vectors could not be had");
-        self.health.doubt.notify_one();
+        self.health.check_requested.notify_one();
     }
 
     /// Runs for as long as the service does.
     pub async fn keep_healthy(&self) {
         while self.embedder.is_some() {
-            self.health.doubt.notified().await;
+            self.health.check_requested.notified().await;
             let mut backoff = Backoff::between(CHECK_PAUSE, Duration::from_secs(30));
             while let Err(error) = within(CHECK_TIMEOUT, self.check()).await {
                 let cause = clip(&format!("{error:#}"), 300).to_owned();

@@ -24,7 +24,7 @@ const BACKLOG: i64 = 64;
 impl Partitions {
     /// Gives vectors to the `count` entries that were just written. If that fails they can still
     /// be found by their words, and maintenance takes over.
-    pub async fn written(&self, partition: &Partition, last_seq: i64, count: usize) {
+    pub async fn embed_written(&self, partition: &Partition, last_seq: i64, count: usize) {
         if self.indexer.embedder.is_some() {
             let time_limit = Duration::from_millis(10_000 + 250 * count as u64);
             let indexing = self.indexer.catch_up(partition, last_seq, count as i64 + BACKLOG);
@@ -35,7 +35,7 @@ impl Partitions {
     }
 
     /// Has the entries that were just written embedded in the background.
-    pub fn written_in_bulk(&self) {
+    pub fn request_embedding(&self) {
         self.indexer.request_sweep();
     }
 
@@ -53,26 +53,26 @@ impl Partitions {
     }
 
     /// Has the vectors of withdrawn entries deleted soon.
-    pub fn withdrawn(&self) {
+    pub fn request_discard(&self) {
         self.indexer.wake.notify_one();
     }
 
     /// Drops what the indexes hold of erased partitions, and returns whether nothing is left.
-    pub async fn erased(&self, partitions: &[Partition; 2]) -> Result<bool> {
+    pub async fn purge_indexes(&self, partitions: &[Partition; 2]) -> Result<bool> {
         partitions.iter().for_each(|partition| self.words.forget(partition));
         let sql = "SELECT 1 FROM discards WHERE tenant = $1 AND shelf IN ($2, $3) LIMIT 1";
         if self.db.first(sql, partitions[0].key(params![&partitions[1].id])).await?.is_none() {
             return Ok(true);
         }
-        self.withdrawn();
+        self.request_discard();
         let discarded = timeout(Duration::from_secs(5), self.indexer.discard()).await;
         Ok(discarded.ok().transpose()?.is_some())
     }
 
     /// Whether search goes by meaning too, and a line that says so.
     pub fn status(&self) -> (bool, String) {
-        match (self.indexer.obstacle(), &self.indexer.embedder) {
-            (Some(obstacle), _) => (false, obstacle),
+        match (self.indexer.why_unavailable(), &self.indexer.embedder) {
+            (Some(reason), _) => (false, reason),
             (None, Some(embedder)) => (true, embedder.to_string()),
             (None, None) => (false, "search is lexical, since the embedding model is off".into()),
         }
@@ -95,7 +95,7 @@ impl Partitions {
                     cause = format!("{error:#}"),
                     "indexing failed, and will be tried again"
                 );
-                self.indexer.doubt(&error);
+                self.indexer.request_check(&error);
                 self.indexer.behind.store(true, Ordering::Relaxed);
                 backoff.wait().await;
                 continue;

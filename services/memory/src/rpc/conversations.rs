@@ -108,7 +108,7 @@ impl ConversationService for Service {
         let (caller, request) = open(request)?;
         let stored = Stored { db: &self.db, caller: &caller, id: &request.conversation_id };
         let existed = stored.delete().await?;
-        self.partitions.withdrawn();
+        self.partitions.request_discard();
         if !existed {
             return Err(not_found(stored.id, ""));
         }

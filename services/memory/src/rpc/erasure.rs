@@ -29,7 +29,7 @@ impl ErasureService for Service {
         partitions.iter().for_each(|partition| partition.erase(&mut batch));
         conversations::erase(&mut batch, &caller.tenant, &user);
         self.db.commit(batch).await?;
-        let done = self.partitions.erased(&partitions).await.map_err(|error| {
+        let done = self.partitions.purge_indexes(&partitions).await.map_err(|error| {
             Status::unavailable(format!("cannot delete the user's vectors: {error:#}"))
         })?;
         Ok(Response::new(EraseUserResponse { done }))

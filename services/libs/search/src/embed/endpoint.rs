@@ -53,12 +53,12 @@ struct Failure {
 }
 
 impl Failure {
-    fn may_pass(&self) -> bool {
+    fn is_transient(&self) -> bool {
         matches!(self.status, None | Some(408 | 429 | 500..))
     }
 
     /// Servers differ in the status that they give for a bad input, and llama.cpp's may be 500.
-    fn may_be_the_inputs(&self) -> bool {
+    fn may_be_bad_input(&self) -> bool {
         matches!(self.status, Some(200 | 400 | 413 | 422 | 500))
     }
 }
@@ -152,13 +152,13 @@ impl Endpoint {
         texts: &[&str],
     ) -> Result<Result<Vec<Vec<f32>>, Failure>, Failure> {
         match self.retried(texts).await {
-            Err(failure) if failure.may_be_the_inputs() => {}
+            Err(failure) if failure.may_be_bad_input() => {}
             outcome => return outcome.map(Ok),
         }
         self.request(&[HARMLESS_TEXT]).await?;
         // The server may have recovered only just now.
         match self.request(texts).await {
-            Err(failure) if failure.may_be_the_inputs() => Ok(Err(failure)),
+            Err(failure) if failure.may_be_bad_input() => Ok(Err(failure)),
             outcome => outcome.map(Ok),
         }
     }
@@ -166,7 +166,7 @@ impl Endpoint {
     async fn retried(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Failure> {
         for usual in PAUSES {
             match self.request(texts).await {
-                Err(failure) if failure.may_pass() => {
+                Err(failure) if failure.is_transient() => {
                     tokio::time::sleep(failure.pause.unwrap_or(usual).min(LONGEST_PAUSE)).await;
                 }
                 outcome => return outcome,
