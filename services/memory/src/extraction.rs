@@ -39,8 +39,8 @@ pub async fn task(
     turn: &Turn,
     run: &Run,
 ) -> Result<ModelTask, Status> {
-    let (mut search, topic) =
-        (Search::new(partitions, recall::PATIENCE), Topic::new(&run.input, &[]));
+    let mut search = Search::new(partitions, recall::PATIENCE);
+    let topic = Topic::new(&run.input, &[]);
     let known = recall::choose_memories(&mut search, slice::from_ref(own), &topic, KNOWN).await?;
     let known =
         known.iter().map(|hit| json!({"id": hit.entry.id, "text": ends(&hit.entry.text, 300)}));

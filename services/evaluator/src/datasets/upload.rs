@@ -51,9 +51,10 @@ pub async fn receive(
                 }
                 Err(status) => return Err(status),
             };
-            cases.push(
-                case.map_err(|why| warnings.push(format!("{run_id} gives no case: {why}"))).ok(),
-            );
+            if let Err(why) = &case {
+                warnings.push(format!("{run_id} gives no case: {why}"));
+            }
+            cases.push(case.ok());
         }
     }
     stage(&evaluator.db, &caller.tenant, &upload_id, offset, cases).await?;

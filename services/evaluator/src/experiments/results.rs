@@ -63,8 +63,8 @@ async fn assess(db: &Db, tenant: &str, experiment: &mut Experiment) -> Result<()
         let spec = experiment.spec.clone().unwrap_or_default();
         match store::get(db, tenant, &spec.baseline_id).await {
             Ok(baseline) => {
-                let (before, after) =
-                    (results(db, &baseline).await?, results(db, experiment).await?);
+                let before = results(db, &baseline).await?;
+                let after = results(db, experiment).await?;
                 experiment.comparison =
                     Some(comparison(&baseline, experiment, &Paired::new(&before, &after)));
             }

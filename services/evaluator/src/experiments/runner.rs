@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use reins_mesh::retry::retry_while_unavailable;
 use reins_proto::v1::{Caller, Experiment, ListRunsRequest, Origin, RunState};
-use reins_store::Error;
+use reins_store::{Error, Queue};
 use tokio::time::sleep;
 use tonic::Status;
 use tracing::Instrument;
@@ -20,8 +21,6 @@ use super::{results, store};
 use crate::Evaluator;
 use crate::datasets::StoredCase;
 use crate::peers::Peers;
-use reins_mesh::retry::retry_while_unavailable;
-use reins_store::Queue;
 
 const QUEUE: Queue =
     Queue { table: "experiments", key: "id", due: "lease_time", lease: Duration::from_secs(6) };

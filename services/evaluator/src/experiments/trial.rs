@@ -102,8 +102,8 @@ impl<'a> TrialRunner<'a> {
             .and_then(|()| self.compiler.compile(case));
         let trial = match checks {
             Ok(checks) => {
-                let (peers, agent) =
-                    (&self.evaluator.peers, (&*self.spec.agent, self.spec.agent_version));
+                let peers = &self.evaluator.peers;
+                let agent = (&*self.spec.agent, self.spec.agent_version);
                 let caller =
                     &Caller { roles: self.job.caller.roles.clone(), ..attempt.caller.clone() };
                 let scorer =

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use reins_mesh::page;
+use reins_mesh::retry::retry_while_unavailable;
 use reins_proto::time;
 use reins_proto::v1::{
     AlertState, ListQualityAlertsRequest, ListQualityAlertsResponse, QualityAlert,
@@ -21,7 +22,6 @@ use super::share;
 use crate::Evaluator;
 use crate::analysis::stats::{self, EPSILON};
 use crate::text::new_id;
-use reins_mesh::retry::retry_while_unavailable;
 
 /// The level for a version's first window. The test is made again as each run comes in, so its
 /// Nth window gets 1/N² of this, and the levels of all windows have a small sum.

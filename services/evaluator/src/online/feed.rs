@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::Duration;
 
+use reins_mesh::retry::retry_while_unavailable;
 use reins_proto::v1::feed_item::Kind;
 use reins_proto::v1::{FeedItem, Origin, ResourceKind, RunState};
 use reins_store::Batch;
@@ -18,7 +19,6 @@ use super::records;
 use crate::Evaluator;
 use crate::erasure::Erased;
 use crate::experiments::results;
-use reins_mesh::retry::retry_while_unavailable;
 
 /// A short batch is followed by this pause, so that many runs share one call and one commit.
 const LINGER: Duration = Duration::from_millis(300);

@@ -102,8 +102,8 @@ pub async fn save_scores(db: &Db, record: &RunRecord) -> Result<bool, Error> {
                    due_time = NULL, caller = NULL
                WHERE run_id = $1 AND due_time IS NOT NULL RETURNING run_id";
     let grade = (record.grade() != Grade::Unspecified).then_some(record.grade);
-    let (completion, quality) =
-        (measure::completion(record.grade()), measure::output_quality(&record.scores));
+    let completion = measure::completion(record.grade());
+    let quality = measure::output_quality(&record.scores);
     let params = params![&record.run_id, Value::message(record), grade, completion, quality];
     Ok(!db.execute(sql, params).await?.is_empty())
 }

@@ -7,6 +7,7 @@ use reins_mesh::error::is_transient;
 use reins_proto::role;
 use reins_proto::v1::{Caller, RunRecord, Score};
 use reins_proto::word;
+use reins_store::Queue;
 use reins_telemetry::metrics::{Counter, Histogram, SCORES};
 use tonic::Status;
 use tracing::Instrument;
@@ -17,7 +18,6 @@ use crate::journal::{Effects, Journal, SCORED_RESULT_BYTES};
 use crate::scorer::TraceScorer;
 use crate::scoring::trace::Trace;
 use crate::scoring::{self, Checks};
-use reins_store::Queue;
 
 pub const QUEUE: Queue =
     Queue { table: "records", key: "run_id", due: "due_time", lease: Duration::from_secs(15) };
@@ -75,10 +75,8 @@ async fn apply_checks(
     journal.read(&run, &mut trace).await?;
     Effects::default().label(peers, caller, run.release.and_then(|it| it.pins), &mut trace).await?;
     let agent = (&*record.agent, record.agent_version);
-    Ok(TraceScorer { peers, caller, key: &record.run_id, agent, case: None }
-        .score(checks, &trace)
-        .await?
-        .list)
+    let scorer = TraceScorer { peers, caller, key: &record.run_id, agent, case: None };
+    Ok(scorer.score(checks, &trace).await?.list)
 }
 
 fn count(record: &RunRecord) {

@@ -117,8 +117,8 @@ async fn raise_if_fallen(
 ) -> Result<(), Error> {
     let (History { db, tenant, agent }, release) = (history, releases.candidate);
     for series in SERIES {
-        let (metric, [baseline, candidate]) =
-            (series.metric, read_sides(history, release, series.column).await?);
+        let metric = series.metric;
+        let [baseline, candidate] = read_sides(history, release, series.column).await?;
         if baseline.runs.min(candidate.runs) < watch.trigger.min_runs as i64
             || !sides::has_fallen(metric, baseline, candidate, watch.trigger.max_drop)
         {

@@ -50,6 +50,7 @@ pub fn meter(schema: &mut Value) -> bool {
 }
 
 fn meter_each<'a>(schemas: impl IntoIterator<Item = &'a mut Value>) -> bool {
+    // `any` would stop at the first reference, and leave the later schemas unmetered.
     schemas.into_iter().map(meter).filter(|refers| *refers).count() > 0
 }
 

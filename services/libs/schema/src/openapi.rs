@@ -43,9 +43,10 @@ fn gather_required(keywords: &mut Map<String, Value>) {
         .extend(properties.filter(|(_, it)| it["required"] == true).map(|(name, _)| json!(name)));
     let mut seen = std::collections::HashSet::new();
     required.retain(|name| seen.insert(name.to_string()));
-    match required.is_empty() {
-        true => drop(keywords.shift_remove("required")),
-        false => drop(keywords.insert("required".into(), required.into())),
+    if required.is_empty() {
+        keywords.shift_remove("required");
+    } else {
+        keywords.insert("required".into(), required.into());
     }
 }
 

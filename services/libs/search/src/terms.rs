@@ -54,14 +54,15 @@ pub(crate) fn terms(text: &str) -> Vec<Term> {
     let mut terms = Vec::new();
     for word in text.to_lowercase().split_whitespace() {
         if word.starts_with(is_cjk) {
-            let mut previous = None;
+            let mut previous: Option<char> = None;
             for character in word.chars() {
                 if STOP_CHARACTERS.contains(character) {
                     previous = None;
                     continue;
                 }
                 terms.push(Term::new(character, true));
-                terms.extend(previous.replace(character).map(|p| Term::new((p, character), false)));
+                terms.extend(previous.map(|first| Term::new((first, character), false)));
+                previous = Some(character);
             }
         } else if STOP_WORDS.binary_search(&word).is_err() {
             terms.push(Term::new(stemmer(word).stem(word), false));

@@ -49,7 +49,9 @@ pub fn declared_encoding(media_type: &str, bytes: &[u8]) -> &'static Encoding {
     let in_page = || {
         let head = &bytes[..bytes.len().min(HEAD_BYTES)];
         // JSON may quote a page, and is UTF-8 whatever that says.
-        (head.trim_ascii_start().starts_with(b"<") || media_type.contains("html")).then_some(())?;
+        if !head.trim_ascii_start().starts_with(b"<") && !media_type.contains("html") {
+            return None;
+        }
         // A declaration that could be read as ASCII is not in UTF-16.
         IN_PAGE.captures_iter(head).find_map(named).map(Encoding::output_encoding)
     };

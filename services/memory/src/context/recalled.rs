@@ -39,8 +39,8 @@ impl Recalled {
         counter: Counter,
         tokens: usize,
     ) -> Vec<Passage> {
-        let (mut note, mut candidates) =
-            (Note { state: self.state, ..Note::default() }, self.candidates);
+        let mut note = Note { state: self.state, ..Note::default() };
+        let mut candidates = self.candidates;
         let (mut room, mut left_out) = (Room { counter, tokens, bytes: NOTE_BYTES }, 0);
         if !room.take(&note.to_string(), false) {
             note.state.clear();

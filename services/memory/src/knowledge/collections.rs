@@ -102,11 +102,8 @@ pub async fn delete(partitions: &Partitions, caller: &Caller, name: &str) -> Res
         let (page, _) = documents::list(&partitions.db, &caller.tenant, name, "", 20).await?;
         let names = Vec::from_iter(page.into_iter().map(|document| document.name));
         if names.is_empty() {
-            return Ok(partitions
-                .db
-                .execute(sql, params![&caller.tenant, name])
-                .await
-                .map(drop)?);
+            partitions.db.execute(sql, params![&caller.tenant, name]).await?;
+            return Ok(());
         }
         documents::delete(partitions, caller, name, &names).await?;
     }

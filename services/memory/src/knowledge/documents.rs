@@ -148,8 +148,11 @@ async fn in_turn<T: Send + 'static>(
 ) -> Result<T, Status> {
     static TURNS: LazyLock<FairSemaphore> = LazyLock::new(|| FairSemaphore::new(2));
     let turn = TURNS.acquire(Flow::current()).await;
-    let done = tokio::task::spawn_blocking(move || (work(), turn).0).await;
-    done.map_err(|error| Status::internal(error.to_string()))
+    let done = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        work()
+    });
+    done.await.map_err(|error| Status::internal(error.to_string()))
 }
 
 async fn stored(db: &Db, partition: &Partition, name: &str) -> Result<Vec<Stored>> {

@@ -59,8 +59,8 @@ impl Partitions {
                        AND NOT EXISTS (SELECT 1 FROM shelves WHERE tenant = $1 AND id = $2)";
         let (rows, mut batch) = (self.db.query(sql, params![horizon, CHUNK]).await?, Batch::new());
         for row in &rows {
-            let (partition, erased_at) =
-                (Partition::from_row(row, self.indexer.kinds)?, row.get::<i64>(2)?);
+            let partition = Partition::from_row(row, self.indexer.kinds)?;
+            let erased_at = row.get::<i64>(2)?;
             let (last_seq, in_use) = (row.get::<i64>(3)?, row.get::<bool>(4)?);
             if in_use {
                 batch.execute(keep, partition.key(params![erased_at]));

@@ -57,21 +57,19 @@ impl Indexer {
     ) -> Self {
         let model = embedder.as_ref().map_or("off", Embedder::model);
         let name = format!("memory-{}", hex::encode(text::hash::<6>(&[model])));
-        let (open, checked, locks, health, wake, changed) = Default::default();
-        let behind = true.into();
         Self {
             db,
             kinds,
             embedder,
             store,
             name,
-            open,
-            checked,
-            locks,
-            health,
-            wake,
-            behind,
-            changed,
+            open: Default::default(),
+            checked: Default::default(),
+            locks: Locks::default(),
+            health: Health::default(),
+            wake: Notify::new(),
+            behind: AtomicBool::new(true),
+            changed: AtomicBool::new(false),
         }
     }
 
@@ -191,8 +189,8 @@ impl Indexer {
             return self.record(index, partition, last_seq).await;
         };
         let texts = rows.iter().map(|row| Ok((partition.kind.document)(row)?.text));
-        let (texts, most) =
-            (texts.collect::<Result<Vec<_>>>()?, partition.kind.most_vectors.into());
+        let texts = texts.collect::<Result<Vec<_>>>()?;
+        let most = partition.kind.most_vectors.into();
         let entries = seqs.iter().zip(self.model()?.embed_pieces(&texts, most).await?);
         let points =
             Vec::from_iter(entries.flat_map(|(&seq, pieces)| partition.points(seq).zip(pieces)));

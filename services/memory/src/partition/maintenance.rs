@@ -127,22 +127,23 @@ impl Partitions {
             let behind = self.db.query(sql.clone(), vec![]).await?;
             let (Some(index), false) = (&index, behind.is_empty()) else { return Ok(()) };
             // A batch of each in turn, so that a large partition does not hold up the small ones.
-            let mut outcome = Ok(0);
+            let mut failure = None;
             for row in &behind {
                 let partition = Partition::from_row(row, self.indexer.kinds)?;
                 self.indexer.record(index, &partition, 0).await?;
                 let advanced = self.indexer.advance(index, &partition, row.get(2)?);
-                let advanced = Flow::new(&partition.tenant, "").scope(advanced).await;
-                if let Ok(through) = advanced {
-                    self.indexer.record(index, &partition, through).await?;
+                match Flow::new(&partition.tenant, "").scope(advanced).await {
+                    Ok(through) => {
+                        self.indexer.record(index, &partition, through).await?;
+                    }
+                    // One failure may be the partition's own. A second suggests that all would fail.
+                    Err(error) if failure.is_some() => return Err(error),
+                    Err(error) => failure = Some(error),
                 }
-                // One failure may be the partition's own, and two in a round are likely everyone's.
-                outcome = match outcome {
-                    Ok(_) => advanced,
-                    failed => advanced.map(|_| failed)?,
-                };
             }
-            outcome?;
+            if let Some(error) = failure {
+                return Err(error);
+            }
             // A long import must not keep deleted vectors waiting.
             self.indexer.discard().await?;
         }

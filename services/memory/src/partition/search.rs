@@ -121,8 +121,8 @@ impl<'a> Search<'a> {
                 return Ok((Vec::new(), Some(warning)));
             };
             let warning = (!complete).then_some("search is partly lexical while indexing goes on");
-            let (tenant, ids) = (&among[0].0.tenant, among.iter().map(|it| it.0.id.clone()));
-            let ids = ids.collect();
+            let tenant = &among[0].0.tenant;
+            let ids = among.iter().map(|(partition, _)| partition.id.clone()).collect();
             let collection = indexer.index().await?.collection;
             Ok((collection.nearest(tenant, ids, vector.to_vec(), limit).await?, warning))
         };

@@ -133,12 +133,8 @@ async fn constraints(
     budget: Budget,
 ) -> Result<Vec<Hit<Memory>>> {
     let mut selection = Selection::new(Budget { tokens: budget.tokens / 10, ..budget });
-    for hit in search
-        .find::<Memory>(CONSTRAINTS, own, Some(""), 10)
-        .await?
-        .iter()
-        .filter(|hit| hit.relevant)
-    {
+    let hits = search.find::<Memory>(CONSTRAINTS, own, Some(""), 10).await?;
+    for hit in hits.iter().filter(|hit| hit.relevant) {
         selection.take(hit, usize::MAX);
     }
     Ok(selection.hits)

@@ -139,8 +139,8 @@ impl MemoryService for Service {
             let key = format!("{call_id} {index} {}", clip(&text, memories::TEXT_BYTES));
             Ok(NewMemory::learnt(text, &source, &turn, &key)?.replacing(replaces.clone()))
         });
-        let (additions, partition) =
-            (additions.collect::<Result<Vec<_>, Status>>()?, own_partition(&caller));
+        let additions = additions.collect::<Result<Vec<_>, Status>>()?;
+        let partition = own_partition(&caller);
         let written =
             memories::write(&self.partitions, &partition, &additions, Some(start(&turn))).await?;
         let ids = written.into_iter().map(|(memory, _)| memory.id).collect();

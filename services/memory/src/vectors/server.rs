@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use qdrant_client::Qdrant;
 use qdrant_client::qdrant::point_id::PointIdOptions;
 use qdrant_client::qdrant::{
@@ -114,10 +114,11 @@ impl VectorStore for Server {
         let collection = CreateCollection { metadata, ..collection.build() };
         let created = self.client.create_collection(collection).await;
         // Another replica may have been first.
-        match self.open(name).await? {
-            Some(collection) => Ok(collection),
-            None => created.map(|_| None)?.context("the new collection is gone"),
+        if let Some(collection) = self.open(name).await? {
+            return Ok(collection);
         }
+        created?;
+        bail!("the new collection is gone")
     }
 
     async fn remove(&self, name: &str) -> Result<()> {
