@@ -93,7 +93,7 @@ impl EvaluationService for Evaluator {
     ) -> Reply<CancelExperimentResponse> {
         let (caller, request) = from_admin(request)?;
         let experiment = results::cancel(&self.db, &caller.tenant, &request.experiment_id).await?;
-        // Its runner would see to this in a moment, but after a crash it may have none.
+        // The runner would cancel the runs too, but after a crash the experiment may have no runner.
         runner::cancel_runs(&self.peers, &caller, &experiment).await;
         Ok(Response::new(CancelExperimentResponse { experiment: Some(experiment) }))
     }

@@ -1,4 +1,4 @@
-//! What is held about a user, and forgetting: a user on request, and old rows in time.
+//! Exports and erases a user's data, and deletes rows that are past their retention.
 
 use std::collections::HashMap;
 use std::time::Duration;

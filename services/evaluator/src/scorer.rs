@@ -102,7 +102,7 @@ impl TraceScorer<'_> {
     }
 }
 
-/// Why each of `tools` that cannot be a scorer cannot.
+/// A reason for each of `tools` that cannot serve as a scorer.
 pub async fn unfit_scorers(
     peers: &Peers,
     caller: &Caller,

@@ -99,7 +99,7 @@ pub async fn rate(
     Ok(())
 }
 
-/// The caller's episodes that are most like the query, each with whether it is like it at all.
+/// The caller's episodes that are most like the query, each with whether it is relevant.
 pub async fn search(
     search: &mut Search<'_>,
     query: &str,

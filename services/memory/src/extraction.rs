@@ -23,7 +23,8 @@ const INSTRUCTIONS: &str = "Extract the durable facts from one turn of a convers
 const FACTS: usize = 20;
 const USER_BYTES: usize = 12_000;
 const ASSISTANT_BYTES: usize = 2000;
-/// "I have moved to Paris" shares no word with the fact that it replaces, so few facts are all shown.
+/// The known facts that the model is shown. If all fit, all are shown, since "I have moved to Paris"
+/// shares no word with the fact that it replaces.
 const KNOWN: Budget = Budget { tokens: 800, count: usize::MAX, with_ids: true };
 
 #[derive(Debug, PartialEq)]
@@ -102,8 +103,8 @@ pub async fn store(
     Ok(warnings)
 }
 
-/// The facts in the first JSON array of a reply that has any, whatever prose is around it. There is
-/// no result if the reply has no such array, and no empty one either.
+/// The facts in the first JSON array of a reply that has any, whatever prose is around it. A reply
+/// with only empty arrays gives no facts, and one with no usable array gives `None`.
 fn facts(reply: &str) -> Option<Vec<Fact>> {
     let fact = |value: &Value| {
         let text = value["text"].as_str().or(value.as_str())?.to_owned();

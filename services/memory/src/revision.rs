@@ -3,7 +3,7 @@
 //!
 //! A message keeps the note that the model read with it, so that prompt caches keep hitting. The
 //! note is checked whenever it is read, because a shared memory is cited by any number of
-//! conversations and because an expiry is no event.
+//! conversations, and because nothing is notified when an entry expires.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 

@@ -155,8 +155,8 @@ async fn restore_lookups(db: &Db, tenant: &str, case: &mut Case) -> Result<(), S
     Ok(())
 }
 
-/// It depends on what the agent is given and not on what is expected of it, so a case still
-/// pairs with its old self after its checks are corrected or the file is reordered.
+/// A case's own id, or one derived from what the agent is given. Expectations do not count, so a
+/// case keeps its id after its checks are corrected or the file is reordered.
 fn case_id(case: &Case) -> String {
     if !case.id.is_empty() {
         return case.id.clone();

@@ -24,7 +24,7 @@ use crate::peers::Peers;
 
 const QUEUE: Queue =
     Queue { table: "experiments", key: "id", due: "lease_time", lease: Duration::from_secs(6) };
-/// Also how soon a cancellation is noticed while every trial is slow.
+/// How often the lease is renewed, which is also when a cancellation is noticed.
 const RENEWAL: Duration = Duration::from_millis(1500);
 
 pub async fn work(evaluator: &Arc<Evaluator>, capacity: usize) {

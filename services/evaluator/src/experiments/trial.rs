@@ -274,7 +274,7 @@ fn measured(
     }
 }
 
-/// Separates the failures that are worth another try, outside, from those that are not.
+/// Returns a transient failure as the outer error, and the message of any other as the inner one.
 fn split_transient<T>(result: Result<T, Status>) -> Result<Result<T, String>, Status> {
     match result {
         Err(status) if is_transient(&status) => Err(status),

@@ -45,7 +45,7 @@ impl Default for Trigger {
 }
 
 impl Watch {
-    /// The choice depends on the id alone, so every replica and every delivery makes the same.
+    /// Whether a run is scored. That depends on its id alone, so all replicas and deliveries agree.
     pub fn samples(&self, run_id: &str) -> bool {
         let draw = digest([run_id]).first_chunk().map_or(0, |bytes| u32::from_be_bytes(*bytes));
         f64::from(draw) < self.sample_rate * 2f64.powi(32)
@@ -120,8 +120,8 @@ impl Evaluator {
         Ok(self.monitors.current(tenant).await?.get(ResourceKind::Monitor, agent).cloned())
     }
 
-    /// What would keep a Monitor from ever noticing anything. It needs other services, so it is
-    /// no reason to refuse one.
+    /// The reasons why a Monitor could never notice anything. They depend on other services, so they
+    /// are warnings and not errors.
     async fn warnings(&self, caller: &Caller, agent: &str, monitor: &Monitor) -> Vec<String> {
         let mut warnings = Vec::new();
         let judge = monitor.scoring.as_ref().map_or("", |scoring| &scoring.judge_model);

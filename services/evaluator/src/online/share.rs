@@ -150,7 +150,7 @@ async fn raise_if_fallen(
     Ok(())
 }
 
-/// Half the threshold, so that a value which hovers there does not flap.
+/// Whether the drop is back within half the threshold. At the whole one, the alert could flap.
 async fn has_recovered(
     history: History<'_>,
     watch: &Watch,
@@ -185,7 +185,8 @@ async fn roll_back(
     }
 }
 
-/// How an alert ends whose share is over. The reason shows whether the alert itself ended that.
+/// The state in which an alert ends once its share is over. If the alert caused the rollback, its
+/// summary is the rollback's reason.
 fn outcome(releases: &ListReleasesResponse, alert: &QualityAlert) -> AlertState {
     let release = releases.releases.iter().find(|it| it.number == alert.release);
     match release.is_some_and(|it| it.rollback_reason == alert.summary) {

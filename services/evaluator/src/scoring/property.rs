@@ -60,7 +60,7 @@ impl Property {
         if let Some((_, rule)) = BUILT_IN.iter().find(|(name, _)| *name == source) {
             return Ok(Self::BuiltIn(*rule));
         }
-        // No variable is a boolean that has no built-in twin, so a bare word is a misspelling.
+        // No variable is a boolean, so a bare word must be a misspelt name of a built-in property.
         if source.chars().all(|char| char.is_alphabetic() || "_- ".contains(char)) {
             let names = BUILT_IN.map(|(name, _)| name).join(", ");
             return Err(format!("`{source}` is not CEL, nor one of the built-in {names}"));

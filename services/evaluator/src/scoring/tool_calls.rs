@@ -176,7 +176,7 @@ impl Sequence {
         }
     }
 
-    /// The first of the calls that earn the most credit, after that credit.
+    /// The most credit that any call earns, and the first call that earns it.
     fn nearest<'a>(&self, wanted: &Expected, calls: &[&'a Call]) -> (usize, Option<&'a Call>) {
         let nearest = calls.iter().rev().copied().max_by_key(|call| self.credit(wanted, call));
         (nearest.map_or(0, |call| self.credit(wanted, call)), nearest)

@@ -16,7 +16,7 @@ const OPERATIONS: [(&str, &str, Operation); 4] = [
     (operators::DIVIDE, "@divide", |a, b| a / b),
 ];
 
-/// Has the expression call the functions of [`provide`].
+/// Replaces the arithmetic operators with calls of the functions that [`provide`] registers.
 pub fn widen(expression: &mut IdedExpr) {
     // `map` and `filter` add to a list, which the interpreter does without copying it.
     if let Expr::Call(call) = &mut expression.expr

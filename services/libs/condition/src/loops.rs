@@ -26,7 +26,7 @@ impl Deadline {
         Self { at: Instant::now() + time, ended_a_loop: AtomicBool::new(false) }
     }
 
-    /// If it did, the result is void.
+    /// Whether a loop was cut short, in which case the result must not be used.
     pub fn ended_a_loop(&self) -> bool {
         self.ended_a_loop.load(Ordering::Relaxed)
     }

@@ -20,7 +20,7 @@ const MAX_SCHEMA_BYTES: usize = 256 * 1024;
 const MAX_PROBLEMS: usize = 8;
 /// A longer value is not quoted in a message.
 const MAX_QUOTED_BYTES: usize = 80;
-/// The alternatives within alternatives whose faults are told.
+/// How many levels of `anyOf` and `oneOf` a message explains.
 const MAX_NESTING: usize = 3;
 /// The [`budget`] for the reasons of a verdict, each of which takes memory.
 const STEPS_TO_EXPLAIN: u32 = 20_000;

@@ -41,7 +41,7 @@ pub fn decode<'a>(bytes: &'a [u8], encoding: &'static Encoding) -> Decoded<'a> {
 }
 
 /// The encoding of content of this media type, such as `text/html; charset=gbk`. As in a browser,
-/// the type's word counts before the page's own. The default is UTF-8.
+/// the type's charset overrides the one in the page. The default is UTF-8.
 pub fn declared_encoding(media_type: &str, bytes: &[u8]) -> &'static Encoding {
     let named = |found: regex::bytes::Captures| {
         Encoding::for_label_no_replacement(found.get(1)?.as_bytes())
@@ -58,8 +58,8 @@ pub fn declared_encoding(media_type: &str, bytes: &[u8]) -> &'static Encoding {
     IN_HEADER.captures(media_type.as_bytes()).and_then(named).or_else(in_page).unwrap_or(UTF_8)
 }
 
-/// The encoding of a text file without a mark. The zero half of its first character gives UTF-16
-/// away, as YAML specifies.
+/// The encoding of a text file that has no byte-order mark. As YAML specifies, a zero among the
+/// first two bytes means UTF-16.
 pub fn file_encoding(bytes: &[u8], otherwise: &'static Encoding) -> &'static Encoding {
     match bytes {
         [0, ..] => UTF_16BE,

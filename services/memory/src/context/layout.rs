@@ -42,7 +42,7 @@ pub struct Layout {
     /// How often in a row the model has declined to summarise the start of the backlog.
     #[prost(uint32, tag = "13")]
     pub refusals: u32,
-    /// If the latest turn's agent has taken the conversation over: the one whose turns go to it.
+    /// After a handover, the agent that the user addresses. Its turns go to the latest turn's agent.
     #[prost(string, tag = "14")]
     pub addressed_agent: String,
 }

@@ -25,7 +25,7 @@ const PARTS: [&str; 3] = ["turns", "branches", "branch_turns"];
 const OUTLINE: &str = "id AS a, created_at AS n, agent, turns, updated_at, title, layout";
 /// The most bytes of messages in a page, unless it has only one.
 const PAGE_BYTES: usize = 2 << 20;
-/// How long a deletion is remembered. A run may wait for a person many times over.
+/// How long a deletion is remembered, so that the turn of a run that waited for long is refused.
 const LATE_TURNS: Duration = Duration::from_secs(365 * 86_400);
 
 #[derive(prost::Message)]

@@ -142,7 +142,7 @@ fn check(documents: &[Document]) -> Result<(), Status> {
     Ok(())
 }
 
-/// Does work on a long text off the runtime's threads, in the tenant's turn.
+/// Does work on a long text on a blocking thread. Tenants share two such threads fairly.
 async fn in_turn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Status> {

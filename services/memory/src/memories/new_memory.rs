@@ -87,8 +87,8 @@ impl NewMemory {
         Ok(new)
     }
 
-    /// Makes it count even if it was said before and has since been corrected, which an import
-    /// that is merely repeated must not.
+    /// Gives an unnamed memory a random id, so that it is stored even if the same words were stored and
+    /// corrected before. Imports do not do this, so repeating one undoes no correction.
     pub fn afresh(mut self) -> Self {
         if !self.named {
             self.memory.id = hex::encode(text::hash::<8>(&[&uuid::Uuid::new_v4().to_string()]));

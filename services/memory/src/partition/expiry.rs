@@ -1,4 +1,4 @@
-//! What goes in time: expired entries, and the rows that erased partitions leave.
+//! Deletes expired entries, and the rows that erased partitions leave behind.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::{Partition, Partitions};
 
 /// Rows to look at for one commit, so that other writers are not kept waiting.
 const CHUNK: i64 = 1000;
-/// How long after an erasure a run's write might still arrive, and much longer.
+/// How long an erasure is remembered, so that late writes of earlier runs are refused.
 const LATE_WRITES: Duration = Duration::from_secs(7 * 86_400);
 
 impl Partitions {

@@ -1,7 +1,7 @@
 //! Whether vectors are in use.
 //!
-//! A request that fails or runs out of time may only be at the back of its own tenant's queue. So it
-//! goes without vectors by itself, and asks for a check. Only a failed check takes them from everyone.
+//! A request that fails or times out may only have been at the back of its tenant's queue. So that
+//! request alone goes without vectors, and asks for a check. If the check fails, all requests do.
 
 use std::time::Duration;
 
@@ -48,7 +48,7 @@ impl Indexer {
         within(limit, work).await.inspect_err(|error| self.request_check(error)).ok()
     }
 
-    /// Has the model and the index checked, since they have failed someone.
+    /// Schedules a check of the model and the index, after one of them has failed a request.
     pub fn request_check(&self, error: &anyhow::Error) {
         tracing::debug!(cause = format!("{error:#}"), "vectors could not be had");
         self.health.check_requested.notify_one();

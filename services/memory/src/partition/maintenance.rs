@@ -34,7 +34,7 @@ impl Partitions {
         }
     }
 
-    /// Has the entries that were just written embedded in the background.
+    /// Wakes maintenance, which embeds the entries that have no vector yet.
     pub fn request_embedding(&self) {
         self.indexer.request_sweep();
     }
@@ -52,7 +52,7 @@ impl Partitions {
         row.map_or(Ok(0), |row| row.get(0))
     }
 
-    /// Has the vectors of withdrawn entries deleted soon.
+    /// Wakes maintenance, which deletes the vectors of deleted and superseded entries.
     pub fn request_discard(&self) {
         self.indexer.wake.notify_one();
     }

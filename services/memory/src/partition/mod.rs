@@ -139,7 +139,7 @@ impl Partition {
         );
     }
 
-    /// Has background work embed the partition's new entries, unless a request does so first.
+    /// Queues the partition for maintenance, which embeds its new entries unless a request does first.
     pub fn await_vectors(&self, batch: &mut Batch) {
         batch.execute(
             "INSERT INTO unembedded VALUES ($1, $2) ON CONFLICT DO NOTHING",
@@ -200,7 +200,8 @@ impl Partition {
         batch.execute(sql, self.key(values));
     }
 
-    /// Has both indexes drop the entries that match, which the batch then deletes or supersedes.
+    /// Queues the matching entries for removal from both indexes. The caller then deletes or
+    /// supersedes them in the same batch.
     pub fn withdraw(&self, batch: &mut Batch, condition: &str, values: Vec<Value>) {
         let count = "UPDATE shelves SET removals = removals + 1 WHERE tenant = $1 AND id = $2";
         let discard = format!(

@@ -15,7 +15,7 @@ const SAME: f32 = 0.9;
 pub(super) struct Probe(pub Vec<f32>);
 
 impl Probe {
-    /// Every tenant may be waiting for this, so it does not queue with the one that asks.
+    /// Embeds the text outside the caller's fair queue, since every tenant may be waiting for it.
     pub async fn take(embedder: &Embedder) -> Result<Self> {
         Flow::default().scope(embedder.embed_one(TEXT)).await.map(Self)
     }

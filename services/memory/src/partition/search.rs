@@ -18,7 +18,7 @@ const QUERY_BYTES: usize = 8 << 10;
 /// A search indexes this many missing entries before it starts.
 const BACKLOG: i64 = 32;
 
-/// The searches of one request.
+/// The searches of one request, which share a time limit and a list of warnings.
 pub struct Search<'a> {
     partitions: &'a Partitions,
     /// How much longer they may wait for vectors, before they go by words alone.

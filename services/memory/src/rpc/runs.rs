@@ -179,7 +179,7 @@ impl Service {
         if episode.is_none() && kept.is_none() {
             return Ok(true);
         }
-        // The usual case needs no read, so what could stand in the way is looked at only after.
+        // The usual case needs no read, so the cause of a conflict is looked up only after one.
         for _ in 0..3 {
             let mut batch =
                 episodes::record(&partition, episode.as_ref(), start(turn), self.episode_retention);

@@ -26,8 +26,8 @@ use super::{Collection, VectorStore};
 
 /// The file with a collection's identity. It is written last, so it marks a complete one.
 const IDENTITY: &str = "identity";
-/// The payload field, which holds both tenant and partition. Its index alone then answers a filter,
-/// where two fields would have each point checked, for as long again as it takes to score it.
+/// The payload field, which holds both tenant and partition, so that its index alone answers a
+/// filter. With two fields each point would be checked too, which doubles the time of a search.
 const OWNER: &str = "owner";
 
 pub(super) struct Folder {

@@ -47,7 +47,7 @@ struct Item {
 
 struct Failure {
     cause: anyhow::Error,
-    /// There is none if no response came.
+    /// The HTTP status, if a response came.
     status: Option<u16>,
     pause: Option<Duration>,
 }
@@ -206,7 +206,8 @@ impl Endpoint {
     }
 }
 
-/// The splitter counts characters, of which a text in another script has fewer to the byte.
+/// Splits a text into up to `most` pieces of about [`PIECE_BYTES`]. The splitter counts characters,
+/// so the size is converted by the text's own bytes per character.
 fn split(text: &str, most: usize) -> Vec<&str> {
     if text.len() <= PIECE_BYTES {
         return vec![text];

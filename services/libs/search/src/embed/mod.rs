@@ -125,7 +125,7 @@ impl Embedder {
         &self.model
     }
 
-    /// How things stand. An endpoint always counts as ready.
+    /// Whether the model is downloaded. An endpoint always counts as ready.
     pub fn state(&self) -> EmbeddingState {
         match &*self.backend {
             Backend::Local(local) => local.state.borrow().clone(),
@@ -248,7 +248,7 @@ fn normalize(vector: &mut [f32]) -> bool {
     length.is_normal()
 }
 
-/// Gives each text its vectors, of which they have `counts`.
+/// Splits the vectors into a group for each text. `counts` has the size of each group.
 fn regroup(vectors: Vec<Vec<f32>>, counts: &[usize]) -> Vec<Pieces> {
     let mut vectors = vectors.into_iter();
     counts.iter().map(|&count| vectors.by_ref().take(count).collect()).collect()
