@@ -17,7 +17,16 @@ reins_store::on_both_databases!(
     concurrent_applies_each_get_their_own_version,
     a_deletion_and_a_new_reference_never_both_succeed,
     a_resource_that_no_longer_compiles_stops_use_until_repaired,
+    a_tenant_is_unused_until_its_first_change,
 );
+
+async fn a_tenant_is_unused_until_its_first_change(db: TestDb) {
+    let catalog = replica(&db).await;
+    assert!(catalog.is_unused(TENANT).await.unwrap());
+    apply(&catalog, [model("m", "small")]).await.unwrap();
+    assert!(!catalog.is_unused(TENANT).await.unwrap());
+    assert!(catalog.is_unused("invented").await.unwrap());
+}
 
 async fn any_replica_sees_a_past_revision_as_it_was(db: TestDb) {
     let writer = replica(&db).await;
