@@ -73,7 +73,7 @@ impl Settle {
             .filter_map(|path| path.split('.').next())
             .map(|name| (write, name));
         for (tool, name) in of_write.chain(self.read.argument_names().map(|name| (read, &**name))) {
-            let schema: Value = serde_json::from_str(&tool.offer.parameters).unwrap_or_default();
+            let schema = tool.parameters();
             let declared = schema["properties"].as_object().filter(|all| !all.is_empty());
             if declared.is_some_and(|all| !all.contains_key(name))
                 && tool.binding.names().all(|it| it != name)

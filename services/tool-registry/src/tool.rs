@@ -104,9 +104,10 @@ impl Tool {
             members.retain(|name, _| !bound.arguments.contains_key(name));
         }
         let compile = || {
-            let mut source: Value =
-                serde_json::from_str(&self.offer.parameters).unwrap_or_default();
-            self.request().into_iter().for_each(|request| request.close_objects(&mut source));
+            let mut source = self.parameters();
+            if let Some(request) = self.request() {
+                request.close_objects(&mut source);
+            }
             Schema::compile(&source.to_string()).map(|schema| (source, schema))
         };
         let (source, schema) = self.schema.get_or_init(compile).as_ref().map_err(String::clone)?;
@@ -132,6 +133,11 @@ impl Tool {
         schema.check(&arguments)?;
         bound.arguments.iter().for_each(|(name, value)| arguments[name] = value.clone());
         Ok(arguments)
+    }
+
+    /// The JSON Schema that the model is offered.
+    pub fn parameters(&self) -> Value {
+        serde_json::from_str(&self.offer.parameters).unwrap_or_default()
     }
 
     pub fn request(&self) -> Option<&RequestTemplate> {

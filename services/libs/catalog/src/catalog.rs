@@ -14,7 +14,8 @@ use crate::{Compiler, SecretConfig, Secrets, Snapshot, compiler, tables};
 /// How often a change starts over because another replica's came first.
 const ATTEMPTS: usize = 32;
 
-type Current<C> = Arc<Snapshot<<C as Compiler>::Output>>;
+/// A shared snapshot of the resources that `C` compiles.
+pub(crate) type View<C> = Arc<Snapshot<<C as Compiler>::Output>>;
 
 /// A cheap handle to one service's resources and secrets.
 pub struct Catalog<C: Compiler>(Arc<Shared<C>>);
@@ -59,17 +60,17 @@ impl<C: Compiler> Catalog<C> {
     }
 
     /// The tenant's resources now. It costs one small query, unless they have changed.
-    pub async fn current(&self, tenant: &str) -> Result<Arc<Snapshot<C::Output>>, Status> {
+    pub async fn current(&self, tenant: &str) -> Result<View<C>, Status> {
         usable(self.latest(tenant).await?)
     }
 
     /// The tenant's resources as they were at `revision`. A recently used one costs no query.
-    pub async fn at(&self, tenant: &str, revision: i64) -> Result<Current<C>, Status> {
+    pub async fn at(&self, tenant: &str, revision: i64) -> Result<View<C>, Status> {
         usable(self.remains_at(tenant, revision).await?)
     }
 
     /// As [`Self::at`], but broken resources are left out, and fail only a [`Snapshot::require`].
-    pub async fn remains_at(&self, tenant: &str, revision: i64) -> Result<Current<C>, Status> {
+    pub async fn remains_at(&self, tenant: &str, revision: i64) -> Result<View<C>, Status> {
         if revision < 0 {
             return self.load_pinned(tenant, revision).await;
         }
@@ -83,7 +84,7 @@ impl<C: Compiler> Catalog<C> {
     }
 
     /// As [`Self::current`], even with broken resources, which must be readable to be repaired.
-    pub async fn latest(&self, tenant: &str) -> Result<Current<C>, Status> {
+    pub async fn latest(&self, tenant: &str) -> Result<View<C>, Status> {
         self.load(tenant, tables::revision(self.db(), tenant).await?).await
     }
 
@@ -94,7 +95,7 @@ impl<C: Compiler> Catalog<C> {
     }
 
     /// Builds a committed revision from the nearest one in memory, compiling only what differs.
-    async fn load(&self, tenant: &str, revision: i64) -> Result<Current<C>, Status> {
+    async fn load(&self, tenant: &str, revision: i64) -> Result<View<C>, Status> {
         let cached = self.0.cache.tenant(tenant);
         if let Some(snapshot) = cached.get(revision) {
             return Ok(snapshot);
@@ -132,7 +133,7 @@ impl<C: Compiler> Catalog<C> {
     pub async fn change<T, F>(
         &self,
         tenant: &str,
-        attempt: impl Fn(Current<C>) -> F,
+        attempt: impl Fn(View<C>) -> F,
     ) -> Result<T, Status>
     where
         F: Future<Output = Result<T, Status>>,

@@ -5,10 +5,8 @@ use std::sync::Arc;
 use reins_proto::v1::{Resource, ResourceKind};
 use tonic::Status;
 
-use crate::catalog::rebuild;
-use crate::{Catalog, Compiler, Snapshot, tables};
-
-type View<C> = Arc<Snapshot<<C as Compiler>::Output>>;
+use crate::catalog::{View, rebuild};
+use crate::{Catalog, Compiler, tables};
 
 impl<C: Compiler> Catalog<C> {
     /// `base`, with each pending draft in place of the applied version.

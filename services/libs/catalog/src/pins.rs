@@ -14,7 +14,7 @@ use reins_store::{Value, params};
 use ring::digest::{Context, SHA256};
 use tonic::{Code, Status};
 
-use crate::catalog::{rebuild, unknown_revision};
+use crate::catalog::{View, rebuild, unknown_revision};
 use crate::{Catalog, Compiler, Entry, Snapshot, tables};
 
 #[derive(Message)]
@@ -23,15 +23,13 @@ struct Versions {
     list: Vec<ResourceVersion>,
 }
 
-type Pinned<C> = Arc<Snapshot<<C as Compiler>::Output>>;
-
 impl<C: Compiler> Catalog<C> {
     /// Stores a revision that holds just `entries`, each of another name.
     pub async fn pin(
         &self,
         tenant: &str,
         entries: Vec<Arc<Entry<C::Output>>>,
-    ) -> Result<Pinned<C>, Status> {
+    ) -> Result<View<C>, Status> {
         let sorted = Snapshot::empty().changed(0, &HashSet::new(), entries, Vec::new());
         let revision = number(&sorted);
         // The cache is no proof that the row exists, since a restored database may have lost it.
@@ -45,11 +43,7 @@ impl<C: Compiler> Catalog<C> {
         Ok(snapshot)
     }
 
-    pub(crate) async fn load_pinned(
-        &self,
-        tenant: &str,
-        revision: i64,
-    ) -> Result<Pinned<C>, Status> {
+    pub(crate) async fn load_pinned(&self, tenant: &str, revision: i64) -> Result<View<C>, Status> {
         if let Some(snapshot) = self.cache().pinned(tenant, revision) {
             return Ok(snapshot);
         }

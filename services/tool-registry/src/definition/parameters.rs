@@ -54,7 +54,7 @@ pub fn advise(tool: &Tool, report: &mut Report) {
         _ => {}
     }
 
-    let schema: Value = serde_json::from_str(&tool.offer.parameters).unwrap_or_default();
+    let schema = tool.parameters();
     let Some(properties) = schema["properties"].as_object() else { return };
     let explained = |property: &Value| {
         ["description", "enum", "const", "$ref"].iter().any(|key| property.get(key).is_some())

@@ -35,12 +35,9 @@ pub fn compile(http: &HttpTool, parameters: &str, report: &mut Report) -> Option
             report.invalid("http.basic.password", "must be `${secret:NAME}`");
         }
     }
-    if [headers.contains_key("authorization"), http.basic.is_some(), http.oauth.is_some()]
-        .iter()
-        .filter(|it| **it)
-        .count()
-        > 1
-    {
+    let credentials =
+        [headers.contains_key("authorization"), http.basic.is_some(), http.oauth.is_some()];
+    if credentials.into_iter().filter(|is_set| *is_set).count() > 1 {
         report.invalid(
             "http",
             "only one of `secret`, `basic`, `oauth` and `headers` may set Authorization",
@@ -110,14 +107,12 @@ fn check_arguments(request: &RequestTemplate, report: &mut Report) {
         if how.place() != HttpPlace::Unspecified && (is_in_url || is_in_body) {
             report.invalid(&field, "has a `place`, and is in the URL or the body as well");
         }
-        let takes_all =
-            request.has_body() && spec.body_arguments.is_empty() && spec.body.is_empty();
-        let is_form = matches!(spec.body_format(), BodyFormat::Form | BodyFormat::Multipart);
+        let goes_in_body = is_in_body || request.body_takes_all();
         let styles: &[HttpStyle] = match how.place() {
             HttpPlace::Header => &[Simple, Json],
             HttpPlace::Cookie => &[Form, Json],
             HttpPlace::Unspecified if is_in_url => &[Simple, Label, Matrix, Json],
-            HttpPlace::Unspecified if (is_in_body || takes_all) && !is_form => &[],
+            HttpPlace::Unspecified if goes_in_body && !request.is_form() => &[],
             _ => &[Form, SpaceDelimited, PipeDelimited, DeepObject, Json],
         };
         if how.style() != Unspecified && !styles.contains(&how.style()) {

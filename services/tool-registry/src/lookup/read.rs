@@ -110,7 +110,7 @@ impl Registry {
         if let Some(cause) = unfitness(&tool) {
             return Ok(Err(cause));
         }
-        let schema: Value = serde_json::from_str(&tool.offer.parameters).unwrap_or_default();
+        let schema = tool.parameters();
         for (name, value) in arguments.as_object_mut().into_iter().flatten() {
             *value = as_declared(value.take(), &schema["properties"][name]);
         }

@@ -128,6 +128,15 @@ impl RequestTemplate {
         self.spec.body_format() != BodyFormat::None && (is_usual || self.chooses_body())
     }
 
+    /// Whether the body takes every argument that has no `place`.
+    pub fn body_takes_all(&self) -> bool {
+        self.has_body() && self.spec.body_arguments.is_empty() && self.spec.body.is_empty()
+    }
+
+    pub fn is_form(&self) -> bool {
+        matches!(self.spec.body_format(), BodyFormat::Form | BodyFormat::Multipart)
+    }
+
     /// The names of the arguments that the definition gives a place.
     pub fn named_arguments(&self) -> impl Iterator<Item = &str> {
         let spec = &self.spec;
@@ -139,13 +148,12 @@ impl RequestTemplate {
     /// form, unless it allows them or declares none.
     pub fn close_objects(&self, schema: &mut Value) {
         let spec = &self.spec;
-        let is_form = matches!(spec.body_format(), BodyFormat::Form | BodyFormat::Multipart);
         let spread = spec
             .arguments
             .iter()
             .filter(|(_, how)| style::spreads_objects(how))
             .map(|(name, _)| name);
-        for name in spread.chain(is_form.then_some(&spec.body)) {
+        for name in spread.chain(self.is_form().then_some(&spec.body)) {
             if let Some(object @ Value::Object(_)) = schema["properties"].get_mut(name)
                 && [r#""properties":"#, r#""$ref":"#]
                     .iter()
@@ -180,7 +188,6 @@ impl RequestTemplate {
 
     fn place<'a>(&'a self, members: &'a Members<'a>) -> Result<Placed<'a>, String> {
         let (spec, mut placed) = (&self.spec, Placed::default());
-        let takes_all = self.has_body() && spec.body_arguments.is_empty() && spec.body.is_empty();
         for (name, value) in members {
             let is_known = self.declared.contains(name)
                 || self.named_arguments().any(|it| it == name)
@@ -195,7 +202,9 @@ impl RequestTemplate {
                 HttpPlace::Query => placed.query.push(field),
                 HttpPlace::Header => placed.headers.push(field),
                 HttpPlace::Cookie => placed.cookies.push(field),
-                _ if takes_all || spec.body_arguments.contains(name) => placed.body.push(field),
+                _ if self.body_takes_all() || spec.body_arguments.contains(name) => {
+                    placed.body.push(field)
+                }
                 _ if self.named_arguments().any(|it| it == name) => {}
                 _ => placed.query.push(field),
             }

@@ -134,6 +134,5 @@ async fn lexicon(tools: Arc<[Arc<Tool>]>) -> Result<Lexicon, Status> {
 }
 
 fn text(tool: &Tool) -> ToolText {
-    let parameters = serde_json::from_str(&tool.offer.parameters).unwrap_or_default();
-    ToolText::new(&tool.name, &tool.offer.description, &parameters)
+    ToolText::new(&tool.name, &tool.offer.description, &tool.parameters())
 }
