@@ -104,11 +104,9 @@ impl Issuer {
     }
 
     fn principal(&self, claims: &Value) -> Result<Principal, Status> {
-        let (user, tenant, roles) = (
-            claims::user(&self.config, claims)?,
-            claims::tenant(&self.config, claims)?,
-            claims::roles(&self.config, claims)?,
-        );
+        let user = claims::user(&self.config, claims)?;
+        let tenant = claims::tenant(&self.config, claims)?;
+        let roles = claims::roles(&self.config, claims)?;
         let (tenant, user, credential) = (tenant.to_owned(), user.to_owned(), self.name.clone());
         let expiry = claims["exp"].as_f64().unwrap_or_default() + CLOCK_SKEW_SECONDS as f64;
         Ok(Principal {

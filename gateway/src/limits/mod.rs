@@ -72,10 +72,8 @@ impl Limits {
     pub fn admit(&self, caller: &Caller, lifetime: Lifetime) -> Result<Admission, Status> {
         let allowance = self.tenants.get_with_by_ref(&caller.tenant, || {
             let (config, rate) = (self.config, Rate::new(self.config.tenant_rate));
-            let (slots, bytes) = (
-                slots(config.tenant_open_calls.get()),
-                FairSemaphore::new(TENANT_BYTES / BYTES_PER_CALL as usize),
-            );
+            let slots = slots(config.tenant_open_calls.get());
+            let bytes = FairSemaphore::new(TENANT_BYTES / BYTES_PER_CALL as usize);
             Arc::new(Allowance { config, rate, slots, bytes })
         });
         let mut admission = Admission {

@@ -48,8 +48,8 @@ impl Whole {
 impl Payload for Whole {
     async fn read(mut self, admission: &mut Admission) -> Result<Bytes, Status> {
         let read = async {
-            let (mut buffer, mut reserved) =
-                (BytesMut::new(), length(self.body.size_hint().lower()));
+            let mut buffer = BytesMut::new();
+            let mut reserved = length(self.body.size_hint().lower());
             admission.reserve(reserved)?;
             while let Some(data) = next_data(&mut self.body).await? {
                 // A body that does not state its length is given room as it grows.

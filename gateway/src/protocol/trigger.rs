@@ -70,13 +70,8 @@ async fn find(gateway: &Gateway, tenant: &str, name: &str) -> Result<Arc<Trigger
     if check_name("tenant", tenant).is_err() || gateway.catalog.is_unused(tenant).await? {
         return Err(wrong_signature());
     }
-    match gateway
-        .catalog
-        .latest(tenant)
-        .await?
-        .get(ResourceKind::Trigger, name)
-        .map(|it| &it.compiled)
-    {
+    let snapshot = gateway.catalog.latest(tenant).await?;
+    match snapshot.get(ResourceKind::Trigger, name).map(|it| &it.compiled) {
         Some(Definition::Trigger(trigger)) => Ok(trigger.clone()),
         _ => Err(wrong_signature()),
     }

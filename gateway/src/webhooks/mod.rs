@@ -112,8 +112,8 @@ fn address(
 
 /// The event that is due shortly before a wait lapses, unless it is over by then.
 fn expiry_notice(waiting: &WebhookEvent) -> Option<WebhookEvent> {
-    let (start, end) =
-        (time::millis(waiting.time.as_ref()?), time::millis(waiting.expire_time.as_ref()?));
+    let start = time::millis(waiting.time.as_ref()?);
+    let end = time::millis(waiting.expire_time.as_ref()?);
     let notice = ((end - start) / 5).min(LONGEST_NOTICE.as_millis() as i64);
     Some(WebhookEvent {
         r#type: webhook::CALL_EXPIRING.into(),

@@ -204,12 +204,12 @@ pub(super) async fn prune_for_ever(db: &Db) {
     let age = || params![RETENTION.as_millis() as i64];
     loop {
         // It reads before it writes, so that an idle gateway commits nothing.
-        while let Ok(Some(_)) = db.first(old, age()).await
-            && db
-                .execute(format!("DELETE FROM deliveries WHERE id IN ({old})"), age())
-                .await
-                .is_ok()
-        {}
+        while let Ok(Some(_)) = db.first(old, age()).await {
+            let delete = format!("DELETE FROM deliveries WHERE id IN ({old})");
+            if db.execute(delete, age()).await.is_err() {
+                break;
+            }
+        }
         tokio::time::sleep(Duration::from_mins(10)).await;
     }
 }

@@ -195,8 +195,8 @@ async fn read(
         return Ok(Output::whole(verdict, text));
     }
     let selects = verdict == Verdict::Done && !wanted.keep.is_empty();
-    let (mut body, limit) =
-        (Vec::new(), if selects { MAX_SELECTED_BYTES } else { output::limit(call) });
+    let mut body = Vec::new();
+    let limit = if selects { MAX_SELECTED_BYTES } else { output::limit(call) };
     let is_attachable =
         |body: &[u8]| verdict == Verdict::Done && !selects && output::is_attachable(call, body);
     while body.len() <= limit || (is_attachable(&body) && body.len() <= output::MAX_ATTACHED_BYTES)
@@ -230,10 +230,9 @@ async fn read(
         text.truncate(text.floor_char_boundary(output::limit(call)));
         truncated = true;
     }
-    let (has_more, notes) = (
-        more.is_some(),
-        [reply::headers(&response, &wanted.headers), Vec::from_iter(more)].concat().join("\n"),
-    );
+    let has_more = more.is_some();
+    let notes =
+        [reply::headers(&response, &wanted.headers), Vec::from_iter(more)].concat().join("\n");
     Ok(Output { truncated, notes, has_more, ..Output::whole(verdict, text) })
 }
 

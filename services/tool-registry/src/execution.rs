@@ -82,8 +82,8 @@ impl Registry {
             } else {
                 &attached
             });
-            let (start, time_left) =
-                (Instant::now(), Duration::from_millis((deadline - time::now()).max(0) as u64));
+            let start = Instant::now();
+            let time_left = Duration::from_millis((deadline - time::now()).max(0) as u64);
             let response = self.pools.execute(pool, &order, time_left).await;
             DURATION.observe_duration([&tool.name], start.elapsed());
             if let (Some(Outcome::Unauthorized(challenge)), Some(client)) =

@@ -36,8 +36,8 @@ impl Leases {
             Vec::from_iter(subjects.iter().map(|it| hex::encode(digest(&SHA256, it.as_bytes()))));
         names.sort();
         names.dedup();
-        let (last_try, mut backoff) =
-            (Instant::now() + patience, Backoff::between(FIRST_PAUSE, LONGEST_PAUSE));
+        let last_try = Instant::now() + patience;
+        let mut backoff = Backoff::between(FIRST_PAUSE, LONGEST_PAUSE);
         while Instant::now() < last_try {
             let (mut take, mut release) = (Batch::new(), Batch::new());
             for name in &names {

@@ -24,8 +24,8 @@ impl Registry {
         caller: &Caller,
         mut request: ResolveToolsRequest,
     ) -> Result<ResolveToolsResponse, Status> {
-        let (scope, discovery) =
-            (request.scope.take().unwrap_or_default(), request.discovery.unwrap_or_default());
+        let scope = request.scope.take().unwrap_or_default();
+        let discovery = request.discovery.unwrap_or_default();
         let tool_set = self.inventory.tool_set(caller, scope.revision).await?;
         let Selection { mut tools, mut warnings, failure } = tool_set.select(&scope.patterns).await;
         let unreserved = builtin::unreserved(&scope)

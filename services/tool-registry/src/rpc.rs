@@ -107,12 +107,8 @@ impl ToolRegistryService for Registry {
         request: Request<BacktestCallsRequest>,
     ) -> Reply<BacktestCallsResponse> {
         let (caller, mut request) = (caller(&request)?, request.into_inner());
-        let listed = self
-            .inventory
-            .tool_set(&caller, 0)
-            .await?
-            .described_by(request.resource.get_or_insert_default())
-            .await;
+        let tool_set = self.inventory.tool_set(&caller, 0).await?;
+        let listed = tool_set.described_by(request.resource.get_or_insert_default()).await;
         let decisions = tokio::task::spawn_blocking(move || backtest::judge(request, &listed));
         Ok(Response::new(BacktestCallsResponse {
             decisions: decisions.await.map_err(|error| Status::internal(error.to_string()))??,

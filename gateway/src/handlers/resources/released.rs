@@ -45,8 +45,10 @@ pub(super) async fn check_nothing_reverts(
         for part in &release.versions {
             let is_in_batch = results.iter().any(|it| it.kind == part.kind && it.name == part.name);
             if !is_in_batch && is_only_a_draft(call, part).await? {
-                let (agent, kind, name, version) =
-                    (&release.agent, part.kind(), &part.name, part.version);
+                let agent = &release.agent;
+                let kind = part.kind();
+                let name = &part.name;
+                let version = part.version;
                 let message = format!(
                     "changing `{agent}` ends its release, whose users would lose version {version} of {kind} \
                      `{name}`; apply that with it, or use --draft and release the change"

@@ -40,11 +40,8 @@ pub(super) async fn create_link(
     headers: HeaderMap,
 ) -> Result<Json<Value>, ConnectError> {
     let (mut record, secret) = (Record::new(&gateway.audit, "console.link"), random_hex());
-    let issued = async {
-        let ticket = Ticket::new(Kind::Link, &secret);
-        issue(&gateway, ticket, bearer(&headers).map(Credential::new), &mut record).await
-    };
-    let issued = issued.await;
+    let ticket = Ticket::new(Kind::Link, &secret);
+    let issued = issue(&gateway, ticket, bearer(&headers).map(Credential::new), &mut record).await;
     conclude(&gateway, record, issued).await?;
     // A fragment is sent to no server, so neither a log nor a link preview can spend it.
     Ok(Json(json!({"path": format!("/console/#/sign-in/{secret}"), "loopback": loopback})))

@@ -111,8 +111,8 @@ async fn read(
 /// was taken for a reply could report a write as failed, or give another service's answer.
 fn messages_in(line: &[u8]) -> Vec<Incoming> {
     let text = String::from_utf8_lossy(line);
-    let (text, is_marked) =
-        (text.trim_start_matches('\u{feff}').trim(), text.contains(r#""jsonrpc""#));
+    let text = text.trim_start_matches('\u{feff}').trim();
+    let is_marked = text.contains(r#""jsonrpc""#);
     if text.starts_with(['{', '"']) || text.starts_with("[{") {
         let is_message = |it: &Incoming| {
             is_marked || matches!(it, Incoming::Response(Some(_), Ok(_) | Err(Failure::Error(_))))

@@ -91,9 +91,10 @@ impl Http {
                     Some(Err(Failure::Unusable(_)))
                         if event.name == "error" || !data.starts_with(b"{") =>
                     {
-                        skipped = Some(message::quote(data))
-                            .filter(|it| !it.is_empty())
-                            .map_or(skipped, |it| format!(": {it}"));
+                        let quoted = message::quote(data);
+                        if !quoted.is_empty() {
+                            skipped = format!(": {quoted}");
+                        }
                     }
                     Some(reply) => return reply,
                     None => {}

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use regex::{Captures, Regex};
 use reins_proto::v1::Challenge;
@@ -9,7 +10,6 @@ use reins_proto::v1::execute_tool_response::Outcome;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use std::time::Duration;
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// How much of a reply that cannot be used is quoted.
@@ -152,8 +152,8 @@ impl Envelope {
             (None, _, error) => {
                 let message = error["message"].as_str().or(error.as_str());
                 let message = message.map_or_else(|| error.to_string(), str::to_owned);
-                let (code, data) =
-                    (error["code"].as_i64().unwrap_or_default(), error["data"].clone());
+                let code = error["code"].as_i64().unwrap_or_default();
+                let data = error["data"].clone();
                 Incoming::Response(number, Err(Failure::Error(RpcError { code, message, data })))
             }
             (Some(_), ..) if self.id.is_null() => Incoming::Notification,

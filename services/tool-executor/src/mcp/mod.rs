@@ -54,10 +54,9 @@ impl Servers {
     /// The server's tools as they are now. The session is no user's own, unless the token is.
     pub async fn tools(&self, tenant: &str, target: &McpTarget) -> Result<Arc<Listing>, Outcome> {
         let user = Some(target.user.clone()).filter(|user| !user.is_empty());
-        Ok(self
-            .probed(&Key { tenant: tenant.to_owned(), server: target.name.clone(), user }, target)
-            .await?
-            .1)
+        let key = Key { tenant: tenant.to_owned(), server: target.name.clone(), user };
+        let (_, listing) = self.probed(&key, target).await?;
+        Ok(listing)
     }
 
     /// A session over which to send `call`.

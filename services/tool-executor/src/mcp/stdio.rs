@@ -26,7 +26,8 @@ pub fn connect(
     Pipes { stdin, stdout, stderr }: Pipes,
     tasks: &TaskTracker,
 ) -> Duplex {
-    let ((lines, unsent), (report, last_words)) = (mpsc::unbounded_channel(), oneshot::channel());
+    let (lines, unsent) = mpsc::unbounded_channel();
+    let (report, last_words) = oneshot::channel();
     tasks.spawn(async move {
         let diagnostics = tokio::spawn(output::diagnostics(stderr));
         let exit = tokio::select! {

@@ -55,10 +55,9 @@ impl Table {
         target: &McpTarget,
         open: impl FnOnce(Token) -> Opening,
     ) -> Result<Opening, Outcome> {
-        let (token, target) = (
-            target.access_token.clone(),
-            &McpTarget { access_token: String::new(), user: String::new(), ..target.clone() },
-        );
+        let token = target.access_token.clone();
+        let target =
+            &McpTarget { access_token: String::new(), user: String::new(), ..target.clone() };
         let current = self.slots.get_mut(key).filter(|it| it.target == *target && it.is_usable());
         if let Some(slot) = current {
             slot.used = Instant::now();

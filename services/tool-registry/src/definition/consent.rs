@@ -19,7 +19,10 @@ pub fn advise(resource: &Resource, addresses: &AddressRules, report: &mut Report
     {
         report.warn(format!("its calls will be refused: {why}"));
     }
-    let (Some(sandbox), false) = (sandbox, resource.applied_by_operator) else { return };
+    let Some(sandbox) = sandbox else { return };
+    if resource.applied_by_operator {
+        return;
+    }
     if !sandbox.read.is_empty() || !sandbox.write.is_empty() {
         report.warn(
             "no operator has applied it, so its paths must lie under the executors' \

@@ -290,7 +290,7 @@ fn policy(spec: &v1::Tool, report: &mut Report) -> Policy {
         report.invalid("rules", format!("there may be at most {MAX_RULES}; join some with `||`"));
     }
     let rules = spec.rules.iter().take(MAX_RULES).enumerate();
-    let (lifetime, default) = (time::duration(spec.approval_timeout), DEFAULT_APPROVAL_TIMEOUT);
+    let lifetime = time::duration(spec.approval_timeout);
     if spec.approval_timeout.is_some() && !is_within(lifetime, MAX_APPROVAL_TIMEOUT) {
         report.invalid("approval_timeout", "must be above zero and at most 90 days");
     }
@@ -299,7 +299,7 @@ fn policy(spec: &v1::Tool, report: &mut Report) -> Policy {
         rules: rules.filter_map(|(index, spec)| rule(index, spec, report)).collect(),
         approval: spec.approval(),
         approver_role: spec.approver_role.clone(),
-        approval_timeout: lifetime.unwrap_or(default),
+        approval_timeout: lifetime.unwrap_or(DEFAULT_APPROVAL_TIMEOUT),
         other_approver: spec.other_approver,
     }
 }

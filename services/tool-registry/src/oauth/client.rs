@@ -51,8 +51,8 @@ impl Client {
         pool: &str,
         report: &mut Report,
     ) -> Self {
-        let (is_mcp, at) =
-            (resource.kind() == ResourceKind::McpServer, |name: &str| format!("{field}.{name}"));
+        let is_mcp = resource.kind() == ResourceKind::McpServer;
+        let at = |name: &str| format!("{field}.{name}");
         let is_for_users = spec.flow() != OauthFlow::ClientCredentials;
         if !is_secure(&server) {
             report.invalid(

@@ -146,8 +146,9 @@ impl Tokens {
             .await?
             .map(|it| it.record)
             .filter(|it| it.registration.token_endpoint.url == token_endpoint.url);
-        let (state, verifier, scopes) =
-            (random_token(), random_token(), scopes(client, &found, challenge, earlier));
+        let state = random_token();
+        let verifier = random_token();
+        let scopes = scopes(client, &found, challenge, earlier);
         let mut parameters = indexmap::IndexMap::from([
             ("response_type", "code".to_owned()),
             ("client_id", client_id),
@@ -176,13 +177,9 @@ impl Tokens {
             names_issuer: found.metadata["authorization_response_iss_parameter_supported"] == true,
             granted: None,
         };
-        self.store
-            .commit(self.store.put(
-                Key { name: &sha256(&state), ..key },
-                &consent,
-                time::now() + LIFETIME,
-            )?)
-            .await?;
+        let name = sha256(&state);
+        let batch = self.store.put(Key { name: &name, ..key }, &consent, time::now() + LIFETIME)?;
+        self.store.commit(batch).await?;
         Ok(page.into())
     }
 

@@ -130,12 +130,12 @@ impl Tokens {
             it.origin() == client.server.origin()
                 && format!("{path}/").starts_with(&format!("{}/", split(it).1))
         };
-        match described.as_ref().is_some_and(covers) {
-            true => Ok(metadata),
-            false => {
-                Err(failed("the MCP server's metadata describes another resource than its `url`"))
-            }
+        if !described.as_ref().is_some_and(covers) {
+            return Err(failed(
+                "the MCP server's metadata describes another resource than its `url`",
+            ));
         }
+        Ok(metadata)
     }
 
     async fn first_document(
@@ -257,13 +257,8 @@ impl Tokens {
             issued_as: Some(name.clone()),
         };
         let expiry = issued["client_secret_expires_at"].as_i64().filter(|seconds| *seconds > 0);
-        self.store
-            .commit(self.store.put(
-                key,
-                &credentials,
-                expiry.map_or(NEVER, |it| it.saturating_mul(1000)),
-            )?)
-            .await?;
+        let expire_time = expiry.map_or(NEVER, |seconds| seconds.saturating_mul(1000));
+        self.store.commit(self.store.put(key, &credentials, expire_time)?).await?;
         Ok(credentials)
     }
 }

@@ -129,19 +129,13 @@ impl Tokens {
         text: &str,
         to: &Endpoint,
     ) -> Result<String, Status> {
-        let mut values = HashMap::new();
         if credentials.issued_as.is_some() {
             return Ok(text.to_owned());
         }
+        let mut values = HashMap::new();
         for name in template::secrets(text) {
-            values.insert(
-                name,
-                self.store
-                    .catalog
-                    .secrets()
-                    .reveal(tenant, name, &destination(&secure_url(&to.url)?))
-                    .await?,
-            );
+            let host = destination(&secure_url(&to.url)?);
+            values.insert(name, self.store.catalog.secrets().reveal(tenant, name, &host).await?);
         }
         Ok(template::fill(text, |name| values[name].expose()))
     }

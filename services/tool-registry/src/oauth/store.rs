@@ -110,10 +110,8 @@ impl Store {
         old: &Stored<R>,
         new: &R,
     ) -> Result<Batch, Status> {
-        let (mut batch, sql) = (
-            Batch::new(),
-            format!("UPDATE oauth_records SET sealed = $6 WHERE {ROW} AND sealed = $5"),
-        );
+        let mut batch = Batch::new();
+        let sql = format!("UPDATE oauth_records SET sealed = $6 WHERE {ROW} AND sealed = $5");
         batch.require(
             sql,
             [key.values(R::KIND), params![old.sealed.clone(), self.seal(key, new)?]].concat(),
@@ -123,8 +121,8 @@ impl Store {
 
     /// The statement that deletes a record or, with `only`, that very version of it.
     pub fn delete<R: Record>(key: Key<'_>, only: Option<&Stored<R>>) -> Batch {
-        let (mut batch, sealed) =
-            (Batch::new(), only.map(|it| it.sealed.clone()).unwrap_or_default());
+        let mut batch = Batch::new();
+        let sealed = only.map(|it| it.sealed.clone()).unwrap_or_default();
         let sql = format!("DELETE FROM oauth_records WHERE {ROW} AND ($5 OR sealed = $6)");
         batch.execute(sql, [key.values(R::KIND), params![only.is_none(), sealed]].concat());
         batch
@@ -150,11 +148,9 @@ impl Store {
                 break;
             }
             for row in &rows {
-                let (key, kind, old): (_, &str, &[u8]) = (
-                    Key { tenant: row.get(0)?, user: row.get(1)?, name: row.get(3)? },
-                    row.get(2)?,
-                    row.get(4)?,
-                );
+                let key = Key { tenant: row.get(0)?, user: row.get(1)?, name: row.get(3)? };
+                let kind: &str = row.get(2)?;
+                let old: &[u8] = row.get(4)?;
                 after = key.values(kind);
                 if let Some(new) = secrets.reseal(old, &key.context(kind)) {
                     let sql =

@@ -68,8 +68,8 @@ impl Search {
         if tools.is_empty() || limit == 0 || query.trim().is_empty() {
             return Ok(Ranking::default());
         }
-        let (index, query) =
-            (self.index(tools), &query[..query.floor_char_boundary(MAX_QUERY_BYTES)]);
+        let index = self.index(tools);
+        let query = &query[..query.floor_char_boundary(MAX_QUERY_BYTES)];
         let lexicon = index.lexicon.get_or_try_init(|| lexicon(index.tools.clone())).await?;
         let meaning = match &self.vectors {
             Some(all) => {

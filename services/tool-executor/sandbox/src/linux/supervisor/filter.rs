@@ -61,10 +61,8 @@ fn install(program: &[sock_filter], flags: c_ulong) -> io::Result<c_long> {
 /// The other filter kills a call that is made in another architecture's numbers.
 fn program(on_attributes: u32, on_shared_memory: u32) -> Vec<sock_filter> {
     let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
-    let (load, unless) = (
-        |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0),
-        |value, skip| step(BPF_JMP | BPF_JEQ, value, skip),
-    );
+    let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0);
+    let unless = |value, skip| step(BPF_JMP | BPF_JEQ, value, skip);
     let unsupported = libc::SECCOMP_RET_ERRNO | libc::EOPNOTSUPP as u32;
     let mut program = vec![load(0)];
     for (calls, action) in [

@@ -49,8 +49,8 @@ impl Supervisor {
     pub fn start(folder: &Path, grants: &[Grant]) -> io::Result<(Self, Enrolment)> {
         let writable =
             grants.iter().filter(|grant| grant.writable).map(|grant| grant.path.clone()).collect();
-        let (places, (own, theirs)) =
-            (Places { folder: folder.to_owned(), writable }, UnixStream::pair()?);
+        let places = Places { folder: folder.to_owned(), writable };
+        let (own, theirs) = UnixStream::pair()?;
         let enrolment = Enrolment { filter: Filter::new(), socket: theirs.try_clone()? };
         std::thread::Builder::new()
             .name("supervisor".into())
@@ -63,8 +63,8 @@ impl Enrolment {
     /// It makes system calls only, and so may run between `fork` and `exec`.
     pub fn enrol(&self) -> io::Result<()> {
         let Some(listener) = self.filter.install()? else { return Ok(()) };
-        let (descriptors, mut space) =
-            ([listener.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let descriptors = [listener.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
         sendmsg(&self.socket, &[IoSlice::new(b".")], &mut control, SendFlags::empty())?;

@@ -66,8 +66,8 @@ impl<'a> Notification<'a> {
 
     /// Up to `length` bytes of the caller's memory.
     pub fn read(&self, address: u64, length: usize) -> Result<Vec<u8>> {
-        let (memory, mut bytes) =
-            (File::open(self.process().join("mem")).map_err(|_| Errno::PERM)?, vec![0; length]);
+        let memory = File::open(self.process().join("mem")).map_err(|_| Errno::PERM)?;
+        let mut bytes = vec![0; length];
         let read = memory.read_at(&mut bytes, address).map_err(|_| Errno::FAULT)?;
         bytes.truncate(read);
         self.check_waiting().map(|()| bytes)
