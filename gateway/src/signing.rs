@@ -74,7 +74,7 @@ impl SigningKey {
         signed: &Signed<'_>,
         header: &str,
     ) -> Result<bool, Status> {
-        // Comparing digests takes a time that says nothing of the signature.
+        // Digests are compared, so that timing reveals nothing about the signature.
         let blind = |signature: &str| digest(&SHA256, signature.as_bytes()).as_ref().to_vec();
         let expected =
             Vec::from_iter(self.sign(runtime, tenant, signed).await?.split_whitespace().map(blind));

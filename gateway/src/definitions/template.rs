@@ -78,14 +78,14 @@ impl RunTemplate {
         Caller { tenant: tenant.into(), user, roles, credential, delegate, ..Caller::default() }
     }
 
-    /// The `request_id` that makes one occasion start one run.
+    /// The `request_id` for a due time or a delivery id, so that a repeat starts no second run.
     pub fn request_id(&self, occasion: &str) -> String {
         let both = format!("{}\0{occasion}", self.source);
         hex::encode(ring::digest::digest(&ring::digest::SHA256, both.as_bytes()))
     }
 }
 
-/// Refuses now what the runtime would refuse at night.
+/// Reports at `apply` what the runtime would otherwise refuse only when the run is due.
 fn check_spec(spec: &RunSpec, report: &mut Report) {
     if spec.agent.is_empty() {
         report.invalid("agent", "is required; see `reins get agents`");

@@ -42,9 +42,9 @@ const STALE: Duration = Duration::from_secs(3);
 /// How far each poll looks back, for revocations that committed out of order.
 const OVERLAP_MILLIS: i64 = 60_000;
 const MAX_CACHED: usize = 100_000;
-/// So that a flood of wrong keys cannot take all of the database's connections.
+/// Keeps a flood of wrong keys from taking all of the database's connections.
 const CONCURRENT_LOOKUPS: usize = 2;
-/// Nor can it queue without end.
+/// How long a call may wait for its turn to look up a key.
 const MAX_LOOKUP_WAIT: Duration = Duration::from_secs(5);
 const MIN_ADMIN_KEY_BYTES: usize = 32;
 

@@ -83,7 +83,8 @@ impl Principal {
     /// The caller of a request that may name an end user.
     pub(crate) fn act_for(&self, end_user: Option<OnBehalfOf>) -> Result<Caller, Status> {
         let Some(OnBehalfOf { user, mut roles }) = end_user else { return Ok(self.caller.clone()) };
-        // Taken for the credential's own user, an empty name would give all guests one memory.
+        // An empty name is refused. If it meant the credential's own user, all guests would share
+        // one memory.
         check_user("on_behalf_of.user", &user)?;
         let is_delegate = self.caller.has_role(role::DELEGATE);
         // An end user who has a delegate's own name must not get its roles.

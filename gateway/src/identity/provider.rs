@@ -41,8 +41,7 @@ pub(crate) struct AuthorizationCode {
 }
 
 pub(crate) struct Tokens {
-    /// A JWT that the gateway accepts.
-    /// An error if it cannot be checked just now.
+    /// A JWT that the gateway accepts, or an error if it cannot be checked just now.
     pub jwt: Result<String, Status>,
     pub refresh_token: Option<String>,
 }

@@ -12,8 +12,8 @@ use reins_mesh::error::exhausted;
 use tonic::Status;
 
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(10).expect("not zero");
-/// While the tenant is over its rate, each user still has this fraction of it, and all of them
-/// together have the second.
+/// While the tenant is over its rate, each user still gets 1/100 of that rate, and all users
+/// together get 1/4.
 const ASSURED_TO_EACH: u32 = 100;
 const ASSURED_TO_ALL: u32 = 4;
 
@@ -42,7 +42,7 @@ impl Rate {
         Err(exhausted("RATE_LIMITED", message, until.wait_time_from(self.tenant.clock().now())))
     }
 
-    /// Spends of what is assured to a user.
+    /// Charges the calls to the user's assured share, for when the tenant is over its rate.
     pub fn spend_assured(&self, flow: Flow, calls: u32) -> Result<(), ()> {
         let calls = NonZeroU32::new(calls).ok_or(())?;
         let reserve = self.reserve.as_ref().ok_or(())?;

@@ -35,7 +35,8 @@ pub(super) async fn serve(listener: TcpListener, routes: Router, shutdown: Cance
     }
 }
 
-/// Any site can point a name of its own at this machine, and so become the console's origin.
+/// Prevents DNS rebinding, in which a site points its own name at this machine and so becomes the
+/// console's origin.
 async fn check_host(request: Request, next: Next) -> Response {
     let host = request.headers().get(HOST).and_then(|host| host.to_str().ok());
     if host.is_some_and(names_this_machine) {
@@ -44,7 +45,7 @@ async fn check_host(request: Request, next: Next) -> Response {
     (StatusCode::MISDIRECTED_REQUEST, "Call this port as localhost or 127.0.0.1.\n").into_response()
 }
 
-/// The port is free, since a tunnel may change it.
+/// Any port is accepted, since a tunnel may change it.
 fn names_this_machine(authority: &str) -> bool {
     authority.parse::<Authority>().is_ok_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);

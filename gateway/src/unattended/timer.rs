@@ -1,5 +1,5 @@
-//! Starts the runs of schedules. Any replica may deal with any time, and more than once, since the
-//! time names the run's request.
+//! Starts the runs of schedules. Any replica may handle a due time, even twice, since the run's
+//! `request_id` is derived from that time.
 
 use std::sync::Arc;
 
@@ -74,7 +74,7 @@ struct Visit<'a> {
 }
 
 impl Visit<'_> {
-    /// Starts the run of `time`, and gives the time back if that is to be tried again.
+    /// Starts the run that is due at `time`. It returns `time` if the start should be retried.
     async fn start(&mut self, time: i64, may_overlap: bool) -> Option<i64> {
         let last = &self.standing.last;
         if last.last_time == Some(time::timestamp(time)) && last.outcome() != Retrying {

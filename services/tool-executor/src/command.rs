@@ -11,8 +11,8 @@ use tokio::process::ChildStdout;
 
 use crate::output::{self, Answer, Output, Verdict};
 
-/// Output past the limit is discarded, so that the program can finish its work and say how it
-/// went. One that goes on for this much more is not going to.
+/// Output past the limit is discarded, so that the program can finish its work and say how it went.
+/// A program that prints this much more is killed.
 const MAX_DISCARDED_BYTES: u64 = 64 << 20;
 
 pub async fn perform(sandbox: &Sandbox, tool: &CommandTarget, call: &ExecuteToolRequest) -> Answer {

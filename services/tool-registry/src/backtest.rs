@@ -1,4 +1,4 @@
-//! Decides on recorded calls by a definition that is not stored. Nothing is asked of any tool.
+//! Decides on recorded calls by a definition that is not stored. No tool is called.
 
 use std::collections::HashMap;
 use std::sync::Arc;

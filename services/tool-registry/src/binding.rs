@@ -22,7 +22,7 @@ pub struct Binding {
     attachments: Vec<(String, bool)>,
 }
 
-/// What a [`Binding`] comes to in one call.
+/// The values that a [`Binding`] resolves to for one call.
 #[derive(Default)]
 pub struct Bound {
     pub arguments: Map<String, Value>,
@@ -150,7 +150,8 @@ impl Binding {
 }
 
 impl Bound {
-    /// Identifies a call by all that its tool will be told. It is empty if Reins sets none of that.
+    /// A digest of the arguments and of the values in the URL and headers. It is empty if Reins
+    /// fills in nothing.
     pub fn call_digest(&self, written: &str) -> Vec<u8> {
         if self.arguments.is_empty() && self.values.is_empty() {
             return Vec::new();

@@ -20,7 +20,7 @@ use crate::tool::Performer;
 
 /// How much of what a tool said is shown to the person who must settle its call.
 const MAX_REASON_BYTES: usize = 2048;
-/// What a lease lasts beyond its call's deadline, in milliseconds.
+/// How long a lease lasts beyond its call's deadline, in milliseconds.
 const LEASE_GRACE: i64 = 1000;
 const ACCESS_GIVEN: &str = "The user has given access, and the server's tools can be used now.";
 
@@ -124,7 +124,7 @@ impl Registry {
                 }
             }
         };
-        // A write's dispatch has recorded them.
+        // The journal recorded a write's lookups when it was dispatched.
         let lookups = if dispatched { Vec::new() } else { lookups };
         Ok(Outcome::Result(ToolResult { lookups, ..result::review(tool, filter, answer).await }))
     }

@@ -27,9 +27,9 @@ static DENIALS: Counter<1> =
 /// A call whose caller may use its tool, and whose arguments are valid.
 pub struct ValidCall {
     pub tool: Arc<Tool>,
-    /// With the bound ones.
+    /// The parsed arguments, including the bound ones.
     pub arguments: Value,
-    /// The same, as the model wrote them.
+    /// The same arguments as JSON text, with numbers spelled as the model wrote them.
     pub written: String,
     pub bound: Bound,
     pub variables: Value,
@@ -53,7 +53,7 @@ impl From<Status> for Held {
     }
 }
 
-/// Makes the rare series exist, so that their first increase shows.
+/// Exports each series at zero, so that monitoring sees its first increase.
 pub fn register_metrics() {
     for reason in
         ["unknown_tool", "not_listed", "role", "invalid_arguments", "variable", "rule", "lookup"]
@@ -70,7 +70,7 @@ pub fn refuse(reason: &'static str, status: CallStatus, message: String) -> Held
     Held::Refused(reason, Box::new(verdict(status, message)))
 }
 
-/// The checks that need nobody to be asked.
+/// Checks the caller's role and the arguments, without any I/O.
 pub fn validate(caller: &Caller, tool: Arc<Tool>, call: &Invocation) -> Result<ValidCall, Held> {
     check_role(caller, &tool)?;
     let variables = match call.variables.as_str() {
@@ -107,6 +107,7 @@ pub fn bind(
     let arguments = tool.arguments(text, &bound).map_err(|problem| invalid(&tool, &problem))?;
     let written = with_members(arguments::text(text), &bound.arguments);
     if let Some(request) = tool.request() {
+        // A trial without secrets or attachments finds bad arguments before anyone approves them.
         let trial = request.build(
             Filling { arguments: &written, values: &bound.values, files: &[] },
             |_| "secret",
@@ -152,7 +153,8 @@ impl ValidCall {
         })
     }
 
-    /// An approver must see the variables that the URL names, since they may choose the very order.
+    /// Appends the variables in the URL to `reason`. An approver must see them, since they may
+    /// decide which record the call acts on.
     fn with_values(&self, reason: String) -> String {
         let url = self.tool.request().map_or("", |request| &request.spec.url);
         let variables = reins_catalog::references(url)

@@ -76,7 +76,7 @@ impl Registry {
             let filling = Filling { arguments: &attached, values: &bound.values, files: &files };
             order.target =
                 secrets.target(action, filling).map_err(|problem| invalid(tool, &problem))?;
-            // A whole request holds its attachments already.
+            // An `HttpRequest` has the attachments in its body, so they are not sent twice.
             order.arguments.clone_from(if let Some(Target::Request(_)) = order.target {
                 written
             } else {

@@ -35,7 +35,7 @@ pub struct Selection {
     /// Sorted by name. Built-in tools are not among them.
     pub tools: Vec<Arc<Tool>>,
     pub warnings: Vec<String>,
-    /// Why a source that may have more of them could not be asked.
+    /// Why a source that may have more matching tools could not be asked.
     pub failure: Option<String>,
 }
 
@@ -80,7 +80,7 @@ impl ToolSet<'_> {
             return Some(tool.clone());
         }
         for source in self.sources(&[Pattern(name)]) {
-            // A source that was never asked may hold the tool that goes first.
+            // Give up at a source with no cached list, since its tool could take precedence.
             let tools = self.provided.known(self.caller, &source)?.tools.clone();
             if let Ok(index) = tools.binary_search_by(|tool| tool.name.as_str().cmp(name)) {
                 return Some(tools[index].clone());
@@ -171,7 +171,8 @@ impl ToolSet<'_> {
         ))
     }
 
-    /// What the stored MCP server of a resource's name says of its tools, if that is a server's.
+    /// The tools listed by the stored MCP server with the name of `resource`. It is empty if
+    /// `resource` is no McpServer.
     pub async fn described_by(&self, resource: &Resource) -> Arc<[ProvidedTool]> {
         match self.server(&resource.name) {
             Some(server) if resource.kind() == ResourceKind::McpServer => {

@@ -15,7 +15,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Leases(pub Db);
 
-/// One that is dropped lasts until its time is over, since its work may still be under way.
+/// A lease that is dropped unreleased lasts until it expires, since its work may still be under
+/// way.
 pub struct Lease {
     db: Db,
     release: Batch,
@@ -31,7 +32,7 @@ impl Leases {
         until: i64,
         patience: Duration,
     ) -> Result<Option<Lease>, Status> {
-        // Digests hold nothing of a user's, and one order keeps two takers from locking each other out.
+        // Hashing keeps users' data out of the table, and sorting prevents deadlocks.
         let mut names =
             Vec::from_iter(subjects.iter().map(|it| hex::encode(digest(&SHA256, it.as_bytes()))));
         names.sort();

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::{Code, Status};
 
 const DEFAULT: &str = "default";
-/// An executor stops a call at its deadline, and this is for its answer to arrive.
+/// How long after a call's deadline the executor's answer may still arrive.
 const GRACE: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -179,7 +179,7 @@ async fn attempt(
     call: &ExecuteToolRequest,
     until: Instant,
 ) -> Result<ExecuteToolResponse, Status> {
-    // An executor shares its processor by the caller.
+    // The executor needs the caller in order to share its CPU fairly.
     let caller =
         Caller { tenant: call.tenant.clone(), user: call.user.clone(), ..Caller::default() };
     let time_left = time::duration_field(until.saturating_duration_since(Instant::now() + GRACE));

@@ -39,7 +39,7 @@ impl Answer {
     }
 }
 
-/// A result that Reins itself words.
+/// A result whose text comes from Reins, and not from a tool.
 pub fn verdict(status: CallStatus, output: String) -> ToolResult {
     ToolResult { status: status.into(), output, ..Default::default() }
 }

@@ -91,7 +91,7 @@ pub struct Server {
     pub secrets: SecretNames,
     pub policy: Policy,
     pub oauth: Option<Arc<Client>>,
-    /// With each user's own token: the tool through which a model asks for it.
+    /// If the server needs each user's own token, the tool with which a model asks for access.
     pub access: Option<Arc<Tool>>,
 }
 

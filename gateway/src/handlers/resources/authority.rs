@@ -1,4 +1,4 @@
-//! What the gateway's own resources may be only if their author, or another service, allows it.
+//! Checks of the gateway's own resources that need the author's rights or another service.
 
 use reins_catalog::{Compiler, Report, Snapshot};
 use reins_mesh::error;

@@ -25,7 +25,7 @@ enum Owner {
     Registry,
     Runtime,
     Evaluator,
-    /// The gateway again.
+    /// The gateway, for the kinds that start runs and so come after agents.
     GatewayLast,
 }
 
@@ -135,7 +135,8 @@ impl Share {
             None => call.gateway.catalog.apply(&call.caller, request).await,
         };
         let response = response.map_err(|status| self.renumber(status))?;
-        // A service that ignored the field would make the drafts live. It is found out by the check.
+        // A service that ignored the field would make the drafts live. The validation pass detects
+        // that before anything is stored.
         if self.draft && !response.draft {
             return Err(Status::unimplemented("a service that keeps these kinds has no drafts"));
         }

@@ -58,7 +58,7 @@ fn tools_of(resource: &Resource) -> &[String] {
     }
 }
 
-/// Only if the registry is sure.
+/// Whether the registry is sure that no tool matches. A failure or a warning counts as a match.
 async fn matches_nothing(call: &Call, pattern: &str) -> bool {
     let patterns = vec![pattern.to_owned()];
     let mut request =

@@ -15,7 +15,7 @@ use crate::methods::{Effect, Method};
 use crate::pipeline::Messages;
 use crate::protocol::loopback::Transport;
 
-/// A page then resumes from its cursor, which shows that it still has its session.
+/// How long a session's stream lasts. The page then resumes it, and its session is checked again.
 const STREAM_LIFETIME: Duration = Duration::from_mins(5);
 
 /// The API key or JWT that a browser has signed in with.

@@ -114,7 +114,7 @@ impl Ticket {
         self.open(db.first(sql, params![&*self.id]).await?)
     }
 
-    /// Reads the credential for the last time. Of those who try at once, one succeeds.
+    /// Reads the credential and deletes its row. Of concurrent callers, only one succeeds.
     pub async fn spend(&self, db: &Db) -> Result<Credential, Status> {
         // A wrong secret, which anyone can send, is not worth a commit.
         self.read(db).await?;
@@ -143,7 +143,8 @@ impl Ticket {
     }
 }
 
-/// A key is random, so its first message can have the number zero. Later ones have random numbers.
+/// Each ticket has its own key, so its first credential can use the nonce zero. A replacement uses
+/// a random one.
 fn nonce(number: i64) -> Nonce {
     let mut bytes = [0; NONCE_LEN];
     bytes[..8].copy_from_slice(&number.to_be_bytes());

@@ -52,8 +52,8 @@ impl Clients {
         if let Some((proxies, client)) = &self.proxied
             && url.as_str().parse().is_ok_and(|uri| proxies.intercept(&uri).is_some())
         {
-            // The proxy resolves the name for itself, so only what is known here can be checked.
-            // Where only the proxy can resolve public names, that is nothing.
+            // The proxy resolves the name for itself, so only what is known here can be checked. If
+            // the name does not resolve here, no address is checked.
             let host = url.domain().unwrap_or_default();
             let found = lookup_host((host, 0)).await.into_iter().flatten();
             check_all(&self.rules, host, &Vec::from_iter(found), consent)?;

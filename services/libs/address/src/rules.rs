@@ -55,7 +55,7 @@ pub fn http_url(text: &str) -> Result<Url, &'static str> {
     url.ok_or("must be a whole http or https URL")
 }
 
-/// Whose word a URL rests on.
+/// Who has vouched for a URL, which decides whether it may be a private address.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Consent {
     /// Only a tenant's admin has chosen it.

@@ -24,7 +24,7 @@ struct Versions {
 }
 
 impl<C: Compiler> Catalog<C> {
-    /// Stores a revision that holds just `entries`, each of another name.
+    /// Stores a revision that holds just `entries`, whose names must differ.
     pub async fn pin(
         &self,
         tenant: &str,

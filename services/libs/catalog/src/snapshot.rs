@@ -25,7 +25,7 @@ pub struct Entry<T> {
     /// What the service's compiler made of it.
     pub compiled: T,
     pub(crate) needs: Needs,
-    /// The compiler's, to repeat when the resource is applied again unchanged.
+    /// The compiler's warnings, to repeat when the resource is applied again unchanged.
     pub(crate) warnings: Vec<String>,
 }
 

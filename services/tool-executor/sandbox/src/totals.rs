@@ -53,7 +53,7 @@ impl Monitor {
         Self { totals, programs: Arc::default() }
     }
 
-    /// A thread looks for as long as any program runs.
+    /// Adds a program. One thread measures them all, and ends when none is left.
     pub fn watch(&self, program: &Arc<Watched>) {
         let mut programs = self.programs.lock().unwrap_or_else(|it| it.into_inner());
         programs.push(Arc::downgrade(program));

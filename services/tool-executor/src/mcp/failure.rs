@@ -32,13 +32,14 @@ fn pattern(source: &str) -> Regex {
     Regex::new(&format!("(?ix){source}")).expect("a valid pattern")
 }
 
-/// Whether a JSON-RPC error proves it.
+/// Whether a JSON-RPC error proves that the call had no effect.
 pub fn error_proves_no_effect(error: &RpcError) -> bool {
     NOT_DISPATCHED.contains(&error.code)
         || error.code == INVALID_PARAMS && !BAD_RESULT.is_match(&error.message)
 }
 
-/// Whether a result with `isError` proves it. `refusals` are the server's `no_effect_errors`.
+/// Whether a result with `isError` proves that the call had no effect. `refusals` are the server's
+/// `no_effect_errors`.
 pub fn result_proves_no_effect(text: &str, refusals: &[String]) -> bool {
     BAD_CALL.is_match(text) || refusals.iter().any(|refusal| text.contains(refusal))
 }

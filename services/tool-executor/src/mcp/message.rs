@@ -15,7 +15,7 @@ pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// How much of a reply that cannot be used is quoted.
 const QUOTED_BYTES: usize = 2048;
 
-/// What a request brings.
+/// A request's JSON result, or why there is none.
 pub type Reply = Result<Box<RawValue>, Failure>;
 
 #[derive(Clone, Debug)]

@@ -17,7 +17,8 @@ use crate::output;
 
 /// How long a server gets to exit once its input is closed, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
-/// Its last words become a warning on every run that could have used it.
+/// How many lines of a dead server's standard error are quoted. They become a warning on every run
+/// that could have used the server.
 const QUOTED_LINES: usize = 12;
 
 /// Once the result is dropped, one of `tasks` stops the process.

@@ -73,8 +73,8 @@ pub fn unfitness(tool: &Tool) -> Option<String> {
     })
 }
 
-/// What a write must have to itself while it is decided on and sent: its conversation, and each thing
-/// that it looks up. A lookup whose arguments never vary is taken to be about the user.
+/// The subjects that a write leases while it is decided on and sent: its conversation, and each
+/// thing that it looks up. A lookup whose arguments never vary is taken to be about the user.
 pub fn subjects(caller: &Caller, conversation_id: &str, call: &ValidCall) -> Vec<String> {
     let read = |lookup: &Lookup| {
         let arguments = lookup.arguments(caller, call, &[]).ok()?;

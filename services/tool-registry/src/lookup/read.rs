@@ -18,7 +18,7 @@ use crate::result::Answer;
 
 /// The longest that a lookup may take, whatever its tool's own `timeout`.
 pub const TIMEOUT: Duration = Duration::from_secs(20);
-/// What the results of one decision's lookups may take of the journal.
+/// The most that the journal stores of one decision's lookups.
 const MAX_RECORDED_BYTES: usize = 64 << 10;
 
 pub const PARTIAL: &str = "its result is only a part of the whole";
@@ -119,7 +119,7 @@ impl Registry {
             return Ok(Err("its tool does not take the arguments, or lacks a variable".into()));
         };
         let order = ExecuteToolRequest {
-            // With the key of the read before it, an API could repeat its answer.
+            // The key is new each time, or the API could replay an earlier answer.
             idempotency_key: random_token(),
             deadline: Some(time::timestamp(time::now() + TIMEOUT.as_millis() as i64)),
             ..order
@@ -150,7 +150,7 @@ pub fn is_one_page(result: &Value) -> bool {
         && members().chain(inner).any(|(key, value)| SIGNS.contains(&&*fold(key)) && is_set(value))
 }
 
-/// What a failed read may be quoted with, which is only its status.
+/// The HTTP status of a failed read. The model must not see the rest of its error.
 pub fn error_of(answer: &Answer) -> &str {
     answer.text.get(..8).filter(|it| it.starts_with("HTTP ")).unwrap_or("the tool gave an error")
 }

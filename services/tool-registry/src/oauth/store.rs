@@ -18,7 +18,7 @@ pub trait Record: Serialize + DeserializeOwned {
     const KIND: &str;
 }
 
-/// What the client itself holds has the empty user.
+/// Identifies a record. `user` is empty for the OAuth client's own records.
 #[derive(Clone, Copy)]
 pub struct Key<'a> {
     pub tenant: &'a str,
@@ -74,7 +74,8 @@ impl Store {
         Ok(records)
     }
 
-    /// One whose key has left the key file counts as missing, and its user is asked again.
+    /// Decrypts a record. If its key is no longer in the key file, the record counts as missing,
+    /// and the user is asked for consent again.
     fn open<R: Record>(&self, key: Key<'_>, sealed: &[u8]) -> Result<Option<Stored<R>>, Status> {
         let text = self.catalog.secrets().unseal(sealed, &key.context(R::KIND))?;
         let record = text.and_then(|text| serde_json::from_str(&text).ok());

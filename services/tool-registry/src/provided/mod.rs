@@ -28,10 +28,11 @@ use crate::tool::{Server, Tool};
 
 const DEFAULT_MAX_AGE: Duration = Duration::from_secs(10);
 const LONGEST_MAX_AGE: Duration = Duration::from_secs(3600);
-/// Spares the steps of a run from asking again for the list that the run began with.
+/// How long an expired list still serves to find a call's tool, so that each step of a run need not
+/// fetch it again.
 const KNOWN_PAST_EXPIRY: Duration = Duration::from_secs(60);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// How long a source gets to answer when nothing is known of it, and when something is.
+/// How long to wait for a source when no list of it is cached, and when one is.
 const FIRST_WAIT: Duration = Duration::from_secs(15);
 const LATER_WAIT: Duration = Duration::from_millis(500);
 

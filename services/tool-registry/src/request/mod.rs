@@ -83,7 +83,7 @@ impl RequestTemplate {
         let mut headers = self.headers(&placed, &known, call.values, secret)?;
         let (method, idempotency_uuid) = (spec.method.clone(), spec.idempotency_uuid);
         if self.is_simple() {
-            // Executors that were written before `HttpRequest` existed can make this one.
+            // Executors of 0.1.0 do not know `HttpRequest`, so a simple request uses this form.
             return Ok(Target::Http(HttpTool {
                 method,
                 url,
@@ -192,7 +192,8 @@ impl RequestTemplate {
             let is_known = self.declared.contains(name)
                 || self.named_arguments().any(|it| it == name)
                 || spec.arguments.contains_key(name);
-            // It could otherwise be a field of a form, or stand for an argument that has another name.
+            // Where the definition places arguments, an undeclared one is refused. It could become
+            // a field of a form, or pass for an argument that is renamed.
             let is_open = !self.chooses_body() && spec.arguments.is_empty();
             if !is_known && !is_open {
                 return Err(format!("`{name:.80}` is none of the parameters"));

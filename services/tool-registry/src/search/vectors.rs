@@ -116,7 +116,7 @@ impl Vectors {
 }
 
 impl Progress {
-    /// Whether it falls to the caller to begin, or to try again.
+    /// Marks the work as started if it has not begun or is due for a retry, and says if it did.
     fn try_start(&self) -> bool {
         self.0.send_if_modified(|state| {
             let due = match state {

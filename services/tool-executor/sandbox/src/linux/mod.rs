@@ -23,8 +23,8 @@ use self::supervisor::Supervisor;
 use self::watchdog::Watchdog;
 use crate::grants::Grant;
 
-/// How many more tasks the user may have before forks fail outright. It slows a fork bomb until
-/// the process_count ends it.
+/// How many more tasks the user may have before forks fail outright. It slows a fork bomb until the
+/// limit on processes ends it.
 const TASK_HEADROOM: u64 = 4096;
 
 /// What must last for as long as a confined program runs.

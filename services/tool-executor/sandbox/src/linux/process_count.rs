@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 
-/// Counts come at first often, since most programs are brief, and then seldom, since some idle
+/// The pause between counts starts short, since most programs are brief, and grows, since some idle
 /// for days.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

@@ -30,7 +30,7 @@ enum Change {
     Times(u64),
 }
 
-/// There is no answer to a call that is none of [`CALLS`].
+/// Answers one of [`CALLS`], and returns `None` for any other call.
 pub fn answer(call: &Notification, places: &Places) -> Option<Result<Reply>> {
     let ([a, b, c, d, e, _], here) = (call.arguments, libc::AT_FDCWD as u64);
     let (directory, path, flags, change) = match call.number {

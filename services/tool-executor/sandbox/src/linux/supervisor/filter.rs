@@ -11,7 +11,8 @@ use libc::{
 use super::super::check;
 use super::{attributes, shared_memory};
 
-/// A file system without extended attributes is one that programs are ready for, and a refusal is not.
+/// These fail with EOPNOTSUPP. Programs cope with a file system that has no extended attributes,
+/// but not with EPERM.
 #[rustfmt::skip]
 const UNSUPPORTED: [c_long; 6] = [
     libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr,

@@ -30,7 +30,7 @@ use crate::grants::Grant;
 /// Where a program may change what.
 struct Places {
     folder: PathBuf,
-    /// With the folder.
+    /// Every writable path, including `folder`.
     writable: Vec<PathBuf>,
 }
 
