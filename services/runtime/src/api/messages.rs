@@ -91,14 +91,13 @@ impl Api {
 
     /// What the rules saw when they last asked for the call's approval.
     async fn lookups_of(&self, call: &PendingCall) -> Result<Vec<CannedResult>, Status> {
-        let events = self.runtime.journal.events(&call.run_id, 0).await?;
-        let lookups = events.into_iter().rev().find_map(|event| match event.kind? {
+        let lookups = self.runtime.journal.find_last(&call.run_id, |event| match event.kind? {
             Kind::ApprovalRequested(it) if it.pending.as_ref()?.call_id == call.call_id => {
                 Some(it.lookups)
             }
             _ => None,
         });
-        Ok(lookups.unwrap_or_default())
+        Ok(lookups.await?.unwrap_or_default())
     }
 
     /// A call that waits, after its top-level run, if `person` may decide it or sees its run anyway.

@@ -92,6 +92,28 @@ impl Journal {
         self.page(id, sequence, i64::MAX).await
     }
 
+    /// Searches a journal from its end, and returns the first thing that `find` makes of an event.
+    pub async fn find_last<T>(
+        &self,
+        id: &str,
+        find: impl Fn(RunEvent) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let sql = "SELECT first_sequence, events FROM entries
+                   WHERE run_id = $1 AND first_sequence < $2 ORDER BY first_sequence DESC LIMIT 16";
+        let mut before = i64::MAX;
+        loop {
+            let rows = self.db.query(sql, params![id, before]).await?;
+            let Some(oldest) = rows.last() else { return Ok(None) };
+            before = oldest.get(0)?;
+            for row in &rows {
+                let events = encoding::decode_events(row.get(1)?)?;
+                if let Some(found) = events.into_iter().rev().find_map(&find) {
+                    return Ok(Some(found));
+                }
+            }
+        }
+    }
+
     /// A run's state, as its whole journal gives it.
     pub async fn state(&self, metadata: &RunMetadata) -> Result<State> {
         let mut state = State::new(metadata);

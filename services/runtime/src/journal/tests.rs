@@ -17,6 +17,7 @@ on_both_databases!(
     a_former_owner_is_fenced,
     of_two_writers_that_continue_from_one_event_only_one_succeeds,
     a_cursor_may_fall_inside_a_commit,
+    a_search_from_the_end_finds_the_latest_match_on_any_page,
     a_wake_up_that_comes_while_a_run_is_pausing_is_not_lost,
     a_queued_turn_is_due_only_when_it_is_first_or_interrupted,
     only_a_lapsed_lease_is_reported,
@@ -144,6 +145,18 @@ async fn of_two_writers_that_continue_from_one_event_only_one_succeeds(db: TestD
     run.append(vec![note(), note()], None).await.unwrap();
     run.state = stale;
     assert_eq!(run.append(vec![note()], Some(fence("a", 0))).await, Err(Error::Conflict));
+}
+
+async fn a_search_from_the_end_finds_the_latest_match_on_any_page(db: TestDb) {
+    let journal = open(&db).await;
+    let mut run = Stored::accept(&journal, "ann").await;
+    for _ in 0..20 {
+        run.append(vec![note(), note()], Some(fence("a", 0))).await.unwrap();
+    }
+    for (most, expected) in [(99, Some(41)), (3, Some(3)), (0, None)] {
+        let find = move |event: RunEvent| (event.sequence <= most).then_some(event.sequence);
+        assert_eq!(journal.find_last(&run.metadata.id, find).await.unwrap(), expected);
+    }
 }
 
 async fn a_cursor_may_fall_inside_a_commit(db: TestDb) {
