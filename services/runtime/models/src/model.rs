@@ -143,10 +143,7 @@ impl Model {
 
     /// Where the model is asked, unless it is scripted.
     pub fn url(&self) -> Option<&Url> {
-        match &self.backend {
-            Backend::Server(endpoint) => Some(&endpoint.url),
-            Backend::Script(_) => None,
-        }
+        self.endpoint().map(|endpoint| &endpoint.url)
     }
 
     /// The resource's name.
@@ -156,10 +153,8 @@ impl Model {
 
     /// The name of the secret that holds the key, and the URL to which the key is sent.
     pub fn secret(&self) -> Option<(&str, &Url)> {
-        match &self.backend {
-            Backend::Server(endpoint) => Some((endpoint.secret.as_deref()?, &endpoint.url)),
-            Backend::Script(_) => None,
-        }
+        let endpoint = self.endpoint()?;
+        Some((endpoint.secret.as_deref()?, &endpoint.url))
     }
 
     /// Tokens that the model takes, prompt and reply together.
@@ -198,8 +193,12 @@ impl Model {
     }
 
     pub(crate) fn profile(&self) -> Option<&Profile> {
+        self.endpoint().map(|endpoint| &endpoint.profile)
+    }
+
+    fn endpoint(&self) -> Option<&Endpoint> {
         match &self.backend {
-            Backend::Server(endpoint) => Some(&endpoint.profile),
+            Backend::Server(endpoint) => Some(endpoint.as_ref()),
             Backend::Script(_) => None,
         }
     }

@@ -123,8 +123,7 @@ impl Api {
         else {
             return Ok(Vec::new());
         };
-        let mut state = State::new(turn);
-        self.runtime.journal.skim(&turn.id, &mut state).await?;
+        let state = self.runtime.journal.skimmed_state(turn).await?;
         let is_replayed = |write: &PastWrite| {
             state.calls.all.iter().any(|call| {
                 call.replayed_from.as_ref() == Some(&write.result.replayed_from)

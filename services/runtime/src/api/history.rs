@@ -7,7 +7,8 @@ use reins_proto::v1::{EarlierMessage, Role};
 use tonic::Status;
 
 use super::check_length;
-use super::start::{MAX_INPUT, is_plain_name};
+use super::start::MAX_INPUT;
+use crate::text::is_plain_name;
 
 const MAX_MESSAGES: usize = 2000;
 

@@ -13,7 +13,6 @@ use reins_proto::v1::{
 use tonic::{Code, Status};
 
 use super::{Api, may_see};
-use crate::state::State;
 
 /// The oldest calls that a watch follows. Later ones appear as these are completed.
 const MAX_WATCHED: usize = 1000;
@@ -45,8 +44,7 @@ impl Api {
         let journal = &self.runtime.journal;
         let run =
             journal.record(&person.tenant, &request.run_id).await?.ok_or_else(missing)?.metadata;
-        let mut state = State::new(&run);
-        journal.skim(&run.id, &mut state).await?;
+        let state = journal.skimmed_state(&run).await?;
         let call = state.calls.get(&request.call_id).ok_or_else(missing)?;
         let mut summary = state.summarize(call, &run);
         if !may_see(person, &run) {

@@ -148,16 +148,10 @@ impl RunService for Api {
             Decision::Unspecified => return Err(invalid("decision", "is required")),
             decision => decision == Decision::Approve,
         };
-        let decision = wait::Decision::Approval { approved, comment: request.comment };
-        let (run_id, call_id) = self
-            .complete_wait(
-                &caller,
-                &request.run_id,
-                &request.call_id,
-                decision,
-                &Checked::default(),
-            )
-            .await?;
+        let DecideCallRequest { run_id, call_id, comment, .. } = request;
+        let decision = wait::Decision::Approval { approved, comment };
+        let (run_id, call_id) =
+            self.complete_wait(&caller, &run_id, &call_id, decision, &Checked::default()).await?;
         Ok(Response::new(DecideCallResponse { run_id, call_id }))
     }
 
@@ -171,16 +165,10 @@ impl RunService for Api {
             Resolution::Unspecified => return Err(invalid("resolution", "is required")),
             resolution => resolution == Resolution::Succeeded,
         };
-        let decision = wait::Decision::Outcome { happened, output: request.output };
-        let (run_id, call_id) = self
-            .complete_wait(
-                &caller,
-                &request.run_id,
-                &request.call_id,
-                decision,
-                &Checked::default(),
-            )
-            .await?;
+        let ResolveCallRequest { run_id, call_id, output, .. } = request;
+        let decision = wait::Decision::Outcome { happened, output };
+        let (run_id, call_id) =
+            self.complete_wait(&caller, &run_id, &call_id, decision, &Checked::default()).await?;
         Ok(Response::new(ResolveCallResponse { run_id, call_id }))
     }
 

@@ -16,6 +16,7 @@ use tonic::{Request, Status};
 use super::fork::ForkPoint;
 use super::{check_length, history, require_application};
 use crate::agent::Agent;
+use crate::text::is_plain_name;
 
 pub const MAX_INPUT: usize = 1 << 20;
 pub const MAX_ID: usize = 128;
@@ -196,12 +197,6 @@ fn check_has_model(spec: &RunSpec, agent: &Agent) -> Result<(), Status> {
         }
         None => Ok(()),
     }
-}
-
-/// Whether every model API takes `name` for a tool or a call.
-pub fn is_plain_name(name: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    name.chars().all(is_plain) && (1..=64).contains(&name.len())
 }
 
 /// Checks the tools that a caller has brought, and gives each the schema that model APIs insist on.

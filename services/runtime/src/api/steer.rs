@@ -103,8 +103,7 @@ impl Api {
 
     /// Refuses a message that no model of the run could read.
     async fn check_recipient(&self, run: &RunMetadata, attached: &Checked) -> Result<(), Status> {
-        let (journal, mut state) = (&self.runtime.journal, State::new(run));
-        journal.skim(&run.id, &mut state).await?;
+        let state = self.runtime.journal.skimmed_state(run).await?;
         let pinned = self.runtime.catalog.remains_at(&run.caller.tenant, run.revision).await?;
         let agent = match state.agents.current == state.spec.agent {
             true => definitions::agent_for(&pinned, run, &state.spec.agent)?,
@@ -185,8 +184,7 @@ impl Api {
         let tree = journal.tree(&person.tenant, run_id).await?;
         for run in tree.into_iter().map(Arc::new) {
             let sees_run = may_see(person, &run);
-            let mut state = State::new(&run);
-            journal.skim(&run.id, &mut state).await?;
+            let state = journal.skimmed_state(&run).await?;
             for call in state.calls.all {
                 let Some(wait) = call.wait(kind) else { continue };
                 let is_theirs = sees_run || check_role(person, &wait.request).is_ok();

@@ -10,7 +10,6 @@ use tonic::{Code, Status};
 
 use super::Api;
 use crate::journal::Period;
-use crate::state::State;
 
 const MAX_GROUPINGS: usize = 4;
 const MAX_ROWS: usize = 5000;
@@ -138,8 +137,7 @@ impl Api {
     async fn calls_of(&self, tenant: &str, run: &Run) -> Result<BTreeMap<String, Calls>, Status> {
         let (journal, mut tools) = (&self.runtime.journal, BTreeMap::<_, Calls>::new());
         for metadata in journal.tree(tenant, &run.id).await? {
-            let mut state = State::new(&metadata);
-            journal.events(&metadata.id, 0).await?.into_iter().for_each(|event| state.skim(event));
+            let state = journal.skimmed_state(&metadata).await?;
             for call in &state.calls.all {
                 use CallStatus::{Deferred, Denied, Failed, Invalid};
                 let status = call.result().map(|result| result.status);

@@ -121,6 +121,13 @@ impl Journal {
         Ok(state)
     }
 
+    /// A run's state without the texts of results.
+    pub async fn skimmed_state(&self, metadata: &RunMetadata) -> Result<State> {
+        let mut state = State::new(metadata);
+        self.skim(&metadata.id, &mut state).await?;
+        Ok(state)
+    }
+
     /// Brings a state up to date without the texts of results, which only a driver needs.
     pub async fn skim(&self, id: &str, state: &mut State) -> Result<()> {
         self.read_on(id, state, State::skim).await
@@ -150,9 +157,7 @@ impl Journal {
         if let Some(row) = self.db.first(sql, params![&metadata.id]).await? {
             return row.sealed(0);
         }
-        let mut state = State::new(metadata);
-        self.skim(&metadata.id, &mut state).await?;
-        Ok(state.run(metadata))
+        Ok(self.skimmed_state(metadata).await?.run(metadata))
     }
 
     /// The sequence number of the latest event of each of these runs.

@@ -11,6 +11,7 @@ use reins_proto::v1::{CallStatus, Ending, HandedOver, ToolOffer};
 use super::prompt::Prompt;
 use super::{Failure, Machine};
 use crate::agent::Team;
+use crate::text::{digest, is_plain_name};
 
 const TOOL_PREFIX: &str = "transfer_to_";
 
@@ -135,9 +136,9 @@ impl Machine {
 
 /// A name that every model API accepts. An agent's own name may be in any script.
 fn tool_name(agent: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    match agent.chars().all(is_plain) && TOOL_PREFIX.len() + agent.len() <= 64 {
-        true => format!("{TOOL_PREFIX}{agent}"),
-        false => format!("{TOOL_PREFIX}{}", hex::encode(&crate::text::digest(agent)[..6])),
+    let name = format!("{TOOL_PREFIX}{agent}");
+    match is_plain_name(&name) {
+        true => name,
+        false => format!("{TOOL_PREFIX}{}", hex::encode(&digest(agent)[..6])),
     }
 }

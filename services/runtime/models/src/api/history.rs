@@ -77,9 +77,7 @@ pub(super) fn id(api: Api, id: &str) -> Cow<'_, str> {
     if accepted && !id.is_empty() {
         return id.into();
     }
-    let mut fingerprint = Fingerprint::default();
-    fingerprint.add(id);
-    format!("call_{}", fingerprint.hex()).into()
+    format!("call_{}", hashed(id)).into()
 }
 
 /// An id as Mistral's chat template wants it.
@@ -88,9 +86,13 @@ pub(super) fn short_id(id: &str) -> Cow<'_, str> {
     if id.len() == LENGTH && id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return id.into();
     }
+    hashed(id)[..LENGTH].to_owned().into()
+}
+
+fn hashed(id: &str) -> String {
     let mut fingerprint = Fingerprint::default();
     fingerprint.add(id);
-    fingerprint.hex()[..LENGTH].to_owned().into()
+    fingerprint.hex()
 }
 
 fn name(name: &str) -> Cow<'_, str> {
