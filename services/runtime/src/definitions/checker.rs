@@ -1,4 +1,4 @@
-//! The resources that the runtime owns: models, agents and budgets.
+//! Checks a resource when it is applied or loaded, and compiles it to a [`Definition`].
 
 use std::sync::Arc;
 
@@ -8,21 +8,12 @@ use reins_models::Model;
 use reins_proto::v1::resource::Spec;
 use reins_proto::v1::{self, Budget, ModelApi, Resource, ResourceKind};
 use reins_store::Batch;
-use tonic::Status;
 
-use crate::agent::{Agent, Team};
-use crate::metadata::RunMetadata;
-
-pub type Catalog = reins_catalog::Catalog<Checker>;
+use super::{Definition, agent, model};
+use crate::agent::Agent;
 
 pub struct Checker {
     pub addresses: Arc<AddressRules>,
-}
-
-pub enum Definition {
-    Model(Arc<Model>),
-    Agent(Arc<Agent>),
-    Budget(Budget),
 }
 
 impl Compiler for Checker {
@@ -183,84 +174,5 @@ fn check_budget(budget: &Budget, report: &mut Report) {
     }
     if budget.max_cost_per_day.is_some_and(|cost| !cost.is_finite() || cost < 0.0) {
         report.invalid("max_cost_per_day", "must be a number that is not negative");
-    }
-}
-
-/// An agent and its version, or NOT_FOUND.
-pub fn agent(all: &Snapshot<Definition>, name: &str) -> Result<(Arc<Agent>, i64), Status> {
-    let entry = all.require(ResourceKind::Agent, name)?;
-    match &entry.compiled {
-        Definition::Agent(agent) => Ok((agent.clone(), entry.resource.version)),
-        _ => unreachable!("an Agent compiles to an agent"),
-    }
-}
-
-/// A model, or NOT_FOUND.
-pub fn model(all: &Snapshot<Definition>, name: &str) -> Result<Arc<Model>, Status> {
-    match &all.require(ResourceKind::Model, name)?.compiled {
-        Definition::Model(model) => Ok(model.clone()),
-        _ => unreachable!("a Model compiles to a model"),
-    }
-}
-
-/// The models that work for an agent. One with a plan borrows its planner's, for summaries.
-pub fn models_of(all: &Snapshot<Definition>, of: &Agent) -> Result<Vec<Arc<Model>>, Status> {
-    let planner = of.plan.as_ref().map(|plan| agent(all, &plan.planner)).transpose()?;
-    let of = planner.as_ref().map_or(of, |(planner, _)| planner);
-    of.models().map(|name| model(all, name)).collect()
-}
-
-/// The agents to which `first` can hand a conversation over, directly or through others.
-pub fn team_of(all: &Snapshot<Definition>, first: &Agent) -> Team {
-    let (mut team, mut unvisited) = (Team::new(), first.spec.handoffs.clone());
-    while let Some(name) = unvisited.pop() {
-        if !team.contains_key(&name)
-            && let Ok((member, version)) = agent(all, &name)
-            && member.plan.is_none()
-        {
-            unvisited.extend(member.spec.handoffs.iter().cloned());
-            team.insert(name, (member, version));
-        }
-    }
-    team
-}
-
-/// The agents whose names come after `after`, in order.
-pub fn summaries(
-    all: &Snapshot<Definition>,
-    after: &str,
-) -> impl Iterator<Item = v1::AgentSummary> {
-    const DESCRIPTION_BYTES: usize = 1000;
-    let entries = all.of_kind(ResourceKind::Agent).iter().filter(move |entry| entry.name() > after);
-    entries.filter_map(|entry| {
-        let Definition::Agent(agent) = &entry.compiled else { return None };
-        let about = &agent.spec.description;
-        Some(v1::AgentSummary {
-            name: entry.name().into(),
-            description: about[..about.floor_char_boundary(DESCRIPTION_BYTES)].into(),
-            create_time: entry.resource.create_time,
-            client_tools: agent.spec.client_tools,
-            variables: agent.spec.variables.clone(),
-        })
-    })
-}
-
-pub fn budgets(all: &Snapshot<Definition>) -> Vec<Budget> {
-    let budget = |entry: &Arc<Entry<Definition>>| match entry.compiled {
-        Definition::Budget(budget) => Some(budget),
-        _ => None,
-    };
-    all.of_kind(ResourceKind::Budget).iter().filter_map(budget).collect()
-}
-
-/// The agent of a run whose spec names `name`.
-pub fn agent_for(
-    all: &Snapshot<Definition>,
-    run: &RunMetadata,
-    name: &str,
-) -> Result<Arc<Agent>, Status> {
-    match &run.agent {
-        Some(own) => Ok(Arc::new(Agent::stored(own.clone()))),
-        None => Ok(agent(all, name)?.0),
     }
 }
