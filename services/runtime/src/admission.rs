@@ -76,8 +76,8 @@ impl Admission {
         let Limits { max_runs, max_runs_per_tenant, .. } = self.limits;
         let mut counts = self.here.lock();
         let (here, elsewhere) = (counts.held(caller), self.elsewhere.lock().held(caller));
-        let (total, by_user) =
-            (here.by_tenant + elsewhere.by_tenant, here.by_user + elsewhere.by_user);
+        let total = here.by_tenant + elsewhere.by_tenant;
+        let by_user = here.by_user + elsewhere.by_user;
         let problem = if total >= max_runs_per_tenant {
             format!(
                 "the tenant has {max_runs_per_tenant} runs at work, which is its limit (`--max-runs-per-tenant`)"

@@ -108,9 +108,8 @@ impl Agent {
                 format!("must be the names of up to {MAX_COLLECTIONS} collections"),
             );
         }
-        if HashSet::<&String>::from_iter(&spec.handoffs).len().min(MAX_HANDOFFS)
-            < spec.handoffs.len()
-        {
+        let distinct = HashSet::<&String>::from_iter(&spec.handoffs).len();
+        if distinct < spec.handoffs.len() || distinct > MAX_HANDOFFS {
             report
                 .invalid("handoffs", format!("must name at most {MAX_HANDOFFS} agents, each once"));
         }

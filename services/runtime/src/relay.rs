@@ -106,19 +106,18 @@ fn new_pieces(
     kind: TextKind,
     sent: &mut (i32, i32, usize),
 ) -> Vec<Message> {
-    let (progress, mut pieces) = (topic.progress(), Vec::new());
-    let (after, step, attempt) =
-        (progress.partial_after, progress.partial(kind).step, progress.partial(kind).attempt);
+    let progress = topic.progress();
+    let partial = progress.partial(kind);
+    let (step, attempt) = (partial.step, partial.attempt);
+    let mut pieces = Vec::new();
     let mut offset = if (sent.0, sent.1) == (step, attempt) { sent.2 } else { 0 };
-    while let Some(rest) = progress.partial(kind).text.get(offset..).filter(|rest| !rest.is_empty())
-    {
-        let (run_id, text) =
-            (id.to_owned(), rest[..rest.floor_char_boundary(PIECE_BYTES)].to_owned());
+    while let Some(rest) = partial.text.get(offset..).filter(|rest| !rest.is_empty()) {
+        let text = rest[..rest.floor_char_boundary(PIECE_BYTES)].to_owned();
         let start = offset as u64;
         offset += text.len();
         pieces.push(Message {
-            run_id,
-            after,
+            run_id: id.to_owned(),
+            after: progress.partial_after,
             step,
             attempt,
             offset: start,

@@ -105,9 +105,10 @@ impl Call<'_> {
     ) -> Result<Result<Reply, (Fault, String)>, Failure> {
         // A key that comes from a file usually ends with a line break.
         let key = key.map(str::trim).filter(|key| !key.is_empty());
-        let (queues, mut retries) = (self.prompt.wait_until.is_some(), 0);
+        let queues = self.prompt.wait_until.is_some();
         let mut quirks = model.profile().map(Profile::quirks).unwrap_or_default();
-        let (mut refusals, fall_back_at) = (0, Instant::now() + FALL_BACK_AFTER);
+        let (mut retries, mut refusals) = (0, 0);
+        let fall_back_at = Instant::now() + FALL_BACK_AFTER;
         loop {
             if queues {
                 let pause = model.limiter.pause_left();
@@ -125,8 +126,9 @@ impl Call<'_> {
                 }
             }
             self.attempts += 1;
-            let (number, sent_at, output_before) =
-                (self.attempts, Instant::now(), self.usage.output_tokens);
+            let number = self.attempts;
+            let sent_at = Instant::now();
+            let output_before = self.usage.output_tokens;
             let on_text = &mut |kind, text: &str| (self.on_text)(number, kind, text);
             let attempt = Attempt::new(Candidate { model, key }, self.prompt, self.usage);
             let (fault, message) = match attempt.run(self.http, quirks, on_text).await {
@@ -134,8 +136,8 @@ impl Call<'_> {
                     model.profile().inspect(|profile| profile.learn(quirks));
                     let request_changes = model.profile().map_or(0, |it| it.changes(quirks));
                     model.limiter.note_reply(self.usage.output_tokens - output_before);
-                    let (model, failed_attempts) =
-                        (model.name().to_owned(), mem::take(&mut self.failed));
+                    let model = model.name().to_owned();
+                    let failed_attempts = mem::take(&mut self.failed);
                     return Ok(Ok(Reply {
                         message,
                         model,
@@ -155,10 +157,9 @@ impl Call<'_> {
                     quirks = more
                 }
                 Next::Retry(wait) if fault.is_rate_limit && queues => {
-                    let asked = if let Wait::For(asked) = wait {
-                        Some(asked.min(LONGEST_PAUSE))
-                    } else {
-                        None
+                    let asked = match wait {
+                        Wait::For(asked) => Some(asked.min(LONGEST_PAUSE)),
+                        _ => None,
                     };
                     refusals += 1;
                     if refusals == 1 {
@@ -168,6 +169,7 @@ impl Call<'_> {
                     // The fault may lie with this one prompt, so from now on it waits by itself.
                     let pause = asked.or(delay(Wait::Longer, refusals - 2)).unwrap_or_default();
                     if !self.can_wait(pause) {
+                        // Without its status 429, the fault does not queue the call again.
                         return Ok(Err((fault.with_status(0), message)));
                     }
                     if !is_only

@@ -89,10 +89,8 @@ impl PartialReply {
             on_text(TextKind::Reasoning, &mem::take(reasoning));
         }
         if self.delivered < self.text.len() {
-            on_text(
-                TextKind::Answer,
-                &self.text[mem::replace(&mut self.delivered, self.text.len())..],
-            );
+            on_text(TextKind::Answer, &self.text[self.delivered..]);
+            self.delivered = self.text.len();
         }
     }
 

@@ -13,9 +13,9 @@ impl Api {
         caller: &Caller,
         attachment: Option<Attachment>,
     ) -> Result<Option<Attachment>, Status> {
-        let (attachments, given) =
-            (&self.runtime.attachments, attachment.filter(|it| it.id.is_empty()));
-        let given = given
+        let attachments = &self.runtime.attachments;
+        let given = attachment
+            .filter(|it| it.id.is_empty())
             .ok_or_else(|| invalid("attachment", "needs its `data` or `text`, and no `id`"))?;
         let mut checked = attachments.check(caller, "attachment", vec![given]).await?;
         attachments.upload(&checked, caller).await?;

@@ -68,8 +68,9 @@ impl Api {
         else {
             return Ok(());
         };
-        let (journal, mut turn, mut missed) =
-            (&self.runtime.journal, Some(last.clone()), Vec::new());
+        let journal = &self.runtime.journal;
+        let mut turn = Some(last.clone());
+        let mut missed = Vec::new();
         let mut is_forked = false;
         while let Some(candidate) = turn.take()
             && missed.len() <= MAX_MISSED
@@ -239,7 +240,8 @@ impl Elsewhere {
         let mut made = Vec::new();
         for write in &mut self.writes {
             write.result.output.truncate(write.result.output.floor_char_boundary(share));
-            if has_model && !std::mem::replace(&mut write.is_told, true) {
+            if has_model && !write.is_told {
+                write.is_told = true;
                 let is_other = !write.call_digest.is_empty() && write.variables_digest != variables;
                 let other = if is_other { " (under other variables)" } else { "" };
                 let doubt =

@@ -78,8 +78,8 @@ impl Api {
         request: ForkRunRequest,
     ) -> Result<Follower, Status> {
         let ForkRunRequest { run_id, step, input, attachments, model, .. } = request;
-        let (journal, original) =
-            (&self.runtime.journal, self.find(&start.caller, &run_id).await?.metadata);
+        let journal = &self.runtime.journal;
+        let original = self.find(&start.caller, &run_id).await?.metadata;
         let events = journal.events(&original.id, 0).await?;
         let whole = State::fold(&original, &events);
         if original.origin() != Origin::User
@@ -110,7 +110,7 @@ impl Api {
                 Caller { delegate, credential, filter_version, ..original.caller.clone() };
         }
         let version =
-            Some(request.agent_version).filter(|it| *it != 0).unwrap_or(state.agents.version);
+            if request.agent_version == 0 { state.agents.version } else { request.agent_version };
         start.spec = RunSpec {
             agent: state.agents.current.clone(),
             agent_version: version,
@@ -152,11 +152,14 @@ impl Api {
             check_length("input", &input, MAX_INPUT)?;
             message =
                 Some(v1::Message { role: Role::User.into(), text: input, ..Default::default() });
-        } else if !input.is_empty() || !attachments.is_empty() {
+        } else if is_edit {
             forked.messages.clear();
-            start.spec.input = Some(input).filter(|it| !it.is_empty()).unwrap_or(start.spec.input);
-            start.spec.attachments =
-                Some(attachments).filter(|it| !it.is_empty()).unwrap_or(start.spec.attachments);
+            if !input.is_empty() {
+                start.spec.input = input;
+            }
+            if !attachments.is_empty() {
+                start.spec.attachments = attachments;
+            }
         }
         let received =
             message.map(|it| MessageReceived { message: Some(it), request_id: String::new() });

@@ -136,18 +136,18 @@ impl RuntimeService for Api {
         let (runtime, request) = (&self.runtime, request.into_inner());
         runtime.journal.acknowledge(consumer, &request.acknowledged_ids).await?;
 
-        let limit = Some(request.limit)
-            .filter(|it| (1..MAX_FEED_ITEMS).contains(it))
-            .unwrap_or(MAX_FEED_ITEMS);
+        let limit =
+            if request.limit > 0 { request.limit.min(MAX_FEED_ITEMS) } else { MAX_FEED_ITEMS };
         let until =
             Instant::now() + time::duration(request.wait).unwrap_or_default().min(MAX_FEED_WAIT);
         // A consumer that has just handled a full batch is behind, and must not be kept waiting.
         let mut lingers = request.acknowledged_ids.len() < limit as usize;
         loop {
-            if std::mem::replace(&mut lingers, true) {
+            if lingers {
                 let pause = FEED_LINGER.min(until.saturating_duration_since(Instant::now()));
                 runtime.shutdown.run_until_cancelled(sleep(pause)).await;
             }
+            lingers = true;
             let items = runtime.journal.feed(consumer, limit.into()).await?;
             if !items.is_empty() || Instant::now() >= until || runtime.shutdown.is_cancelled() {
                 return Ok(Response::new(TakeFeedResponse { items }));

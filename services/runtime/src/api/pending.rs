@@ -73,8 +73,8 @@ impl Api {
             pending_call: Some(call.clone()),
             settled,
         };
-        let (flow, mut inboxes) =
-            (Flow::current(), runtime.inboxes.watch(&runtime.journal, &caller.tenant));
+        let flow = Flow::current();
+        let mut inboxes = runtime.inboxes.watch(&runtime.journal, &caller.tenant);
         let changes = async_stream::try_stream! {
             let (mut known, mut version) = (BTreeMap::<String, PendingCall>::new(), 0);
             loop {

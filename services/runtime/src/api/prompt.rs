@@ -64,7 +64,8 @@ impl Api {
             };
             match restored {
                 Some(Input::Failed(failure)) => return Err(no_prompt(&failure.error)),
-                restored => restored.into_iter().for_each(|input| machine.restore(input)),
+                Some(input) => machine.restore(input),
+                None => {}
             }
         }
         let Effect::CallModel(call) = machine.effect(EffectId::CallModel) else {

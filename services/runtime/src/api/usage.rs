@@ -155,8 +155,8 @@ impl Api {
 
 fn period<'a>(tenant: &'a str, request: &ReportUsageRequest) -> Result<Period<'a>, Status> {
     let start = request.start_time.as_ref().ok_or_else(|| invalid("start_time", "is required"))?;
-    let (start, end) =
-        (time::millis(start), request.end_time.as_ref().map_or_else(time::now, time::millis));
+    let start = time::millis(start);
+    let end = request.end_time.as_ref().map_or_else(time::now, time::millis);
     if end <= start {
         return Err(invalid("end_time", "must be after the start"));
     }

@@ -120,11 +120,15 @@ impl Models {
                 started + Duration::from_millis((effect.deadline - time::now()).max(0) as u64),
             ),
         };
-        let mut reasoning = (0, 0);
+        let (mut last_attempt, mut reasoning_bytes) = (0, 0_usize);
         let mut stream = |attempt: i32, kind: TextKind, text: &str| {
-            let before = if reasoning.0 == attempt { reasoning.1 } else { 0 };
-            reasoning =
-                (attempt, before + if kind == TextKind::Reasoning { text.len() } else { 0 });
+            if attempt != last_attempt {
+                last_attempt = attempt;
+                reasoning_bytes = 0;
+            }
+            if kind == TextKind::Reasoning {
+                reasoning_bytes += text.len();
+            }
             topic.write(kind, after, step, first_attempt.saturating_add(attempt), text);
         };
         match self.call(prompt, effect.prompt_tokens, &mut stream).await {
@@ -139,7 +143,7 @@ impl Models {
                 failed_attempts: reply.failed_attempts,
                 request_changes: reply.request_changes,
                 output_cap: output_cap.unwrap_or(0),
-                reasoning_bytes: reasoning.1 as i64,
+                reasoning_bytes: reasoning_bytes as i64,
             })),
             Err(Failure { ending: Ending::ContextOverflow, error, usage }) => {
                 Ok(Input::Overflowed(ContextOverflowed { error, usage: Some(usage) }))

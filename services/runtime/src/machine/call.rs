@@ -230,7 +230,9 @@ impl Machine {
         let call = &self.state.calls.all[index];
         let recorded =
             self.metadata.recorded_result(&call.tool, &call.arguments, call_digest).cloned();
-        recorded.map(|result| self.finish(index, result)).is_some()
+        let Some(result) = recorded else { return false };
+        self.finish(index, result);
+        true
     }
 
     pub(super) fn wait_for(&mut self, request: PendingCall, lifetime: Duration) {
@@ -337,8 +339,8 @@ impl Machine {
 
     /// Finishes a write that nobody will be asked about, with a warning that reaches every run above.
     pub(super) fn close_as_unknown(&mut self, index: usize, cause: &str) {
-        let (tool, key) =
-            (&self.state.calls.all[index].tool, self.metadata.idempotency_key(index + 1));
+        let tool = &self.state.calls.all[index].tool;
+        let key = self.metadata.idempotency_key(index + 1);
         let result = CallFinished {
             status: CallStatus::Unknown.into(),
             output: format!("The call may have taken effect: {cause}"),

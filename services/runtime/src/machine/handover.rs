@@ -117,7 +117,9 @@ impl Machine {
                 }
             }
         }
-        chosen.into_iter().for_each(|name| self.hand_over(name, false));
+        if let Some(name) = chosen {
+            self.hand_over(name, false);
+        }
     }
 
     fn check_variables_of(&self, name: &str) -> Result<(), String> {

@@ -16,8 +16,8 @@ impl Machine {
     pub(super) fn check_limits_before_model(&mut self) {
         let (state, limits) = (&self.state, &self.agent.limits);
         if state.history.repeats > limits.repeats {
-            let (tool, times) =
-                (state.calls.all.last().map_or("", |call| &call.tool), state.history.repeats);
+            let tool = state.calls.all.last().map_or("", |call| &call.tool);
+            let times = state.history.repeats;
             let error = format!(
                 "the model called `{tool}` {times} times in a row with the same arguments and \
                  result; if that is intended, raise `limits.max_repeats`"

@@ -247,8 +247,8 @@ impl Machine {
             is_briefed: matches!(self.kind, RunKind::Plan(_)) && plan::is_briefed(&call.id),
             ..RunMetadata::default()
         };
-        let (time_zone, attachments) =
-            (self.state.spec.time_zone.clone(), self.attachments_for(&input));
+        let time_zone = self.state.spec.time_zone.clone();
+        let attachments = self.attachments_for(&input);
         RunChild {
             at: CallRef { index, since: call.since },
             metadata,

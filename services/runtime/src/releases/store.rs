@@ -74,8 +74,8 @@ impl Releases<'_> {
 
     /// The rollout that is in force.
     pub(super) async fn rollout(&self) -> Result<Rollout, Error> {
-        let (last, applied_version) =
-            (self.last_rollout().await?, version_in(self.applied, self.agent));
+        let last = self.last_rollout().await?;
+        let applied_version = version_in(self.applied, self.agent);
         let is_in_force = last.applied_version == applied_version;
         Ok(if is_in_force { last } else { Rollout { applied_version, ..Rollout::default() } })
     }
@@ -132,8 +132,8 @@ impl Releases<'_> {
         if self.agent.is_empty() {
             return self.list_in_force(size, page::after(&request.page_token)?.unwrap_or(0)).await;
         }
-        let (rollout, before) =
-            (self.rollout().await?, page::after(&request.page_token)?.unwrap_or(i64::MAX));
+        let rollout = self.rollout().await?;
+        let before = page::after(&request.page_token)?.unwrap_or(i64::MAX);
         let sql = "SELECT body FROM releases WHERE tenant = $1 AND agent = $2 AND number < $3
             ORDER BY number DESC LIMIT $4";
         let rows = self

@@ -5,8 +5,7 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 use reins_proto::v1::Role;
 
-use crate::Message;
-use crate::Prompt;
+use crate::{Message, Prompt};
 
 pub(super) struct Turn<'a> {
     pub prompt: &'a Prompt<'a>,
