@@ -32,7 +32,7 @@ pub struct Agent {
 /// The agents that a run can reach by handovers, with their versions.
 pub type Team = HashMap<String, (Arc<Agent>, i64)>;
 
-/// What the variables and the request of one run make of an agent.
+/// An agent's instructions for one run, with that run's variables and request filled in.
 #[derive(Default)]
 pub struct Briefing {
     pub instructions: Content,

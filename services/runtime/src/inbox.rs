@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::journal::{Journal, PendingSummary};
 
 const POLL: Duration = Duration::from_millis(500);
-/// A large inbox is read less often, so that reading takes at most this part of the time.
+/// A large inbox is read less often: the pause is this many times as long as the read took.
 const MOST_BUSY: u32 = 20;
 
 #[derive(Clone, Default)]

@@ -61,8 +61,8 @@ pub struct RunMetadata {
     pub release: Option<RunRelease>,
 }
 
-/// What a turn knows of the other branches of its conversation, since the world did not fork with
-/// it. Every turn has this from the conversation's first fork on.
+/// What a turn knows of the other branches of its conversation, whose writes a fork does not undo.
+/// Every turn has this from the conversation's first fork on.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Fork {
     /// The original, if this turn begins its branch.

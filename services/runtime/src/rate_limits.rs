@@ -10,7 +10,7 @@ use reins_models::Model;
 use reins_proto::time;
 use reins_store::{Db, Result, params};
 
-/// A pause that is known this exactly is not worth passing on, in milliseconds.
+/// A pause is stored only if it ends this many milliseconds after the one that others know of.
 const TOLERANCE: i64 = 200;
 
 pub struct RateLimits {

@@ -27,7 +27,7 @@ use crate::worker::Accepted;
 
 /// Turns of one conversation that may be unfinished at once.
 const MAX_QUEUE: usize = 32;
-/// A run is accepted even while memory is away, so memory is not waited for long.
+/// How long to wait for the memory service. It is short, since a run is accepted without it.
 pub(super) const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Api {
@@ -148,8 +148,8 @@ impl Api {
         Ok(all)
     }
 
-    /// The agent that will be shown the turn's attachments, if memory knows that another than
-    /// `addressed` has its conversation.
+    /// The agent that will be shown the turn's attachments, if memory knows that `addressed` has
+    /// handed the conversation over to it.
     async fn reader(
         &self,
         start: &Start,
@@ -223,7 +223,7 @@ impl Api {
                     may_run_drafts: *may_run_drafts,
                     addressed: start.inherits_from.as_ref().unwrap_or(&spec.agent),
                 };
-                // What is rarely needed would make every run's future large.
+                // Boxed, or this large future would make that of every run large.
                 Box::pin(releases.choose(wish)).await?
             }
             None => releases.unpinned(),

@@ -33,7 +33,7 @@ pub struct Elsewhere {
 }
 
 impl Api {
-    /// What a fork misses that leaves a run before its call at the index `first`.
+    /// What has happened since the point at which a fork leaves `run`: before its call `first`.
     pub(super) async fn since_fork_point(
         &self,
         run: &Arc<RunMetadata>,
@@ -55,7 +55,8 @@ impl Api {
         Ok(elsewhere)
     }
 
-    /// Puts a turn that is no fork on its branch, if its conversation has any, with what that has missed.
+    /// In a conversation with branches, puts an ordinary turn on its branch, and tells it what
+    /// has happened on the others.
     pub(super) async fn rejoin_branch(
         &self,
         conversation: &Conversation,
@@ -234,7 +235,7 @@ impl Elsewhere {
         calls.iter().filter_map(|call| call.child_id.clone()).collect()
     }
 
-    /// Gives a new turn the writes and, if a model will read it, a note on all that is news.
+    /// Gives a new turn the writes and, if it has a model, a note on those not yet told of.
     pub fn inform(mut self, run: &mut RunMetadata, fork: Fork, has_model: bool) {
         let (share, variables) = (RESULT_BYTES / self.writes.len().max(1), digest(&run.variables));
         let mut made = Vec::new();

@@ -21,7 +21,7 @@ use crate::conversation;
 use crate::metadata::{self, Fork, RunMetadata};
 use crate::state::State;
 
-/// The most that the messages may take which a fork takes over.
+/// The largest size of the messages that a fork takes over.
 const HISTORY_BYTES: usize = 32 << 20;
 
 /// What a new run takes from the run that it is a fork of.
@@ -209,7 +209,7 @@ impl Api {
                 return Err(conversation_is_busy());
             }
             let events = journal.events(&next.id, 0).await?;
-            // A turn that no model has read, such as a deferred call's outcome, is on every way on.
+            // A turn that no model has read, such as a deferred call's outcome, needs no fork.
             if first_reference(&events).is_none() {
                 continue;
             }

@@ -18,7 +18,7 @@ use crate::metadata::RunMetadata;
 
 /// What the messages of unfinished turns may take of a page.
 const PAGE_BYTES: usize = 1 << 20;
-/// How the results begin that the model's own searches give.
+/// The prefixes of the results of the model's own searches.
 const SEARCH_RESULTS: [&str; 3] = ["<memories>\n", "<episodes>\n", "<documents>\n"];
 
 impl Api {
@@ -100,7 +100,7 @@ impl Api {
         Ok(lookups.await?.unwrap_or_default())
     }
 
-    /// A call that waits, after its top-level run, if `person` may decide it or sees its run anyway.
+    /// A waiting call and its top-level run, if `person` may decide the call or may see the run.
     pub(super) async fn call_to_decide(
         &self,
         person: &Caller,

@@ -181,8 +181,8 @@ pub fn check_models(
     })
 }
 
-/// Refuses what only an agent with a model of its own could heed. A plan reads no earlier turn,
-/// whoever keeps it, and so takes a history.
+/// Refuses the settings that need an agent with a model of its own. An agent with a plan may
+/// still be given a `history`.
 fn check_has_model(spec: &RunSpec, agent: &Agent) -> Result<(), Status> {
     let settings = [
         ("spec.history", !spec.history.is_empty() && agent.plan.is_none()),

@@ -1,5 +1,5 @@
 //! Cancelling, sending messages and completing waits. These write to the journal with the
-//! wake-up, so they need no word with the run's owner, and it need not have one.
+//! wake-up, so they never contact the run's owner, and work for a run that has none.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

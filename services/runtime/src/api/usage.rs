@@ -141,7 +141,7 @@ impl Api {
             for call in &state.calls.all {
                 use CallStatus::{Deferred, Denied, Failed, Invalid};
                 let status = call.result().map(|result| result.status);
-                // A deferred call is counted in the run as which it waits.
+                // A deferred call waits as a run of its own, and is counted there.
                 if status != Some(Deferred) {
                     let calls = tools.entry(format!("{:.256}", call.tool)).or_default();
                     calls.all += 1;

@@ -209,7 +209,7 @@ impl Drop for Hold {
     }
 }
 
-/// Outlives the erasure of its user, so it does not name them.
+/// The key of a user's rows. It is a digest, since the rows outlive the user's erasure.
 fn account(tenant: &str, user: &str) -> String {
     hex::encode(&digest(&format!("{tenant}\0{user}"))[..16])
 }

@@ -35,8 +35,8 @@ const ASSUMED_OUTPUT_LIMIT: i64 = 4096;
 /// How long work for memory waits for a provider that has named a pause.
 const TASK_WAIT: Duration = Duration::from_secs(120);
 
-/// A prompt is heavy with more than this much content of attachments, and a replica has only so
-/// many of those under way.
+/// A prompt is heavy if its attachments are larger than this. A replica limits how many heavy
+/// prompts it has under way.
 const HEAVY_BYTES: i64 = 1 << 20;
 pub const MAX_HEAVY_PROMPTS: usize = 32;
 

@@ -82,7 +82,7 @@ impl Machine {
         effects
     }
 
-    /// Whether a tool's calls are decided on and sent one at a time, so that its lookups see the last.
+    /// Whether a tool's calls go one at a time, so that each one's lookups see the write before.
     fn takes_turns(&self, tool: &str) -> bool {
         self.offered_tools()
             .any(|it| it.has_lookups && it.effect() != v1::Effect::Read && it.name == tool)

@@ -73,7 +73,7 @@ impl Machine {
         self.agent.spec.handoffs.iter().filter(is_open)
     }
 
-    /// An agent that has had its say in this run is not offered again, so every circle ends.
+    /// An agent that has handed this run over is not offered again, so handovers cannot loop.
     pub(super) fn handoff_offers(&self) -> impl Iterator<Item = ToolOffer> {
         let open = self.handoffs().filter(|name| !self.state.agents.finished.contains(name));
         open.map(|name| {

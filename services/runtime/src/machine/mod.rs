@@ -49,7 +49,7 @@ pub enum Input {
     /// Time has passed, or someone else has written to the journal.
     Tick,
     ParentCancelled,
-    /// The database has gone back in time so often since the run's tree was accepted.
+    /// How often the database has gone back in time since the run's tree was accepted.
     Rewound(i64),
     /// The earlier turns of the conversation are over.
     TurnCame,

@@ -86,7 +86,7 @@ fn escaped(mut message: Message, is_briefed: bool) -> Message {
     message
 }
 
-/// A result that memory shows only the start of, without the rest that it no longer needs.
+/// Cuts a long result of which memory shows only the start, since memory does not need the rest.
 pub fn abridged(message: &Message) -> Message {
     const KEPT_BYTES: usize = 1024;
     match message.role == Role::Tool && message.content.text().len() > 2 * KEPT_BYTES {

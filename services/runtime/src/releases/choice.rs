@@ -77,8 +77,8 @@ impl Releases<'_> {
         }
     }
 
-    /// What the caller gets. A run `is_drawn` if nothing but its user's lot has chosen that, and only
-    /// such runs are compared.
+    /// The versions that the caller's user is served. `is_drawn` says that the request named no
+    /// version. Only such runs count when a candidate is compared with the live release.
     async fn served(&self, is_drawn: bool) -> Result<Choice, Status> {
         let rollout = self.rollout().await?;
         if rollout.is_empty() {

@@ -29,8 +29,8 @@ impl Rollout {
 
     /// The release that a user gets.
     ///
-    /// A user's lot depends on the live release and not on the candidate. So a wider share, or a
-    /// corrected candidate, keeps the users that it had, and others go first once it is live.
+    /// The hash that places a user covers the live release, not the candidate. So a wider share or
+    /// a corrected candidate keeps its users, and the next rollout starts with other users.
     pub fn release_for(&self, tenant: &str, user: &str) -> Option<&Arc<Release>> {
         let is_drawn = |candidate: &&Arc<Release>| {
             let key = serde_json::json!([tenant, candidate.agent, number(&self.live), user]);

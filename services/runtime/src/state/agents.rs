@@ -8,7 +8,7 @@ pub struct Agents {
     pub version: i64,
     /// The agent that the turn was addressed to.
     pub addressed: String,
-    /// Those that had the run before, the first first.
+    /// The agents that had the run before, oldest first.
     pub earlier: Vec<String>,
     /// Those of them that had it for a step, and so may not have it again.
     pub finished: Vec<String>,

@@ -192,7 +192,8 @@ impl Calls {
             && self.open().all(|(_, call)| is_settling(call) || !call.pending().is_empty())
     }
 
-    /// A child that was at work counts its owner's death for itself, and settling is mostly waiting.
+    /// Whether an owner's death counts against this run. It counts against a working child
+    /// instead, and not at all while the run only waits to settle writes.
     pub fn may_have_crashed_owner(&self) -> bool {
         !self.has_working_child() && !self.only_settles()
     }

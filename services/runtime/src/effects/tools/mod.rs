@@ -217,8 +217,8 @@ impl Tools {
                 tokio::time::sleep((RESEND_PAUSE * earlier_sends).min(time_left / 2)).await;
             }
             Ok(match self.send(&call, deadline, Sending::DispatchedWrite).await {
-                // That this send did nothing says nothing about the one before it, which may be the
-                // very reason for a 404, a 409 or a 429 now.
+                // A repeat that fails proves nothing: the earlier send may have taken effect, and
+                // be the reason for a 404, a 409 or a 429 now.
                 Ok(Reply::NotStarted(cause)) if is_repeat => Outcome::Unknown(cause),
                 Ok(Reply::ApprovalNeeded(need)) if is_repeat => Outcome::Unknown(need.reason),
                 Ok(Reply::ConsentNeeded(need)) if is_repeat => {

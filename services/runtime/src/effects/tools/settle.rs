@@ -1,8 +1,8 @@
 //! The reads that settle a write in doubt, and when each may be made.
 //!
-//! That a write happened is believed at any time. That it did not is believed only once it can no
-//! longer land. Machines' clocks differ, so that moment is found by timers alone: whoever sent the
-//! write counts from the send, and a later owner counts the whole time again from its own start.
+//! A read that finds the write is always believed. One that does not counts only once the write can
+//! no longer land. Machines' clocks differ, so that moment is found by timers alone: whoever sent
+//! the write counts from the send, and a later owner counts the whole time again from its start.
 
 use std::time::Duration;
 
