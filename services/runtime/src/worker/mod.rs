@@ -154,12 +154,16 @@ impl Worker {
         let acquired =
             free.iter().map(|run| run.flow.scope(journal.acquire(&run.id, &self.replica)));
         let acquired = join_all(acquired).await;
+        // A run that was acquired and not resumed would wait a whole lease, and count as a crash.
+        let mut outcome = Ok(());
         for (run, acquired) in free.into_iter().zip(acquired) {
-            if let Some(acquired) = acquired? {
-                self.resume(run.id, acquired);
+            match acquired {
+                Ok(Some(acquired)) => self.resume(run.id, acquired),
+                Ok(None) => {}
+                Err(error) => outcome = Err(error),
             }
         }
-        Ok(())
+        outcome
     }
 
     /// Passes on to streams here what has happened to runs that are driven elsewhere.
