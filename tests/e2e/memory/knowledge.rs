@@ -41,7 +41,7 @@ async fn a_passage_is_cited_corrected_and_deleted(mesh: Mesh) {
     assert_eq!(last_prompt(&fake).matches("takes 14 days").count(), 1);
     assert!(!last_prompt(&fake).contains("30 days"));
 
-    mesh.cli(["knowledge", "delete", "policies"]).await.ok();
+    assert_eq!(mesh.cli(["knowledge", "delete", "policies"]).json().await, serde_json::json!({}));
     let run = ask(&mesh, "How many days does a refund take?", &["--session", "s"]).await;
     assert!(!last_prompt(&fake).contains("14 days"));
     assert_eq!(run["warnings"], json!(["there is no collection of documents named `policies`"]));

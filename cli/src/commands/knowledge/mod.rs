@@ -7,8 +7,9 @@ mod files;
 use anyhow::Result;
 use reins_proto::v1::knowledge_service_client::KnowledgeServiceClient;
 use reins_proto::v1::{
-    DeleteCollectionRequest, DeleteDocumentsRequest, Document, ListCollectionsRequest,
-    ListDocumentsRequest, ListDocumentsResponse, Passage, SearchKnowledgeRequest,
+    DeleteCollectionRequest, DeleteCollectionResponse, DeleteDocumentsRequest, Document,
+    ListCollectionsRequest, ListDocumentsRequest, ListDocumentsResponse, Passage,
+    SearchKnowledgeRequest,
 };
 use tonic::Status;
 
@@ -83,12 +84,10 @@ pub async fn run(Args { action }: Args, cx: &Context) -> Result<()> {
                 client.delete_collection(DeleteCollectionRequest { name: name.clone() }).await?;
             }
             delete_documents(&client, &name, &documents).await?;
-            if !cx.json {
-                outln!(
-                    "Deleted {}",
-                    if documents.is_empty() { name } else { documents.join(", ") }
-                );
+            if cx.json {
+                return output::json(&DeleteCollectionResponse {});
             }
+            outln!("Deleted {}", if documents.is_empty() { name } else { documents.join(", ") });
             Ok(())
         }
         Action::Convert { format } => convert::as_child(format),

@@ -97,14 +97,21 @@ pub async fn set(db: &Db, tenant: &str, request: &SetCollectionRequest) -> Resul
 
 /// Deletes a few documents at a time, so that other writers are not kept waiting.
 pub async fn delete(partitions: &Partitions, caller: &Caller, name: &str) -> Result<(), Status> {
-    let sql = "DELETE FROM collections WHERE tenant = $1 AND name = $2 AND documents = 0";
+    let (db, tenant) = (&partitions.db, &caller.tenant);
     loop {
-        let (page, _) = documents::list(&partitions.db, &caller.tenant, name, "", 20).await?;
-        let names = Vec::from_iter(page.into_iter().map(|document| document.name));
-        if names.is_empty() {
-            partitions.db.execute(sql, params![&caller.tenant, name]).await?;
-            return Ok(());
+        let (page, _) = documents::list(db, tenant, name, "", 20).await?;
+        if page.is_empty() {
+            break;
         }
+        let names = Vec::from_iter(page.into_iter().map(|document| document.name));
         documents::delete(partitions, caller, name, &names).await?;
     }
+    let sql = "DELETE FROM collections WHERE tenant = $1 AND name = $2 AND documents = 0";
+    db.execute(sql, params![tenant, name]).await?;
+    if named(db, tenant, &[name.to_owned()]).await?.is_empty() {
+        return Ok(());
+    }
+    let message =
+        format!("documents were added to `{name}` while it was being deleted; delete it again");
+    Err(error::status(Code::Aborted, "COLLECTION_CHANGED", message))
 }
