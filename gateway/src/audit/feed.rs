@@ -77,11 +77,22 @@ impl Log {
         Ok(!self.0.db.execute(take, params![replica, LEASE.as_millis() as i64]).await?.is_empty())
     }
 
-    /// Brings the log up to date for a reader, as far as that is quick.
+    /// Brings the log up to date for a reader, as far as that is quick. Readers who wait together
+    /// share one take, since each would get the same items until they are acknowledged.
     pub(crate) async fn catch_up(&self, runtime: &Channel) -> Result<(), Status> {
-        if let Err(status) = self.take_feed(runtime, Vec::new(), Duration::ZERO).await {
-            tracing::debug!(error = status.message(), "the log may lack the latest events of runs");
+        let asked_at = Instant::now();
+        let mut caught_up_to = self.0.caught_up_to.lock().await;
+        if *caught_up_to <= asked_at {
+            let taken_at = Instant::now();
+            if let Err(status) = self.take_feed(runtime, Vec::new(), Duration::ZERO).await {
+                tracing::debug!(
+                    error = status.message(),
+                    "the log may lack the latest events of runs"
+                );
+            }
+            *caught_up_to = taken_at;
         }
+        drop(caught_up_to);
         self.flush().await
     }
 

@@ -25,6 +25,7 @@ use reins_proto::time;
 use reins_proto::v1::AuditEntry;
 use reins_store::Db;
 use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
 use tonic::{Code, Status};
 
 pub(crate) use self::chain::Signer;
@@ -52,6 +53,8 @@ struct Shared {
     /// Someone waits for it to be written.
     awaited: Notify,
     floods: Mutex<Floods>,
+    /// When the last take of the runtime's events for a reader began.
+    caught_up_to: tokio::sync::Mutex<Instant>,
 }
 
 #[derive(Default)]
@@ -80,6 +83,7 @@ impl Log {
             queued: Notify::new(),
             awaited: Notify::new(),
             floods: Mutex::default(),
+            caught_up_to: Instant::now().into(),
         }));
         tokio::spawn(reins_fair::Flow::URGENT.scope(writer::run(log.clone())));
         Ok(log)
