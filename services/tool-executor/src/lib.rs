@@ -93,7 +93,7 @@ async fn run(node: Node, config: Config) -> anyhow::Result<()> {
     let executor = Arc::new(executor);
     let service = ToolExecutorServiceServer::from_arc(executor.clone())
         .max_decoding_message_size(MAX_MESSAGE);
-    let served = node.serve(Routes::new(service.max_decoding_message_size(MAX_MESSAGE))).await;
+    let served = node.serve(Routes::new(service)).await;
     executor.servers.close().await;
     served
 }

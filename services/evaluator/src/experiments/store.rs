@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use prost::Message;
 use reins_mesh::{error, page};
 use reins_proto::v1::*;
 use reins_store::{Batch, Db, Error, Row, Value, params};
@@ -12,8 +11,6 @@ use super::gate;
 use crate::text::quote;
 
 pub const MAX_REPEATS: i32 = 20;
-/// A page of trials stops growing at this size, so that it fits a message.
-const PAGE_BYTES: usize = 2 << 20;
 
 /// What [`experiment`] reads. Only a running experiment needs its trials counted.
 const COLUMNS: &str = "body, pinned, CASE WHEN lease_time IS NOT NULL THEN
@@ -115,7 +112,7 @@ pub async fn list(
     for row in db.query(sql, params).await? {
         experiments.push(Experiment { tag_metrics: Default::default(), ..experiment(&row)? });
     }
-    let size = fitting(&experiments).min(size);
+    let size = page::fitting(&experiments, size);
     let next_page_token = page::finish(&mut experiments, size, |last| last.id.clone());
     Ok(ListExperimentsResponse { experiments, next_page_token })
 }
@@ -123,17 +120,6 @@ pub async fn list(
 pub async fn running(db: &Db, tenant: &str) -> Result<i64, Error> {
     let sql = "SELECT COUNT(*) FROM experiments WHERE tenant = $1 AND lease_time IS NOT NULL";
     db.first(sql, params![tenant]).await?.map_or(Ok(0), |row| row.get(0))
-}
-
-/// How many of `items` make a page.
-fn fitting<'a, M: Message + 'a>(items: impl IntoIterator<Item = &'a M>) -> usize {
-    let mut bytes = 0;
-    let fits = |item: &&M| {
-        let room = bytes < PAGE_BYTES;
-        bytes += item.encoded_len();
-        room
-    };
-    items.into_iter().take_while(fits).count()
 }
 
 /// Everything that a replica needs to run an experiment.
@@ -282,7 +268,7 @@ pub async fn list_trials(
         db.query(sql, params![experiment_id, after, *grade, case_id, size as i64 + 1]).await?;
     let trials = rows.iter().map(|row| Ok((row.get(0)?, row.message(1)?)));
     let mut trials = trials.collect::<Result<Vec<(i64, Trial)>, Error>>()?;
-    let size = fitting(trials.iter().map(|(_, trial)| trial)).min(size);
+    let size = page::fitting(trials.iter().map(|(_, trial)| trial), size);
     let next_page_token = page::finish(&mut trials, size, |(ordinal, _)| *ordinal);
     Ok(ListTrialsResponse {
         trials: trials.into_iter().map(|(_, trial)| trial).collect(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use reins_mesh::error;
 use reins_proto::v1::Resource;
-use reins_store::{Batch, Db, params};
+use reins_store::{Batch, Db};
 use tonic::{Code, Status};
 
 use crate::cache::Cache;
@@ -90,8 +90,7 @@ impl<C: Compiler> Catalog<C> {
 
     /// Whether the tenant has never had a resource here. Asking keeps nothing in memory.
     pub async fn is_unused(&self, tenant: &str) -> Result<bool, Status> {
-        let sql = "SELECT 1 FROM catalog_revisions WHERE tenant = $1";
-        Ok(self.db().first(sql, params![tenant]).await?.is_none())
+        Ok(tables::revision(self.db(), tenant).await? == tables::FIRST_REVISION)
     }
 
     /// Builds a committed revision from the nearest one in memory, compiling only what differs.

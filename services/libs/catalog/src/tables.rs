@@ -52,7 +52,7 @@ pub const MIGRATIONS: Migrations = Migrations {
 };
 
 /// The revision of a tenant that has changed nothing yet.
-const FIRST_REVISION: i64 = 1;
+pub(crate) const FIRST_REVISION: i64 = 1;
 /// `retired` of a current version.
 const NEVER: i64 = i64::MAX;
 /// The resources of the tenant `$1`, as [`resource`] reads them.

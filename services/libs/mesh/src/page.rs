@@ -4,9 +4,13 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use prost::Message;
 use tonic::Status;
 
 use crate::error::invalid;
+
+/// Clients refuse a message of over 4 MiB, unless they are told otherwise.
+const MAX_BYTES: usize = 3 << 20;
 
 /// The page size to use: 50 unless one is asked for, and at most 1,000.
 pub fn size(requested: i32) -> Result<usize, Status> {
@@ -15,6 +19,17 @@ pub fn size(requested: i32) -> Result<usize, Status> {
         Ok(size) => Ok(size.min(1000)),
         Err(_) => Err(invalid("page_size", "must not be negative")),
     }
+}
+
+/// How many of `items` make a page of at most `size`, and of a length that a client takes. One
+/// always does.
+pub fn fitting<'a, M: Message + 'a>(items: impl IntoIterator<Item = &'a M>, size: usize) -> usize {
+    let mut bytes = 0;
+    let fits = |item: &&M| {
+        bytes += item.encoded_len();
+        bytes <= MAX_BYTES
+    };
+    items.into_iter().take(size).take_while(fits).count().max(1)
 }
 
 /// The key after which a page starts, or `None` for the first page.

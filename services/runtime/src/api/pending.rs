@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use futures::stream::{BoxStream, StreamExt};
-use prost::Message;
 use reins_fair::Flow;
 use reins_mesh::{error, page};
 use reins_proto::v1::{
@@ -26,7 +25,7 @@ impl Api {
         let after: String = page::after(&request.page_token)?.unwrap_or_default();
         let size = page::size(request.page_size)?;
         let mut calls = self.runtime.journal.pending_calls(caller, &after, size as i64 + 1).await?;
-        let size = size.min(super::runs::fitting(calls.iter().map(|(_, call)| call.encoded_len())));
+        let size = page::fitting(calls.iter().map(|(_, call)| call), size);
         let next_page_token = page::finish(&mut calls, size, |(position, _)| position.clone());
         let pending_calls = calls.into_iter().map(|(_, call)| call).collect();
         Ok(ListPendingCallsResponse { pending_calls, next_page_token })

@@ -1,7 +1,6 @@
 //! `RunService`: the public methods, as the gateway relays them.
 
 use futures::stream::BoxStream;
-use prost::Message;
 use reins_catalog::Revealed;
 use reins_mesh::error::invalid;
 use reins_mesh::{caller, page};
@@ -17,9 +16,6 @@ use super::{Api, EFFECT_TIMEOUT, MAX_COMMENT, check_length};
 use crate::attachments::Checked;
 use crate::state::{self, wait};
 use crate::{definitions, effects};
-
-/// Keeps a page of large items within what gRPC clients accept by default.
-const MAX_PAGE_BYTES: usize = 3 << 20;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
@@ -83,7 +79,7 @@ impl RunService for Api {
         let (caller, filter) = (caller(&request)?, request.into_inner());
         let (size, before) = (page::size(filter.page_size)?, page::after(&filter.page_token)?);
         let mut runs = self.runtime.journal.list(&caller, &filter, before, size as i64 + 1).await?;
-        let size = size.min(fitting(runs.iter().map(Message::encoded_len)));
+        let size = page::fitting(&runs, size);
         let next_page_token = page::finish(&mut runs, size, |run| run.id.clone());
         Ok(Response::new(ListRunsResponse { runs, next_page_token }))
     }
@@ -97,7 +93,7 @@ impl RunService for Api {
         if !caller.is_application() {
             agents.iter_mut().for_each(|agent| agent.variables.clear());
         }
-        let size = size.min(fitting(agents.iter().map(Message::encoded_len)));
+        let size = page::fitting(&agents, size);
         let next_page_token = page::finish(&mut agents, size, |agent| agent.name.clone());
         Ok(Response::new(ListAgentsResponse { agents, next_page_token }))
     }
@@ -119,7 +115,7 @@ impl RunService for Api {
             }
             events.extend(more);
             events.iter_mut().for_each(withhold_internals);
-            let fit = fitting(events.iter().map(Message::encoded_len));
+            let fit = page::fitting(&events, events.len());
             if fit < events.len() {
                 size = size.min(fit);
             }
@@ -329,14 +325,4 @@ impl RunService for Api {
         runtime.spending.add(&tenant, report.usage.unwrap_or_default().into());
         Ok(Response::new(report))
     }
-}
-
-/// How many items of these sizes fit a page. One always does.
-pub(super) fn fitting(sizes: impl Iterator<Item = usize>) -> usize {
-    let mut total = 0;
-    let fits = sizes.take_while(|size| {
-        total += size;
-        total <= MAX_PAGE_BYTES
-    });
-    fits.count().max(1)
 }

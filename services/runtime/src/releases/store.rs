@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use moka::sync::Cache;
-use prost::Message;
 use reins_mesh::page;
 use reins_proto::v1::{ListReleasesRequest, ListReleasesResponse, Release};
 use reins_store::{Batch, Db, Error, Migrations, Value, params};
@@ -17,8 +16,6 @@ pub const MIGRATIONS: Migrations =
     Migrations { component: "releases", steps: &[include_str!("schema.sql")] };
 
 const MAX_CACHED: u64 = 2048;
-/// Keeps a page within the 4 MiB that gRPC clients accept by default.
-const PAGE_BYTES: usize = 2 << 20;
 
 /// A tenant's rollouts by agent, those that an apply has ended included.
 type Rollouts = Arc<BTreeMap<String, Rollout>>;
@@ -143,7 +140,7 @@ impl Releases<'_> {
             .await?;
         let shown = rows.iter().map(|row| Ok(rollout.show(row.sealed(0)?)));
         let mut releases = shown.collect::<Result<Vec<_>, Error>>()?;
-        let size = fitting(&releases, size);
+        let size = page::fitting(&releases, size);
         Ok(ListReleasesResponse {
             next_page_token: page::finish(&mut releases, size, |last| last.number),
             releases,
@@ -170,18 +167,8 @@ impl Releases<'_> {
             .take(size + 1)
             .map(|(rollout, it)| rollout.show(Release::clone(it)));
         let mut releases = Vec::from_iter(shown);
-        let size = fitting(&releases, size);
+        let size = page::fitting(&releases, size);
         let next_page_token = page::finish(&mut releases, size, |_| skipped + size);
         Ok(ListReleasesResponse { releases, next_page_token, ..Default::default() })
     }
-}
-
-/// How many of `releases` make a page of at most `size`.
-fn fitting(releases: &[Release], size: usize) -> usize {
-    let mut bytes = 0;
-    let fits = releases.iter().take_while(|release| {
-        bytes += release.encoded_len();
-        bytes <= PAGE_BYTES
-    });
-    fits.count().clamp(1, size)
 }
