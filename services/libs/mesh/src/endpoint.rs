@@ -14,6 +14,7 @@ use tokio_rustls::TlsConnector;
 use tonic::body::Body;
 
 use crate::Service;
+use crate::coalesce::Coalescing;
 use crate::server::{CONNECTION_WINDOW, MAX_HEADERS, STREAM_WINDOW};
 use crate::tls::Credentials;
 
@@ -114,7 +115,7 @@ impl Endpoint {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(MAX_HEADERS)
-            .handshake(TokioIo::new(stream))
+            .handshake(TokioIo::new(Coalescing::new(stream)))
             .await?;
         tokio::spawn(connection);
         Ok(sender)

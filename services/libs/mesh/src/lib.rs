@@ -7,6 +7,7 @@
 pub mod access;
 mod caller;
 mod channel;
+mod coalesce;
 mod codec;
 mod endpoint;
 pub mod error;

@@ -22,6 +22,7 @@ use tonic::body::Body;
 use tonic::service::Routes;
 use tower::ServiceExt;
 
+use crate::coalesce::Coalescing;
 use crate::rpc_telemetry::Served;
 use crate::{Service, access, caller, error, versions};
 
@@ -101,7 +102,8 @@ impl<T: Send + Sync + 'static> Server<T> {
             served.observe(kind.admit(routes.clone(), peer, remote, request))
         });
         let http = self.kind.http();
-        let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+        let mut connection =
+            std::pin::pin!(http.serve_connection(TokioIo::new(Coalescing::new(stream)), service));
         tokio::select! {
             ended = connection.as_mut() => return ended,
             () = self.shutdown.cancelled() => {}
