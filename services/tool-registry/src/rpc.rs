@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use prost::Message;
 use reins_mesh::{caller, error, page};
 use reins_proto::role;
 use reins_proto::v1::authorize_call_response::Verdict;
@@ -23,8 +22,6 @@ use crate::inventory::Selection;
 use crate::result::verdict;
 use crate::{Registry, backtest, builtin, pins};
 
-/// Keeps a page under the 4 MiB that gRPC clients accept by default.
-const MAX_PAGE_BYTES: usize = 2 << 20;
 const MAX_PATTERNS: usize = 1024;
 const DEFAULT_HITS: usize = 5;
 const MAX_HITS: usize = 100;
@@ -155,12 +152,7 @@ impl ToolService for Registry {
             .filter(|tool| Some(&tool.name) > after.as_ref())
             .filter(|tool| tool.policy.admits(&caller) || caller.has_role(role::ADMIN));
         let mut tools: Vec<_> = visible.take(size + 1).map(|tool| tool.info()).collect();
-        let mut bytes = 0;
-        let fitting = tools.iter().take_while(|tool| {
-            bytes += tool.encoded_len();
-            bytes <= MAX_PAGE_BYTES
-        });
-        let size = fitting.count().clamp(1, size);
+        let size = page::fitting(&tools, size);
         let next_page_token = page::finish(&mut tools, size, |tool| tool.name.clone());
         Ok(Response::new(ListToolsResponse { tools, next_page_token, warnings }))
     }

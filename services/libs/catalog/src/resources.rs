@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use prost::Message;
 use reins_mesh::{error, page};
 use reins_proto::role;
 use reins_proto::v1::{
@@ -19,8 +18,6 @@ use crate::{Catalog, Compiler, Snapshot, names};
 
 /// The most resources that one tenant may have in one service.
 const MAX_RESOURCES: usize = 50_000;
-/// Keeps a page within the 4 MiB that gRPC clients accept by default.
-const MAX_PAGE_BYTES: usize = 3 << 20;
 
 impl<C: Compiler> Catalog<C> {
     /// Creates or updates all of the resources in one revision, or none of them.
@@ -119,12 +116,7 @@ impl<C: Compiler> Catalog<C> {
         let after: String = page::after(&request.page_token)?.unwrap_or_default();
         let mut resources =
             tables::page(self.db(), tenant, kind, &after, size + 1, request.drafts).await?;
-        let mut bytes = 0;
-        let fitting = resources.iter().take(size).take_while(|resource| {
-            bytes += resource.encoded_len();
-            bytes <= MAX_PAGE_BYTES
-        });
-        let size = fitting.count();
+        let size = page::fitting(&resources, size);
         let next_page_token = page::finish(&mut resources, size, |last| last.name.clone());
         Ok(ListResourcesResponse { resources, next_page_token })
     }

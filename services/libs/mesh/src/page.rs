@@ -55,3 +55,12 @@ pub fn finish<T, K: ToString>(items: &mut Vec<T>, size: usize, key: impl Fn(&T) 
         _ => String::new(),
     }
 }
+
+#[test]
+fn a_page_ends_at_its_size_or_its_length_and_is_never_empty() {
+    let texts =
+        |lengths: &[usize]| Vec::from_iter(lengths.iter().map(|length| "a".repeat(*length)));
+    assert_eq!(fitting(&texts(&[1, 1, 1]), 2), 2);
+    assert_eq!(fitting(&texts(&[1, MAX_BYTES / 2, MAX_BYTES / 2, 1]), 50), 2);
+    assert_eq!(fitting(&texts(&[MAX_BYTES + 1, 1]), 50), 1);
+}

@@ -3,7 +3,6 @@
 mod new_memory;
 mod write;
 
-use prost::Message;
 use reins_mesh::{error, page};
 use reins_proto::time;
 use reins_proto::v1::{Caller, Memory};
@@ -22,9 +21,6 @@ pub static KIND: Kind = Kind {
     most_vectors: 80,
     weight: 1,
 };
-
-/// The most bytes of memories in a page.
-const PAGE_BYTES: usize = 2 << 20;
 
 const COLUMNS: &str = "seq, latest, id, superseded_by, body, fingerprint, expires_at";
 
@@ -134,12 +130,7 @@ pub async fn list(
     let values = params![before.unwrap_or(i64::MAX), superseded, time::now(), size as i64 + 1];
     let rows = db.query(sql, partition.key(values)).await?;
     let mut entries = rows.iter().map(Entry::read).collect::<Result<Vec<_>>>()?;
-    let mut bytes = 0;
-    let fitting = entries.iter().take_while(|entry| {
-        bytes += entry.memory.encoded_len();
-        bytes <= PAGE_BYTES
-    });
-    let size = size.min(fitting.count());
+    let size = page::fitting(entries.iter().map(|entry| &entry.memory), size);
     let token = page::finish(&mut entries, size, |last| last.seq);
     Ok((entries.into_iter().map(|entry| entry.memory).collect(), token))
 }

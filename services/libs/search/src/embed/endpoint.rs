@@ -98,8 +98,8 @@ impl Endpoint {
     async fn embed_each(&self, mut texts: &[&str]) -> anyhow::Result<Vec<Vec<f32>>> {
         let mut vectors = Vec::with_capacity(texts.len());
         while !texts.is_empty() {
-            let batch;
-            (batch, texts) = texts.split_at(texts.len().min(self.batch_size.load(Relaxed)));
+            let (batch, rest) = texts.split_at(texts.len().min(self.batch_size.load(Relaxed)));
+            texts = rest;
             let _turn = self.requests.acquire(Flow::current()).await;
             let embedded = self.batch(batch).await;
             vectors
