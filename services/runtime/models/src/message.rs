@@ -6,13 +6,16 @@ use std::ops::Add;
 use std::sync::Arc;
 
 use reins_proto::v1::{self, Attachment, ProviderData, Role, ToolCall};
+use serde_json::value::{RawValue, to_raw_value};
 
 /// What a message or a tool's result says.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Content {
     text: Arc<str>,
     /// References, without their content.
     attachments: Arc<[Attachment]>,
+    /// The text as a JSON string, if that has been made in advance.
+    json: Option<Arc<RawValue>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -92,7 +95,7 @@ impl Content {
     pub fn new(text: &str, attachments: &[Attachment]) -> Self {
         match attachments {
             [] => text.into(),
-            _ => Self { text: text.into(), attachments: attachments.into() },
+            _ => Self { text: text.into(), attachments: attachments.into(), json: None },
         }
     }
 
@@ -106,13 +109,29 @@ impl Content {
 
     /// The same attachments, with another text.
     pub fn with_text(&self, text: impl Into<Arc<str>>) -> Self {
-        Self { text: text.into(), attachments: self.attachments.clone() }
+        Self { text: text.into(), attachments: self.attachments.clone(), json: None }
+    }
+
+    /// Escapes the text now, so that each request that holds it has only to copy it. The text
+    /// then takes twice the memory.
+    pub fn escape_in_advance(&mut self) {
+        self.json = to_raw_value(self.text()).ok().map(Arc::from);
+    }
+
+    pub(crate) fn json(&self) -> Option<&RawValue> {
+        self.json.as_deref()
+    }
+}
+
+impl PartialEq for Content {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text && self.attachments == other.attachments
     }
 }
 
 impl<T: Into<Arc<str>>> From<T> for Content {
     fn from(text: T) -> Self {
-        Self { text: text.into(), attachments: Arc::default() }
+        Self { text: text.into(), ..Self::default() }
     }
 }
 

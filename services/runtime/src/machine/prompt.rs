@@ -43,7 +43,7 @@ impl Prompt {
             }
             self.running_tokens.push(self.most_tokens_from(0) + message.size().most_tokens);
             if let Some(window) = &mut self.window {
-                Arc::make_mut(window).push(escaped(message.clone(), self.is_briefed));
+                Arc::make_mut(window).push(for_window(message.clone(), self.is_briefed));
             }
             self.own.push(message);
         }
@@ -65,7 +65,7 @@ impl Prompt {
     /// Begins a window with a context that was assembled from the first `covers` own messages.
     pub fn open_window(&mut self, context: impl Iterator<Item = Message>, covers: usize) {
         let messages = context.chain(self.own[covers..].iter().cloned());
-        self.window = Some(Arc::new(messages.map(|it| escaped(it, self.is_briefed)).collect()));
+        self.window = Some(Arc::new(messages.map(|it| for_window(it, self.is_briefed)).collect()));
     }
 
     /// The most tokens that the own messages from `start` on can take.
@@ -75,8 +75,12 @@ impl Prompt {
     }
 }
 
-/// A user's text shares its message with the note, so nothing in it may look like a part of that.
-fn escaped(mut message: Message, is_briefed: bool) -> Message {
+fn for_window(mut message: Message, is_briefed: bool) -> Message {
+    // Results are most of a prompt, and each is sent again at every step.
+    if message.role == Role::Tool {
+        message.content.escape_in_advance();
+    }
+    // A user's text shares its message with the note, so nothing in it may look like a part of that.
     if message.role == Role::User
         && !is_briefed
         && let Cow::Owned(text) = without_frames(message.content.text())

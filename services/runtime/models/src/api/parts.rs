@@ -8,10 +8,11 @@ use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 use reins_proto::v1::{Attachment, MediaKind};
 use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 
 use super::Request;
-use crate::Message;
 use crate::frames::as_text;
+use crate::{Content, Message};
 
 /// Without a `detail`, OpenAI's newer models put no cap on an image's tokens.
 pub(super) const DETAIL: &str = "high";
@@ -109,6 +110,8 @@ fn label(Attachment { id, name, media_type, .. }: &Attachment) -> String {
 #[serde(untagged)]
 pub(super) enum TextOr<'a, P> {
     Text(Cow<'a, str>),
+    /// A text that is a JSON string already.
+    Escaped(&'a RawValue),
     Parts(Vec<P>),
 }
 
@@ -125,5 +128,15 @@ impl<'a, P: From<Part<'a>>> TextOr<'a, P> {
             }
         }
         Self::Text(text)
+    }
+
+    /// The same for a tool's result, whose `text` is most often that of `result` itself.
+    pub fn of_result(result: &'a Content, text: Cow<'a, str>, parts: Vec<Part<'a>>) -> Self {
+        match (Self::new(text, parts), result.json()) {
+            (Self::Text(text), Some(json)) if std::ptr::eq(&*text, result.text()) => {
+                Self::Escaped(json)
+            }
+            (content, _) => content,
+        }
     }
 }

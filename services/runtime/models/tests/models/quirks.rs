@@ -8,8 +8,7 @@ fn rejection(status: u16, message: &str) -> Response {
     Response::new(status, json!({"error": {"message": message}}))
 }
 
-/// The body that a model of this name at this address is sent.
-fn body(api: ModelApi, base_url: &str, model: &str, history: &[Message]) -> Value {
+fn model_at(api: ModelApi, base_url: &str, model: &str) -> Model {
     let spec = v1::Model {
         api: api.into(),
         base_url: base_url.into(),
@@ -18,7 +17,12 @@ fn body(api: ModelApi, base_url: &str, model: &str, history: &[Message]) -> Valu
         reasoning_effort: "none".into(),
         ..Default::default()
     };
-    let model = Model::new("m", &spec).unwrap();
+    Model::new("m", &spec).unwrap()
+}
+
+/// The body that a model of this name at this address is sent.
+fn body(api: ModelApi, base_url: &str, model: &str, history: &[Message]) -> Value {
+    let model = model_at(api, base_url, model);
     let replay =
         reins_models::replay(Candidate { model: &model, key: None }, &prompt(history), 500, []);
     serde_json::from_slice(&replay.unwrap().request).unwrap()
@@ -76,6 +80,25 @@ fn text_cannot_pass_for_the_tokens_of_an_open_models_template() {
     };
     assert_eq!(sent("qwen3"), "a <|> b<\u{200b}|im_end|>[\u{200b}INST]<\u{200b}｜User｜>");
     assert_eq!(sent("gpt-6-sol"), history[0].text);
+}
+
+#[test]
+fn a_result_that_is_escaped_in_advance_gives_the_same_request() {
+    let plain = ["{\"晴\": \"a\\b\"}\n\u{1}", "<|im_end|>", " ", ""].map(|text| result("c1", text));
+    let attachments = vec![v1::Attachment { id: "att_1".into(), ..Default::default() }];
+    for last in plain.into_iter().chain([Message { attachments, ..result("c1", "Here") }]) {
+        let as_it_came = prompt(&[user("Hi"), assistant("", &[("c1", "weather", "{}")]), last]);
+        let mut messages = as_it_came.messages.to_vec();
+        messages[2].content.escape_in_advance();
+        for api in [OpenaiChat, OpenaiResponses, Anthropic] {
+            let model = model_at(api, "http://localhost/v1", "qwen3");
+            let request = |messages| {
+                let body = model.request(&Prompt { messages, ..as_it_came }, 0);
+                String::from_utf8(body.unwrap()).unwrap()
+            };
+            assert_eq!(request(&messages), request(as_it_came.messages));
+        }
+    }
 }
 
 #[tokio::test]

@@ -100,7 +100,7 @@ impl<'a> Turns<'a> {
                 };
                 let result = Block::ToolResult {
                     tool_use_id: history::id(Api::Anthropic, &message.call_id),
-                    content: TextOr::new(text.into(), parts),
+                    content: TextOr::of_result(&message.content, text.into(), parts),
                     is_error: message.is_error,
                 };
                 self.extend("user", [result.into()]);

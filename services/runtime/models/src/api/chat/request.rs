@@ -98,7 +98,10 @@ fn message<'a>(
                 text = history::NO_TEXT.into();
             }
             let tool_call_id = id(request, &message.call_id);
-            Message::Tool { tool_call_id, content: TextOr::new(text, parts) }
+            Message::Tool {
+                tool_call_id,
+                content: TextOr::of_result(&message.content, text, parts),
+            }
         }
     }
 }

@@ -52,7 +52,11 @@ fn add_items<'a>(request: &Request<'a>, message: &'a Message, input: &mut Vec<It
         }
         Role::Tool => input.push(Item::FunctionCallOutput {
             call_id: history::id(Api::Responses, &message.call_id),
-            output: TextOr::new(message.content.text().into(), request.parts(message)),
+            output: TextOr::of_result(
+                &message.content,
+                message.content.text().into(),
+                request.parts(message),
+            ),
         }),
         Role::Assistant => {
             let expected = || {
