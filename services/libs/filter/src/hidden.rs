@@ -11,6 +11,8 @@ use regex::{Captures, Regex};
 /// The name under which a removal is recorded.
 pub(crate) const RULE: &str = "invisible_text";
 const FIRST_TAG: u32 = 0xe0000;
+/// Every match that is not an escape has a character that begins with this byte in UTF-8.
+const LEAD_BYTE: u8 = 0xf3;
 
 /// The flags of England, Scotland and Wales are the one proper use of tag characters.
 static HIDDEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -43,6 +45,9 @@ pub(crate) fn reveal(text: &str) -> String {
 
 /// Replaces each hidden character. It gives nothing if there is none.
 fn replace(text: &str, with: impl Fn(&Captures) -> Option<char>) -> Option<String> {
+    if !text.as_bytes().contains(&LEAD_BYTE) && !text.contains(r"\u") {
+        return None;
+    }
     let mut changed = false;
     let replaced = HIDDEN.replace_all(text, |found: &Captures| match found.name("flag") {
         Some(flag) => flag.as_str().to_owned(),

@@ -69,13 +69,15 @@ where
             series
         });
         let mut labels = self.labelled(values);
-        if series.get(&labels).is_none() {
-            let mut count = self.count.lock();
-            if *count >= MAX_SERIES {
-                labels = self.labelled([OTHER; N]);
-            }
-            *count += 1;
+        if let Some(metric) = series.get(&labels) {
+            change(&metric);
+            return;
         }
+        let mut count = self.count.lock();
+        if *count >= MAX_SERIES {
+            labels = self.labelled([OTHER; N]);
+        }
+        *count += 1;
         change(&series.get_or_create(&labels));
     }
 
