@@ -40,7 +40,9 @@ use crate::client::Context;
 use crate::error::BadInput;
 use crate::{document, output};
 
+// Only the command that is run has its flags built, which spares each service the memory of all.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// See an agent at work, with no key and no set-up
     Demo(demo::Args),

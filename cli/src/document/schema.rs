@@ -1,6 +1,7 @@
 //! A JSON Schema of resource files, with the comments of the protos, for editors.
 
 use prost_reflect::{FieldDescriptor, FileDescriptor, Kind, MessageDescriptor};
+use reins_contract::COMMENTED_DESCRIPTORS;
 use serde_json::{Map, Value, json};
 
 use super::{DURATION, TIMESTAMP, holds_json, resource, word_of};
@@ -67,6 +68,7 @@ fn value(field: &FieldDescriptor) -> Value {
 
 /// The comment above an item of a `.proto` file, on one line.
 pub(super) fn comment(file: &FileDescriptor, path: &[i32]) -> String {
+    let file = COMMENTED_DESCRIPTORS.get_file_by_name(file.name()).expect("both have every file");
     let locations = file.file_descriptor_proto().source_code_info.iter().flat_map(|i| &i.location);
     let words = locations
         .filter(|at| at.path == path)

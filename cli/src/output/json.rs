@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::text::is_deceptive;
 
-/// The descriptors of `reins.v1`, with comments and options.
+/// The descriptors of `reins.v1`, with their options.
 pub fn descriptors() -> &'static DescriptorPool {
-    &reins_contract::COMMENTED_DESCRIPTORS
+    &reins_contract::DESCRIPTORS
 }
 
 /// A message as JSON. Empty fields are kept, so that scripts need no special case for them.
