@@ -6,7 +6,8 @@ use std::sync::Arc;
 use axum::RequestExt;
 use axum::extract::{Path, Request};
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use http::request::Parts;
 use parking_lot::Mutex;
 use prost::{Message, Name};
@@ -137,21 +138,27 @@ impl Client {
 
     /// A run's journal as it stands.
     pub async fn events(&self, run_id: &str) -> Result<Vec<RunEvent>, Status> {
+        self.event_pages(run_id.into()).try_concat().await
+    }
+
+    /// The same, a page at a time.
+    pub fn event_pages(&self, run_id: String) -> BoxStream<'_, Result<Vec<RunEvent>, Status>> {
         let mut request = ListRunEventsRequest {
-            run_id: run_id.into(),
+            run_id,
             page_size: 1000,
             page_token: String::new(),
             on_behalf_of: self.on_behalf_of(),
         };
-        let mut all = Vec::new();
-        loop {
-            let ListRunEventsResponse { events, next_page_token } = self.call(&request).await?;
-            all.extend(events);
-            if next_page_token.is_empty() {
-                return Ok(all);
+        Box::pin(async_stream::try_stream! {
+            loop {
+                let ListRunEventsResponse { events, next_page_token } = self.call(&request).await?;
+                yield events;
+                if next_page_token.is_empty() {
+                    break;
+                }
+                request.page_token = next_page_token;
             }
-            request.page_token = next_page_token;
-        }
+        })
     }
 
     pub async fn stream<M: Name>(&self, request: &M) -> Result<Messages, Status> {

@@ -9,10 +9,7 @@ use prost::Message;
 use reins_mesh::error;
 use reins_mesh::retry::Backoff;
 use reins_proto::v1::watch_run_response::Update;
-use reins_proto::v1::{
-    ClaimCallRequest, ClaimCallResponse, ListRunEventsRequest, ListRunEventsResponse,
-    WatchRunRequest, WatchRunResponse,
-};
+use reins_proto::v1::{ClaimCallRequest, ClaimCallResponse, WatchRunRequest, WatchRunResponse};
 use tonic::{Code, Status};
 
 use super::client::Client;
@@ -50,20 +47,12 @@ impl Follower {
 
     /// Reads as much of the response as the journal has.
     pub async fn catch_up(mut self) -> Result<Self, Status> {
-        let mut request = ListRunEventsRequest {
-            run_id: self.output.id.run_id.clone(),
-            page_size: 1000,
-            page_token: String::new(),
-            on_behalf_of: self.client.on_behalf_of(),
-        };
-        loop {
-            let ListRunEventsResponse { events, next_page_token } =
-                self.client.call(&request).await?;
-            events.into_iter().for_each(|event| self.output.take(Update::Event(event)));
-            if next_page_token.is_empty() || self.output.outcome.is_some() {
-                break;
-            }
-            request.page_token = next_page_token;
+        let client = self.client.clone();
+        let mut pages = client.event_pages(self.output.id.run_id.clone());
+        while self.output.outcome.is_none()
+            && let Some(events) = pages.next().await
+        {
+            events?.into_iter().for_each(|event| self.output.take(Update::Event(event)));
         }
         if self.output.has_begun() {
             Ok(self)

@@ -18,7 +18,7 @@ use url::{Host, Url};
 use super::discovery::{Discovered, challenge_parameter, lists};
 use super::endpoint::{Registration, failed, secure_url, words};
 use super::store::{Key, NEVER, Record, Store};
-use super::{Client, Demand, Grant, REFRESH_LEASE, Tokens, key_of};
+use super::{Client, Demand, Grant, Tokens, key_of};
 use crate::random::random_token;
 
 /// How long a user has to finish a consent, in milliseconds.
@@ -197,19 +197,8 @@ impl Tokens {
                 .ok_or_else(|| invalid("redirect_url", "has no `state`; give the whole URL"))?,
         );
         // A server that is sent one code twice revokes what it gave for it, and a page may be loaded twice.
-        let until = time::now() + 2 * REFRESH_LEASE.as_millis() as i64;
-        let lease = self
-            .leases
-            .take(
-                &caller.tenant,
-                vec![format!("consent\0{name}")],
-                &random_token(),
-                until,
-                REFRESH_LEASE,
-            )
-            .await?;
-        let lease =
-            lease.ok_or_else(|| Status::unavailable("the consent is being finished; try again"))?;
+        let busy = "the consent is being finished; try again";
+        let lease = self.lease(&caller.tenant, format!("consent\0{name}"), busy).await?;
         let finished = self
             .redeem(Key { tenant: &caller.tenant, user: &caller.user, name: &name }, &answer)
             .await;

@@ -25,7 +25,7 @@ use self::endpoint::{Credentials, Issued, Registration, words};
 use self::store::{Key, NEVER, Record, Store, Stored};
 use crate::decision::Held;
 use crate::definition::Definitions;
-use crate::lease::Leases;
+use crate::lease::{Lease, Leases};
 use crate::pool::Pools;
 use crate::random::random_token;
 
@@ -167,20 +167,23 @@ impl Tokens {
         // In a task of its own: a call that is cancelled must not lose the only refresh token that works.
         let (tokens, client, caller) = (self.clone(), client.clone(), caller.clone());
         let renewal = tokio::spawn(async move {
-            let (key, until) =
-                (key_of(&client, &caller), time::now() + 2 * REFRESH_LEASE.as_millis() as i64);
+            let key = key_of(&client, &caller);
             let subject = format!("refresh\0{}\0{}", key.user, key.name);
             let lease = tokens
-                .leases
-                .take(key.tenant, vec![subject], &random_token(), until, REFRESH_LEASE)
+                .lease(key.tenant, subject, "another replica is refreshing the token")
                 .await?;
-            let lease = lease
-                .ok_or_else(|| Status::unavailable("another replica is refreshing the token"))?;
             let token = tokens.renew(&client, &caller, held).await;
             lease.release().await;
             token
         });
         renewal.await.map_err(|error| Status::internal(error.to_string()))?
+    }
+
+    /// Waits for the sole right to ask an authorisation server about `subject`, or fails with `busy`.
+    async fn lease(&self, tenant: &str, subject: String, busy: &str) -> Result<Lease, Status> {
+        let (holder, until) = (random_token(), time::now() + 2 * REFRESH_LEASE.as_millis() as i64);
+        let lease = self.leases.take(tenant, vec![subject], &holder, until, REFRESH_LEASE).await?;
+        lease.ok_or_else(|| Status::unavailable(busy))
     }
 
     async fn renew(
