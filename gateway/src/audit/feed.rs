@@ -9,7 +9,7 @@ use reins_proto::time;
 use reins_proto::v1::runtime_service_client::RuntimeServiceClient;
 use reins_proto::v1::{AuditEntry, FeedItem, TakeFeedRequest, feed_item};
 use reins_store::params;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tonic::{Request, Status};
 
 use super::{Log, attribute};
@@ -77,26 +77,24 @@ impl Log {
         Ok(!self.0.db.execute(take, params![replica, LEASE.as_millis() as i64]).await?.is_empty())
     }
 
-    /// Brings the log up to date for a reader, as far as that is quick.
+    /// Brings the log up to date for a reader, as far as that is quick. Readers who wait together
+    /// share one take, since each would get the same items until they are acknowledged.
     pub(crate) async fn catch_up(&self, runtime: &Channel) -> Result<(), Status> {
-        let taken = timeout(GRACE, self.share_take(runtime)).await;
-        if let Err(status) = taken.unwrap_or_else(|_| Err(Status::deadline_exceeded("timed out"))) {
-            tracing::debug!(error = status.message(), "the log may lack the latest events of runs");
-        }
-        self.flush().await
-    }
-
-    /// Readers who wait together share one take, since each would get the same items until they
-    /// are acknowledged.
-    async fn share_take(&self, runtime: &Channel) -> Result<(), Status> {
         let asked_at = Instant::now();
         let mut caught_up_to = self.0.caught_up_to.lock().await;
         if *caught_up_to <= asked_at {
             let taken_at = Instant::now();
-            self.take_feed(runtime, Vec::new(), Duration::ZERO).await?;
-            *caught_up_to = taken_at;
+            *caught_up_to = match self.take_feed(runtime, Vec::new(), Duration::ZERO).await {
+                Ok(_) => taken_at,
+                Err(status) => {
+                    tracing::debug!(error = status.message(), "the log may lack the latest events");
+                    // Those who have waited meanwhile do not wait for a frozen runtime again.
+                    Instant::now()
+                }
+            };
         }
-        Ok(())
+        drop(caught_up_to);
+        self.flush().await
     }
 
     /// Returns the items that are now in the log.

@@ -53,7 +53,7 @@ struct Shared {
     /// Someone waits for it to be written.
     awaited: Notify,
     floods: Mutex<Floods>,
-    /// When the last take of the runtime's events for a reader began.
+    /// When the last take of the runtime's events for a reader began, or failed.
     caught_up_to: tokio::sync::Mutex<Instant>,
 }
 
