@@ -18,8 +18,6 @@ use crate::tenant::User;
 use crate::timing::{many, percentile, timed};
 
 const SAMPLES: usize = 31;
-/// Between a quiet user's runs.
-const PAUSE: Duration = Duration::from_millis(50);
 const WARM_UP: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -33,7 +31,7 @@ pub enum Flood {
     Watches,
 }
 
-pub async fn measure(reins: &Path, floods: &[Flood]) -> Result<()> {
+pub async fn measure(reins: &Path, floods: &[Flood], pause: Duration) -> Result<()> {
     // Otherwise the quiet runs would queue behind the flood in the stand-in, and not in Reins.
     let (url, loud_url) = (stand_in::serve_apart().await?, stand_in::serve_apart().await?);
     let floods = if floods.is_empty() { clap::ValueEnum::value_variants() } else { floods };
@@ -41,7 +39,7 @@ pub async fn measure(reins: &Path, floods: &[Flood]) -> Result<()> {
         let mesh = stand_in::mesh_with_noise(reins).await?;
         let loud = mesh.user("loud", "loud", &loud_url).await?;
         let quiet = [mesh.user("quiet", "li", &url).await?, mesh.user("loud", "li", &url).await?];
-        let alone = [median(&quiet[0]).await?, median(&quiet[1]).await?];
+        let alone = [median(&quiet[0], pause).await?, median(&quiet[1], pause).await?];
 
         // The flood has a thread of its own, as another client would.
         let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
@@ -56,7 +54,7 @@ pub async fn measure(reins: &Path, floods: &[Flood]) -> Result<()> {
             })
         });
         sleep(WARM_UP).await;
-        let beside = [median(&quiet[0]).await?, median(&quiet[1]).await?];
+        let beside = [median(&quiet[0], pause).await?, median(&quiet[1], pause).await?];
         drop(stop);
         flooding.join().map_err(|_| anyhow::anyhow!("the flood panicked"))??;
         let [tenant, user] = [0, 1].map(|who| {
@@ -72,9 +70,9 @@ pub async fn measure(reins: &Path, floods: &[Flood]) -> Result<()> {
     Ok(())
 }
 
-async fn median(user: &User) -> Result<Duration> {
+async fn median(user: &User, pause: Duration) -> Result<Duration> {
     let sample = async || {
-        sleep(PAUSE).await;
+        sleep(pause).await;
         timed(user.run("steps=2")).await
     };
     Ok(percentile(&mut many(SAMPLES, 1, sample).await?, 50))

@@ -23,6 +23,7 @@ mod unattended;
 mod usage;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
@@ -78,6 +79,9 @@ enum Benchmark {
     Fairness {
         /// The floods to try [default: all]
         floods: Vec<fairness::Flood>,
+        /// The milliseconds between a quiet user's runs. After a second, services forget that user
+        #[arg(long, default_value_t = 50)]
+        pause_ms: u64,
     },
     /// The cost of a step of a long run, against a short one
     LongRun,
@@ -127,7 +131,9 @@ fn main() -> Result<()> {
         Benchmark::Growth => agent.run(scale::growth),
         Benchmark::History => agent.run(scale::history),
         Benchmark::Soak => agent.run(scale::soak),
-        Benchmark::Fairness { floods } => run(fairness::measure(&reins, &floods)),
+        Benchmark::Fairness { floods, pause_ms } => {
+            run(fairness::measure(&reins, &floods, Duration::from_millis(pause_ms)))
+        }
         Benchmark::LongRun => run(long_run::measure(&reins)),
         Benchmark::Streaming => run(streaming::measure(&reins)),
         Benchmark::Unattended => run(unattended::measure(&reins)),
