@@ -63,8 +63,9 @@ impl Node {
                 }
                 _ => None,
             };
-            let Some(found) = found else { break };
-            (node, line) = found;
+            let Some((inner, its_line)) = found else { break };
+            node = inner;
+            line = its_line;
         }
         line
     }

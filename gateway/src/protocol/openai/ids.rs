@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// A run's journal from just after an event up to its next pause that is news, or else its end.
+/// A run's journal from just after an event up to its next pause that the client must hear of, or
+/// else its end.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct ResponseId {
     pub run_id: String,

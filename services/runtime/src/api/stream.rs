@@ -115,7 +115,7 @@ impl Follower {
 
     /// The text that belongs right after the cursor and has not been passed on.
     fn new_text(&mut self, kind: TextKind) -> Option<Update> {
-        // Only the first look marks the progress as seen, or news between the two would be missed.
+        // Only the first look marks the progress as seen, or text between the two would be missed.
         let progress = match kind {
             TextKind::Reasoning => self.progress.borrow_and_update(),
             TextKind::Answer => self.progress.borrow(),

@@ -183,8 +183,9 @@ impl Output {
         let is_same = |a: &PendingCall, b: &PendingCall| {
             (&a.run_id, &a.call_id, a.kind) == (&b.run_id, &b.call_id, b.kind)
         };
-        let has_news = calls.iter().any(|call| !self.waited.iter().any(|old| is_same(old, call)));
-        if !has_news && calls.len() + self.id.answered > self.waited.len() {
+        let has_new_call =
+            calls.iter().any(|call| !self.waited.iter().any(|old| is_same(old, call)));
+        if !has_new_call && calls.len() + self.id.answered > self.waited.len() {
             return;
         }
         self.note_approvals(&calls);

@@ -36,9 +36,9 @@ impl Output {
         }
         let sent = self.sent().get(start..).unwrap_or_default();
         if self.sent().len() >= start
-            && let Some(news) = delta.text.strip_prefix(sent)
+            && let Some(unsent) = delta.text.strip_prefix(sent)
         {
-            self.write(delta.step, news.to_owned());
+            self.write(delta.step, unsent.to_owned());
         } else if !sent.starts_with(&delta.text) {
             self.close_message(Phase::Commentary);
             self.write(delta.step, self.writing.text.clone());

@@ -78,6 +78,7 @@ where
             labels = self.labelled([OTHER; N]);
         }
         *count += 1;
+        drop(count);
         change(&series.get_or_create(&labels));
     }
 

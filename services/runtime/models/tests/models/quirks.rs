@@ -90,7 +90,7 @@ fn a_result_that_is_escaped_in_advance_gives_the_same_request() {
         let as_it_came = prompt(&[user("Hi"), assistant("", &[("c1", "weather", "{}")]), last]);
         let mut messages = as_it_came.messages.to_vec();
         messages[2].content.escape_in_advance();
-        for api in [OpenaiChat, OpenaiResponses, Anthropic] {
+        for api in APIS {
             let model = model_at(api, "http://localhost/v1", "qwen3");
             let request = |messages| {
                 let body = model.request(&Prompt { messages, ..as_it_came }, 0);
